@@ -1,0 +1,2 @@
+//! A hardened heap allocator for 64-bit Linux.
+#![no_std]
