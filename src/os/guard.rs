@@ -1,0 +1,133 @@
+//! Making pages inaccessible without running out of mappings.
+//!
+//! Guard regions (Linux 6.13) cost no mapping. Older kernels and locked memory refuse them, so
+//! each call can fall back to `mprotect`, which splits a mapping in three. A process has 65,530
+//! mappings by default, so those guards thin out as they use up a budget.
+
+use super::memory::{self, Access};
+use super::page_size;
+use crate::sync::{AtomicU8, AtomicUsize, Relaxed};
+
+const MADV_GUARD_INSTALL: i32 = 102;
+const MADV_GUARD_REMOVE: i32 = 103;
+
+/// The most splits in force at once. Each costs up to two mappings.
+const BUDGET: usize = 12_288;
+/// Every fence is granted up to here. Beyond it the share granted halves with each `STEP`.
+const UNTHINNED: usize = 6_144;
+const STEP: usize = 512;
+
+static SPLITS: AtomicUsize = AtomicUsize::new(0);
+static THINNED_REQUESTS: AtomicUsize = AtomicUsize::new(0);
+static SKIPPED: AtomicUsize = AtomicUsize::new(0);
+
+const UNKNOWN: u8 = 0;
+const WORKING: u8 = 1;
+const MISSING: u8 = 2;
+static GUARD_REGIONS: AtomicU8 = AtomicU8::new(UNKNOWN);
+
+/// How a range was made inaccessible.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Fence {
+    /// It wasn't.
+    #[default]
+    Open = 0,
+    /// By a guard region, which also discarded the pages.
+    Region,
+    /// By `mprotect`, charged to the budget.
+    Protected,
+}
+
+impl Fence {
+    /// Settles the budget for a fence whose pages were unmapped.
+    pub(crate) fn forget(self) {
+        if self == Self::Protected {
+            refund_split();
+        }
+    }
+}
+
+/// Makes a range inaccessible if the kernel and the budget allow it.
+///
+/// # Safety
+/// The caller owns the range, which is readable and writable, and doesn't need its contents.
+pub(crate) unsafe fn close(start: usize, len: usize) -> Fence {
+    // SAFETY: the caller gave up the contents.
+    if regions_work() && unsafe { memory::advise(start, len, MADV_GUARD_INSTALL) }.is_ok() {
+        return Fence::Region;
+    }
+    if is_due() && charge_split() {
+        // SAFETY: the caller owns the range.
+        if unsafe { memory::protect(start, len, Access::None) } {
+            return Fence::Protected;
+        }
+        refund_split();
+    }
+    SKIPPED.fetch_add(1, Relaxed);
+    Fence::Open
+}
+
+/// Undoes [`close`]. The range's contents are unspecified.
+///
+/// # Safety
+/// The caller owns the range, and `fence` is what closed it.
+pub(crate) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
+    // SAFETY: the caller owns the range, and neither call takes an access away.
+    let opened = unsafe {
+        match fence {
+            Fence::Open => true,
+            Fence::Region => memory::advise(start, len, MADV_GUARD_REMOVE).is_ok(),
+            Fence::Protected => memory::protect(start, len, Access::ReadWrite),
+        }
+    };
+    if opened {
+        fence.forget();
+    }
+    opened
+}
+
+/// Takes one split of a mapping from the budget, for a purpose that only gains speed.
+pub(crate) fn charge_spare_split() -> bool {
+    SPLITS.load(Relaxed) < UNTHINNED / 2 && charge_split()
+}
+
+pub(crate) fn refund_split() {
+    SPLITS.fetch_sub(1, Relaxed);
+}
+
+/// How many fences were asked for and not made.
+pub(crate) fn skipped() -> usize {
+    SKIPPED.load(Relaxed)
+}
+
+fn charge_split() -> bool {
+    SPLITS.fetch_update(Relaxed, Relaxed, |used| (used < BUDGET).then_some(used + 1)).is_ok()
+}
+
+fn is_due() -> bool {
+    let Some(excess) = SPLITS.load(Relaxed).checked_sub(UNTHINNED) else { return true };
+    // An odd period, so that the two guards of a large block take turns.
+    let period = (2 << (excess / STEP)) + 1;
+    THINNED_REQUESTS.fetch_add(1, Relaxed).is_multiple_of(period)
+}
+
+/// Whether guard regions really work: qemu-user reports success and does nothing.
+fn regions_work() -> bool {
+    if GUARD_REGIONS.load(Relaxed) == UNKNOWN {
+        let len = page_size();
+        let Some(page) = memory::map(len, Access::ReadWrite) else { return false };
+        // SAFETY: the page was mapped just above, and is read only once the guard is gone.
+        let working = unsafe {
+            let byte = page as *mut u8;
+            byte.write_volatile(1);
+            let working = memory::advise(page, len, MADV_GUARD_INSTALL).is_ok()
+                && memory::advise(page, len, MADV_GUARD_REMOVE).is_ok()
+                && byte.read_volatile() == 0;
+            memory::unmap(page, len);
+            working
+        };
+        GUARD_REGIONS.store(if working { WORKING } else { MISSING }, Relaxed);
+    }
+    GUARD_REGIONS.load(Relaxed) == WORKING
+}
