@@ -1,0 +1,57 @@
+//! Builds the release library and the programs in `tests/fixtures`, and runs one process per case.
+//!
+//! ```ignore
+//! let outcome = preloaded(fixture("misuse.c")).args(["double_free", "24", "1"]).options("preset=strict").run();
+//! outcome.aborted_with("double free").says("block of 24 bytes");
+//! ```
+//!
+//! The tests themselves always run on the host. These variables choose what they test:
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `SLIMGUARD_TEST_TARGET` | The Rust target of the library and the Rust fixtures |
+//! | `SLIMGUARD_TEST_CC`, `SLIMGUARD_TEST_CXX` | The C and C++ compilers for that target |
+//! | `SLIMGUARD_TEST_RUNNER` | The qemu-user command that runs its programs |
+//! | `SLIMGUARD_TEST_FEATURES` | Cargo features, such as `portable` |
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part of the harness")]
+
+mod build;
+mod run;
+
+pub use build::*;
+pub use run::*;
+
+/// The presets that are meant for production.
+pub const PRESETS: [&str; 3] = ["preset=light", "preset=default", "preset=strict"];
+
+/// The value of `SLIMGUARD_TEST_<name>`.
+pub fn setting(name: &str) -> Option<String> {
+    std::env::var(format!("SLIMGUARD_TEST_{name}")).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether the fixtures run under an emulator.
+pub fn emulated() -> bool {
+    setting("RUNNER").is_some()
+}
+
+/// Whether the host's own programs can load the library under test.
+pub fn native() -> bool {
+    setting("TARGET").is_none()
+}
+
+/// Says why a test checks nothing here. It bypasses the capture of output, so that it is seen.
+pub fn skip(reason: &str) {
+    use std::io::Write;
+    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// Whether `program` is on the `PATH`. If it is not, says that the test is skipped.
+pub fn installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
+    if !found {
+        skip(&format!("{program} is not installed"));
+    }
+    found
+}
