@@ -13,4 +13,6 @@ extern crate std;
 // Floor 1. A module imports only from its own floor and those below.
 #[expect(unsafe_code, reason = "owns every system call, thread-local storage and the lock")]
 mod os;
+#[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
+mod stack;
 mod sync;

@@ -8,6 +8,7 @@ mod lock;
 mod mapped_vec;
 pub(crate) mod memory;
 mod metadata;
+pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod tls;
 
