@@ -1,0 +1,1 @@
+//! Cargo wants a target; only the dependencies of this package matter.

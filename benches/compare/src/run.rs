@@ -1,0 +1,82 @@
+//! One run of one workload on one allocator.
+
+use crate::allocator::Allocator;
+use crate::servers;
+use crate::setup::Setup;
+use crate::workload::Job;
+use anyhow::{Context, Result, bail};
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::Command;
+
+const STARTS: u32 = 100;
+/// The status that `launch.c` ends with when time runs out.
+const TIMED_OUT: i32 = 124;
+
+/// What a run printed.
+#[derive(Default)]
+pub struct Sample {
+    /// The lines of the form `@name value`.
+    pub metrics: BTreeMap<String, f64>,
+    /// The other lines, which must not depend on the allocator.
+    pub output: String,
+}
+
+impl Sample {
+    fn parse(text: &str) -> Self {
+        let mut sample = Self::default();
+        for line in text.lines().filter(|line| !line.is_empty()) {
+            let fields = line.strip_prefix('@').and_then(|rest| rest.split_once(' '));
+            match fields.and_then(|(name, value)| Some((name.into(), value.parse().ok()?))) {
+                Some(metric) => sample.metrics.extend([metric]),
+                None => sample.output.extend([line, "\n"]),
+            }
+        }
+        sample
+    }
+
+    pub fn metric(&self, name: &str) -> Result<f64> {
+        self.metrics.get(name).copied().with_context(|| format!("the run reported no {name}"))
+    }
+}
+
+/// The launcher, to which the caller adds a command line.
+pub fn launcher(setup: &Setup, job: &Job, allocator: &Allocator) -> Command {
+    let repeats = if matches!(job, Job::StartUp) { STARTS } else { 1 };
+    let mut command = Command::new(setup.binary("launch"));
+    command.args([setup.timeout, repeats].map(|number| number.to_string()));
+    setup.configure(&mut command, job, allocator);
+    command
+}
+
+/// Runs a `launcher` to its end.
+pub fn finish(command: &mut Command) -> Result<Sample> {
+    let output = command.output().context("cannot start the launcher")?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    match output.status.code() {
+        Some(0) => Ok(Sample::parse(&String::from_utf8_lossy(&output.stdout))),
+        Some(TIMED_OUT) => bail!("timed out"),
+        _ => bail!("{} {}", output.status, errors.lines().next().unwrap_or_default()),
+    }
+}
+
+pub fn once(setup: &Setup, job: &Job, allocator: &Allocator) -> Result<Sample> {
+    if let Some(why) = setup.objection(&allocator.source) {
+        bail!("{why}");
+    }
+    fs::create_dir_all(setup.scratch())?;
+    let mut command = launcher(setup, job, allocator);
+    let sample = match job {
+        Job::Installed(line) => finish(command.args(line.split(' '))),
+        Job::C(line) => {
+            let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
+            finish(command.arg(setup.binary(name)).args(arguments.split_whitespace()))
+        }
+        Job::Rust(name) => finish(command.arg(setup.rust_binary(allocator)).arg(name)),
+        Job::StartUp => finish(command.arg("/bin/true")),
+        Job::Redis => servers::redis(setup, allocator),
+        Job::RustServer => servers::rust(setup, allocator),
+    };
+    fs::remove_dir_all(setup.scratch())?;
+    sample
+}
