@@ -53,10 +53,13 @@ pub fn launcher(setup: &Setup, job: &Job, allocator: &Allocator) -> Command {
 pub fn finish(command: &mut Command) -> Result<Sample> {
     let output = command.output().context("cannot start the launcher")?;
     let errors = String::from_utf8_lossy(&output.stderr);
+    let first = errors.lines().next().unwrap_or_default();
     match output.status.code() {
+        // An option that was refused would otherwise be timed as if it had been set.
+        Some(0) if errors.contains("slimguard:") => bail!("{first}"),
         Some(0) => Ok(Sample::parse(&String::from_utf8_lossy(&output.stdout))),
         Some(TIMED_OUT) => bail!("timed out"),
-        _ => bail!("{} {}", output.status, errors.lines().next().unwrap_or_default()),
+        _ => bail!("{} {first}", output.status),
     }
 }
 

@@ -92,6 +92,9 @@ impl Setup {
                 run::once(self, &Job::Rust("owner"), &Allocator::slimguard("default", ""))?;
             let share = sample.metric("glibc_share")?;
             ensure!(share < 0.5, "over-slimguard takes its blocks from glibc");
+            let bad = Allocator::slimguard("", "no_such_option=on");
+            let refused = run::once(self, &Job::Rust("owner"), &bad).is_err();
+            ensure!(refused, "over-slimguard ignores SLIMGUARD_OPTIONS");
         }
         Ok(())
     }
