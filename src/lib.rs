@@ -11,8 +11,15 @@ compile_error!(
 extern crate std;
 
 // Floor 1. A module imports only from its own floor and those below.
+mod call;
+mod fault;
+mod options;
 #[expect(unsafe_code, reason = "owns every system call, thread-local storage and the lock")]
 mod os;
 #[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
 mod stack;
 mod sync;
+mod text;
+
+pub use fault::{FaultKind, FaultReport, fault_count, set_fault_callback};
+pub use options::{OnFault, OptionError, Options, Preset};

@@ -3,15 +3,21 @@
 //! Sandboxes kill a process for calls that they don't expect from `malloc`, so after start-up the
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
+mod cell;
+pub(crate) mod environment;
+pub(crate) mod file;
 pub(crate) mod guard;
+pub(crate) mod identity;
 mod lock;
 mod mapped_vec;
 pub(crate) mod memory;
 mod metadata;
 pub(crate) mod probe;
 pub(crate) mod process;
+pub(crate) mod signal;
 pub(crate) mod tls;
 
+pub(crate) use cell::SetOnce;
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use mapped_vec::MappedVec;
 pub(crate) use metadata::{Zeroable, map_metadata, metadata_bytes, unmap_metadata};

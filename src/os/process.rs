@@ -17,7 +17,7 @@ pub(crate) fn page_size() -> usize {
 }
 
 #[cold]
-fn auxiliary_value(key: libc::c_ulong) -> usize {
+pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
     // SAFETY: any key is allowed.
     keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
 }

@@ -7,6 +7,7 @@
 
 mod depot;
 pub(crate) mod module;
+pub(crate) mod symbol;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,10 @@ mod unwind {
     }
 
     pub(super) fn walk(_visit: impl FnMut(super::Frame) -> bool) {}
+
+    pub(super) fn link_map(_instruction: usize) -> Option<usize> {
+        None
+    }
 }
 
 pub(crate) use depot::{StackId, frames, mark};
@@ -53,7 +58,7 @@ pub(crate) fn boundary() -> usize {
     unwind::stack_pointer() | BOUNDARY
 }
 
-fn is_return_address(caller: usize) -> bool {
+pub(crate) fn is_return_address(caller: usize) -> bool {
     caller != 0 && caller & BOUNDARY == 0
 }
 

@@ -12,6 +12,7 @@ mod tables;
 pub(crate) use machine::stack_pointer;
 use rule::{Base, Rule, Saved};
 use tables::Tables;
+pub(super) use tables::link_map;
 
 use super::{Frame, GOLDEN};
 use crate::os::probe::is_readable;

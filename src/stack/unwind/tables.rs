@@ -65,6 +65,15 @@ fn lock_free_lookup() -> Option<unsafe extern "C" fn(usize, *mut Object) -> c_in
     }
 }
 
+/// The loader's entry for the module around `instruction`, or zero; `None` if libc can't say
+/// without a lock.
+pub(crate) fn link_map(instruction: usize) -> Option<usize> {
+    let mut object = Object::default();
+    // SAFETY: any address is allowed, and `object` has the layout that glibc fills in.
+    let found = unsafe { lock_free_lookup()?(instruction, &mut object) } == 0;
+    Some(if found { object.link_map } else { 0 })
+}
+
 impl Tables {
     pub(super) const NONE: Self = Self { start: 0, end: 0, header: 0 };
 

@@ -1,0 +1,73 @@
+//! Which entry point the program used, and from where.
+
+/// An entry point of the allocator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Function {
+    /// `malloc`.
+    Malloc,
+    /// `calloc`.
+    Calloc,
+    /// `realloc` or `reallocarray`.
+    Realloc,
+    /// `aligned_alloc`, `posix_memalign`, `memalign`, `valloc` or `pvalloc`.
+    Aligned,
+    /// `free` and its sized forms.
+    Free,
+    /// `operator new`.
+    New,
+    /// `operator new[]`.
+    NewArray,
+    /// `operator delete`.
+    Delete,
+    /// `operator delete[]`.
+    DeleteArray,
+    /// Rust's `alloc`.
+    RustAlloc,
+    /// Rust's `alloc_zeroed`.
+    RustAllocZeroed,
+    /// Rust's `realloc`.
+    RustRealloc,
+    /// Rust's `dealloc`.
+    RustDealloc,
+    /// A check of a whole heap, or another call on a heap's handle.
+    Check,
+}
+
+impl Function {
+    /// The name that reports use.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Calloc => "calloc",
+            Self::Realloc | Self::RustRealloc => "realloc",
+            Self::Aligned => "aligned_alloc",
+            Self::Free => "free",
+            Self::New => "operator new",
+            Self::NewArray => "operator new[]",
+            Self::Delete => "operator delete",
+            Self::DeleteArray => "operator delete[]",
+            Self::RustAlloc => "alloc",
+            Self::RustAllocZeroed => "alloc_zeroed",
+            Self::RustDealloc => "dealloc",
+            Self::Check => "a heap check",
+        }
+    }
+}
+
+/// One call by the program. It fits in two registers.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// What was called.
+    pub function: Function,
+    /// The return address, or 0 if it must be found by unwinding.
+    pub caller: usize,
+}
+
+impl Call {
+    /// A call whose caller is unknown.
+    #[inline]
+    pub const fn new(function: Function) -> Self {
+        Self { function, caller: 0 }
+    }
+}

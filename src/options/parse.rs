@@ -1,0 +1,136 @@
+//! Reads `key=value` text. It is `const`, so that it also checks the build-time defaults.
+
+use super::kind::{Kind, same_word};
+use super::{IDS, Id, OptionError, Options};
+
+pub(super) const fn is_separator(byte: u8) -> bool {
+    matches!(byte, b',' | b':') || byte.is_ascii_whitespace()
+}
+
+/// One `key`, `key=value` or `key="value"`.
+struct Setting<'a> {
+    key: &'a [u8],
+    value: Option<&'a [u8]>,
+    unclosed_quote: bool,
+}
+
+/// The text that is still to be read.
+struct Settings<'a>(&'a [u8]);
+
+impl<'a> Settings<'a> {
+    const fn next(&mut self) -> Option<Setting<'a>> {
+        while let [first, rest @ ..] = self.0 {
+            if !is_separator(*first) {
+                break;
+            }
+            self.0 = rest;
+        }
+        if self.0.is_empty() {
+            return None;
+        }
+        let key = self.word(true);
+        let mut setting = Setting { key, value: None, unclosed_quote: false };
+        if let [b'=', rest @ ..] = self.0.trim_ascii_start() {
+            self.0 = rest.trim_ascii_start();
+            setting.value = Some(match self.0 {
+                [b'"', quoted @ ..] => {
+                    let mut len = 0;
+                    while len < quoted.len() && quoted[len] != b'"' {
+                        len += 1;
+                    }
+                    let (value, rest) = quoted.split_at(len);
+                    setting.unclosed_quote = rest.is_empty();
+                    self.0 = if let [_, rest @ ..] = rest { rest } else { rest };
+                    value
+                }
+                _ => self.word(false),
+            });
+        }
+        Some(setting)
+    }
+
+    const fn word(&mut self, is_key: bool) -> &'a [u8] {
+        let mut len = 0;
+        while len < self.0.len() && !is_separator(self.0[len]) && !(is_key && self.0[len] == b'=') {
+            len += 1;
+        }
+        let (word, rest) = self.0.split_at(len);
+        self.0 = rest;
+        word
+    }
+}
+
+impl Id {
+    pub(super) const fn find(name: &[u8]) -> Option<Self> {
+        let mut i = 0;
+        while i < IDS.len() {
+            if same_word(name, IDS[i].key().name) {
+                return Some(IDS[i]);
+            }
+            i += 1;
+        }
+        None
+    }
+}
+
+/// Applies a text's settings, presets first, and pauses at each mistake.
+pub(super) struct Parser<'a> {
+    presets: Settings<'a>,
+    others: Settings<'a>,
+}
+
+impl<'a> Parser<'a> {
+    pub(super) const fn new(text: &'a [u8]) -> Self {
+        Self { presets: Settings(text), others: Settings(text) }
+    }
+
+    /// Goes on to the next mistake, which changes nothing, or to the end.
+    pub(super) const fn run(&mut self, options: &mut Options) -> Result<(), OptionError> {
+        while let Some(setting) = self.presets.next() {
+            if same_word(setting.key, "preset") {
+                if let Err(error) = options.apply(&setting) {
+                    return Err(error);
+                }
+                options.apply_preset(options.preset);
+            }
+        }
+        while let Some(setting) = self.others.next() {
+            if !same_word(setting.key, "preset")
+                && let Err(error) = options.apply(&setting)
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Options {
+    /// These options, changed by text such as `preset=strict,entropy=10`.
+    ///
+    /// Settings are separated by commas, colons or spaces, and a value in double quotes may hold
+    /// those. Letter case is ignored, `-` stands for `_`, and a switch alone means `on`. The preset
+    /// applies first, wherever it stands.
+    ///
+    /// # Errors
+    /// At an unknown key or a bad value.
+    pub const fn parse(mut self, text: &str) -> Result<Self, OptionError> {
+        match Parser::new(text.as_bytes()).run(&mut self) {
+            Ok(()) => Ok(self),
+            Err(error) => Err(error),
+        }
+    }
+
+    const fn apply(&mut self, setting: &Setting<'_>) -> Result<(), OptionError> {
+        let Some(id) = Id::find(setting.key) else {
+            return Err(OptionError::unknown_key(setting.key));
+        };
+        match setting.value {
+            Some(_) if setting.unclosed_quote => Err(OptionError::unclosed_quote(id)),
+            Some(value) if self.set(id, value) => Ok(()),
+            Some(value) => Err(OptionError::bad_value(id, value)),
+            None if matches!(id.key().kind, Kind::Switch) && self.set(id, b"on") => Ok(()),
+            None => Err(OptionError::bad_value(id, b"")),
+        }
+    }
+}

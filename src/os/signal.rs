@@ -1,0 +1,143 @@
+//! The two optional signal handlers, and the end of the process.
+
+use core::ffi::{c_int, c_void};
+
+use super::{SetOnce, keeping_errno};
+
+type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+/// One of our handlers, and the action that it displaced.
+struct Hook<F> {
+    state: SetOnce<(c_int, F, libc::sigaction)>,
+}
+
+static SEGV: Hook<fn(usize, usize)> = Hook { state: SetOnce::new() };
+static REQUEST: Hook<fn()> = Hook { state: SetOnce::new() };
+
+fn current_action(signal: c_int) -> libc::sigaction {
+    // SAFETY: zeros are the default action, and the call only writes to it.
+    unsafe {
+        let mut action = core::mem::zeroed();
+        libc::sigaction(signal, core::ptr::null(), &mut action);
+        action
+    }
+}
+
+impl<F: Copy> Hook<F> {
+    fn install(&self, signal: c_int, work: F, handler: Handler, flags: c_int) {
+        keeping_errno(|| {
+            let previous = current_action(signal);
+            if self.state.set((signal, work, previous)) {
+                // The displaced handler is called from ours, so it keeps its mask and flags.
+                let mut action = previous;
+                action.sa_sigaction = handler as usize;
+                action.sa_flags |= libc::SA_SIGINFO | flags;
+                // SAFETY: the handler has the signature that `SA_SIGINFO` asks for.
+                unsafe { libc::sigaction(signal, &action, core::ptr::null_mut()) };
+            }
+        });
+    }
+
+    fn remove(&self, handler: Handler) {
+        if let Some((signal, _, previous)) = self.state.get()
+            && current_action(*signal).sa_sigaction == handler as usize
+        {
+            // SAFETY: this action was in force before ours.
+            unsafe { libc::sigaction(*signal, previous, core::ptr::null_mut()) };
+        }
+    }
+}
+
+/// Calls the handler of `action`, and returns whether it has one.
+///
+/// # Safety
+/// The other arguments are those that the kernel gave to a handler of the action's signal.
+unsafe fn chain(
+    action: &libc::sigaction,
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) -> bool {
+    let address = action.sa_sigaction;
+    if address == libc::SIG_DFL || address == libc::SIG_IGN {
+        return false;
+    }
+    // SAFETY: the flag tells which signature the program's handler has.
+    unsafe {
+        if action.sa_flags & libc::SA_SIGINFO != 0 {
+            core::mem::transmute::<usize, Handler>(address)(signal, info, context);
+        } else {
+            core::mem::transmute::<usize, extern "C" fn(c_int)>(address)(signal);
+        }
+    }
+    true
+}
+
+/// Calls `explain` with the address and the instruction of each segmentation fault, and then does
+/// whatever would have happened without it. Only the first call has an effect.
+pub(crate) fn watch_segv(explain: fn(address: usize, pc: usize)) {
+    SEGV.install(libc::SIGSEGV, explain, on_segv, libc::SA_ONSTACK);
+}
+
+/// Calls `work` in a handler of `signal`, and then the handler that was there before, if any.
+/// Only the first call has an effect.
+pub(crate) fn watch_request(signal: c_int, work: fn()) {
+    REQUEST.install(signal, work, on_request, libc::SA_RESTART);
+}
+
+/// Puts back what our handlers displaced, before this code is unloaded.
+pub(crate) fn remove_handlers() {
+    SEGV.remove(on_segv);
+    REQUEST.remove(on_request);
+}
+
+extern "C" fn on_segv(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let Some((_, explain, previous)) = SEGV.state.get() else { return };
+    // SAFETY: these are the kernel's arguments. A handler that chains to ours may pass null.
+    unsafe {
+        let fault = info.as_ref().filter(|info| info.si_code > 0);
+        if let Some(fault) = fault {
+            keeping_errno(|| explain(fault.si_addr() as usize, program_counter(context)));
+        }
+        if chain(previous, signal, info, context) {
+            return;
+        }
+        if fault.is_some() || previous.sa_sigaction == libc::SIG_DFL {
+            // A fault happens again on return, so the core dump shows the faulty instruction.
+            libc::signal(signal, libc::SIG_DFL);
+            if fault.is_none() {
+                libc::raise(signal);
+            }
+        }
+    }
+}
+
+extern "C" fn on_request(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let Some((_, work, previous)) = REQUEST.state.get() else { return };
+    keeping_errno(work);
+    // SAFETY: these are the kernel's arguments.
+    unsafe { chain(previous, signal, info, context) };
+}
+
+/// The interrupted instruction, or 0 if that is not known.
+///
+/// # Safety
+/// `context` is null or a handler's third argument.
+unsafe fn program_counter(context: *mut c_void) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the caller vouches for it.
+    if let Some(context) = unsafe { context.cast::<libc::ucontext_t>().as_ref() } {
+        #[cfg(target_arch = "x86_64")]
+        return context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize;
+        #[cfg(target_arch = "aarch64")]
+        return context.uc_mcontext.pc as usize;
+    }
+    let _ = context;
+    0
+}
+
+/// Ends the process with `SIGABRT`, even if the signal is blocked, ignored or handled.
+pub(crate) fn abort() -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::abort() }
+}
