@@ -1,0 +1,121 @@
+//! The embedded library: unpacking it for preloading, and `slimguard install`.
+
+use std::env;
+use std::fs::{self, DirBuilder, Permissions};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::os::{self, Exit};
+use crate::preload;
+
+static SHARED: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.so"));
+static STATIC: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.a"));
+static HEADER: &[u8] = include_bytes!("../library/capi/include/slimguard.h");
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  slimguard install --prefix ~/.local
+  cc app.c $(PKG_CONFIG_PATH=~/.local/lib/pkgconfig pkg-config --cflags --libs slimguard)")]
+pub struct Args {
+    /// The folder that gets lib/ and include/
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    prefix: PathBuf,
+}
+
+pub fn install(args: &Args) -> Result<Exit> {
+    let prefix = path::absolute(&args.prefix)?;
+    let pkg_config = pkg_config(&prefix)?;
+    for (name, bytes, mode) in [
+        ("lib/libslimguard.so", SHARED, 0o755),
+        ("lib/libslimguard.a", STATIC, 0o644),
+        ("include/slimguard.h", HEADER, 0o644),
+        ("lib/pkgconfig/slimguard.pc", pkg_config.as_bytes(), 0o644),
+    ] {
+        let path = prefix.join(name);
+        replace(&path, bytes, mode).with_context(|| format!("cannot write {}", path.display()))?;
+        writeln!(io::stdout(), "{}", path.display())?;
+    }
+    Ok(Exit::SUCCESS)
+}
+
+fn pkg_config(prefix: &Path) -> Result<String> {
+    let text = prefix.to_str().filter(|text| !text.contains(['\n', '\r', '$']));
+    let mut escaped = String::new();
+    for c in text.context("pkg-config needs a prefix in UTF-8, without `$` or line breaks")?.chars()
+    {
+        if " \t\"'\\#".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    Ok(format!(
+        "prefix={escaped}\nlibdir=${{prefix}}/lib\nincludedir=${{prefix}}/include\n\n\
+         Name: slimguard\nDescription: A hardened heap allocator\nVersion: {}\n\
+         Cflags: -I${{includedir}}\n\
+         Libs: -L${{libdir}} -Wl,--push-state,--no-as-needed,-lslimguard,--pop-state\n\
+         Libs.private: -lpthread -ldl\n",
+        env!("CARGO_PKG_VERSION")
+    ))
+}
+
+/// Renames the file into place, so that programs which have the old one mapped are unharmed.
+fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let folder = path.parent().context("it has no folder")?;
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Unpacks the shared library where only this user can change it. It stays there, because the
+/// program's descendants may load it long after we exit.
+pub fn unpack() -> Result<PathBuf> {
+    let from = |variable, rest| {
+        let base = PathBuf::from(env::var_os(variable)?);
+        base.is_absolute().then(|| base.join(rest))
+    };
+    let places = [
+        from("XDG_CACHE_HOME", "slimguard"),
+        from("HOME", ".cache/slimguard"),
+        Some(env::temp_dir().join(format!("slimguard-{}", os::identity().0))),
+    ];
+    let mut reasons = String::new();
+    for place in places.into_iter().flatten() {
+        match unpack_in(&place) {
+            Ok(library) => return Ok(library),
+            Err(error) => reasons += &format!("\n    {}: {error:#}", place.display()),
+        }
+    }
+    bail!("no safe place for the library; set XDG_CACHE_HOME to a folder of your own{reasons}")
+}
+
+fn unpack_in(place: &Path) -> Result<PathBuf> {
+    let mut hash = DefaultHasher::new();
+    hash.write(SHARED);
+    let folder = place.join(format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), hash.finish()));
+    DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
+    let folder = folder.canonicalize()?;
+    let user = os::identity().0;
+    for ancestor in folder.ancestors() {
+        let status = ancestor.metadata()?;
+        let sticky = status.mode() & 0o1000 != 0 && ancestor != folder;
+        let private = [0, user].contains(&status.uid()) && (status.mode() & 0o022 == 0 || sticky);
+        ensure!(private, "other users can write to {}", ancestor.display());
+    }
+    let library = folder.join("libslimguard.so");
+    let ours = |s: fs::Metadata| s.is_file() && s.uid() == user && s.mode() & 0o022 == 0;
+    if !(library.symlink_metadata().is_ok_and(ours)
+        && fs::read(&library).is_ok_and(|bytes| bytes == SHARED))
+    {
+        replace(&library, SHARED, 0o755)?;
+    }
+    // A file system mounted `noexec` would otherwise leave the program on glibc's allocator.
+    preload::check_replaces_malloc(&library)?;
+    Ok(library)
+}

@@ -1,0 +1,5 @@
+//! Recording and reading traces.
+
+mod reader;
+pub mod record;
+pub mod show;

@@ -1,0 +1,169 @@
+//! Decodes the trace format of `docs/trace-format.md`, one record at a time.
+//!
+//! This file uses only `std`, so that a fuzz target can include it with `#[path]`.
+
+use std::fmt;
+use std::io::{self, Read};
+
+const MAGIC: &[u8; 8] = b"SLIMGTRC";
+const VERSION: u32 = 1;
+
+/// The functions' names, in the order of their codes.
+pub const FUNCTIONS: [&str; 9] =
+    ["malloc", "calloc", "realloc", "aligned", "free", "new", "new[]", "delete", "delete[]"];
+
+#[derive(Debug)]
+pub enum Error {
+    Io(io::Error),
+    Foreign,
+    Version(u32),
+    /// The file ends inside the header or record at this offset.
+    Cut(u64),
+    Damaged(u64),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Io(error) => error.fmt(f),
+            Self::Foreign => f.write_str("not a slimguard trace"),
+            Self::Version(version) => write!(
+                f,
+                "the trace has format version {version}, and this slimguard reads version {VERSION}"
+            ),
+            Self::Cut(offset) => write!(f, "the trace is cut short at byte {offset}"),
+            Self::Damaged(offset) => write!(f, "the record at byte {offset} is damaged"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub struct Event {
+    pub time: u64,
+    pub thread: u32,
+    pub heap: u32,
+    pub stack: u32,
+    pub function: &'static str,
+    pub alignment: u64,
+    pub address: u64,
+    pub old_address: u64,
+    pub size: u64,
+}
+
+pub struct Module {
+    pub bias: u64,
+    pub start: u64,
+    pub end: u64,
+    pub path: String,
+}
+
+pub enum Record {
+    Event(Event),
+    Stack { id: u32, frames: Vec<u64> },
+    Module(Module),
+    Heap { id: u32, name: String },
+    Dropped(u64),
+    End,
+    Unknown,
+}
+
+pub struct Reader<R> {
+    pub pid: u32,
+    /// Nanoseconds since the Unix epoch.
+    pub start_time: u64,
+    input: R,
+    offset: u64,
+    buffer: Vec<u8>,
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(input: R) -> Result<Self, Error> {
+        let mut reader = Self { pid: 0, start_time: 0, input, offset: 24, buffer: Vec::new() };
+        reader.fill(24)?;
+        let mut header = Fields(reader.buffer.strip_prefix(MAGIC).ok_or(Error::Foreign)?);
+        match header.u32().ok_or(Error::Cut(0))? {
+            VERSION => {}
+            version => return Err(Error::Version(version)),
+        }
+        (reader.pid, reader.start_time) = header.u32().zip(header.u64()).ok_or(Error::Cut(0))?;
+        Ok(reader)
+    }
+
+    /// The next record, or `None` if the file ends between two records.
+    pub fn record(&mut self) -> Result<Option<Record>, Error> {
+        let start = self.offset;
+        self.fill(3)?;
+        let (kind, length) = match self.buffer[..] {
+            [] => return Ok(None),
+            // A file system may fill the unwritten end of a file with zeros after a crash.
+            [kind @ 1..=255, low, high] => (kind, u16::from_le_bytes([low, high])),
+            _ => return Err(Error::Cut(start)),
+        };
+        self.fill(length)?;
+        if self.buffer.len() < length.into() {
+            return Err(Error::Cut(start));
+        }
+        self.offset += 3 + u64::from(length);
+        decode(kind, Fields(&self.buffer)).map(Some).ok_or(Error::Damaged(start))
+    }
+
+    fn fill(&mut self, length: u16) -> Result<(), Error> {
+        self.buffer.clear();
+        let mut part = self.input.by_ref().take(length.into());
+        part.read_to_end(&mut self.buffer).map(drop).map_err(Error::Io)
+    }
+}
+
+fn decode(kind: u8, mut body: Fields) -> Option<Record> {
+    Some(match kind {
+        1 => Record::Event(Event {
+            time: body.u64()?,
+            thread: body.u32()?,
+            heap: body.u32()?,
+            stack: body.u32()?,
+            function: FUNCTIONS.get(usize::from(body.u8()?))?,
+            alignment: 1u64.checked_shl(body.u8()?.into())?,
+            address: body.u64()?,
+            old_address: body.u64()?,
+            size: body.u64()?,
+        }),
+        2 => Record::Stack { id: body.u32()?, frames: std::iter::from_fn(|| body.u64()).collect() },
+        3 => Record::Module(Module {
+            bias: body.u64()?,
+            start: body.u64()?,
+            end: body.u64()?,
+            path: body.text(),
+        }),
+        4 => Record::Heap { id: body.u32()?, name: body.text() },
+        5 => Record::Dropped(body.u64()?),
+        6 => Record::End,
+        _ => Record::Unknown,
+    })
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl Fields<'_> {
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (field, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*field)
+    }
+
+    fn u8(&mut self) -> Option<u8> {
+        self.take().map(u8::from_le_bytes)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.take().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.take().map(u64::from_le_bytes)
+    }
+
+    fn text(self) -> String {
+        String::from_utf8_lossy(self.0).into_owned()
+    }
+}

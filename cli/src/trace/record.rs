@@ -1,0 +1,51 @@
+//! `slimguard trace`.
+
+use std::fs;
+use std::path::{self, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::os::Exit;
+use crate::run::{Launch, path_option};
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  slimguard trace --output app.trace -- ./app
+  slimguard trace --output app.trace -o stack_depth=1 -- ./app   faster, with callers only")]
+pub struct Args {
+    /// The file for the program's trace; its descendants write FILE.PID
+    #[arg(long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    // Absolute, because the program may change its folder before it starts a child.
+    let output = path::absolute(&args.output)?;
+    let name = output.display();
+    ensure!(!name.to_string().contains("%p"), "--output cannot hold %p; pids are added for you");
+    ensure!(output.is_file() || !output.exists(), "{name} is not a regular file");
+    tempfile::tempfile_in(output.parent().unwrap_or(&output))
+        .with_context(|| format!("cannot write {name}"))?;
+    let with_suffix = |suffix: &str| {
+        let mut path = output.clone().into_os_string();
+        path.push(suffix);
+        PathBuf::from(path)
+    };
+    let options = ["trace=on".into(), path_option("trace_file", &with_suffix(".%p"))?];
+    let finished = args.launch.start(&options, false)?;
+    match fs::rename(with_suffix(&format!(".{}", finished.pid)), &output) {
+        Ok(()) => {
+            text::say(text::BOLD, format_args!("wrote {name}; read it with `slimguard show`"))
+        }
+        Err(error) => {
+            text::say(text::BAD, format_args!("the program left no trace in {name}: {error}"));
+            if finished.exit == Exit::SUCCESS {
+                return Ok(Exit::Code(2));
+            }
+        }
+    }
+    Ok(finished.exit)
+}

@@ -1,0 +1,238 @@
+//! `slimguard show`. Memory grows with the number of distinct stacks, never with that of events.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::reader::{Error, Event, FUNCTIONS, Module, Reader, Record};
+use crate::os::Exit;
+use crate::symbols::{Frame, Place, Symbols};
+use crate::text::{self, printable};
+
+type Range = RangeInclusive<u64>;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A RANGE is one value, or LOW..HIGH with both ends included and either left out.
+
+Examples:
+  slimguard show app.trace
+  slimguard show --summary --size 4K.. app.trace
+  slimguard show --function malloc,realloc --caller parser.c --time 1s..1.5s app.trace
+  slimguard show --address 0x7f3a10402010 --stacks app.trace"
+)]
+pub struct Args {
+    /// The trace, or - for standard input
+    file: PathBuf,
+    /// Sum the events by call site, largest first
+    #[arg(long)]
+    summary: bool,
+    /// Print each event's whole stack
+    #[arg(long, conflicts_with = "summary")]
+    stacks: bool,
+    /// Only events in the heap with this name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    heap: Vec<String>,
+    /// Only events of these threads
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    thread: Vec<u32>,
+    /// Only events at these times since the start, such as 20ms..1.5s
+    #[arg(long, value_name = "RANGE", value_parser = |text: &str| range(text, nanoseconds))]
+    time: Option<Range>,
+    /// Only events whose block touches these addresses
+    #[arg(long, value_name = "RANGE", value_parser = |text: &str| range(text, text::number))]
+    address: Option<Range>,
+    /// Only events of these sizes, such as 4K..
+    #[arg(long, value_name = "RANGE", value_parser = |text: &str| range(text, text::number))]
+    size: Option<Range>,
+    /// Only calls of these functions
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = FUNCTIONS)]
+    function: Vec<String>,
+    /// Only events with this text in a function, file:line or module of their stack
+    #[arg(long, value_name = "TEXT")]
+    caller: Option<String>,
+}
+
+fn nanoseconds(text: &str) -> Result<u64, String> {
+    Ok(text::duration(text)?.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+fn range(text: &str, parse: fn(&str) -> Result<u64, String>) -> Result<Range, String> {
+    let (low, high) = text.split_once("..").unwrap_or((text, text));
+    let end =
+        |end: &str, open| if end.is_empty() && !text.is_empty() { Ok(open) } else { parse(end) };
+    let range = end(low, 0)?..=end(high, u64::MAX)?;
+    if range.is_empty() { Err("the range ends before it starts".into()) } else { Ok(range) }
+}
+
+impl Args {
+    fn admits(&self, event: &Event, heap: &str) -> bool {
+        let last = event.address.saturating_add(event.size.saturating_sub(1));
+        let touches = |range: &Range| {
+            (event.address <= *range.end() && last >= *range.start())
+                || (event.old_address != 0 && range.contains(&event.old_address))
+        };
+        (self.heap.is_empty() || self.heap.iter().any(|name| name == heap))
+            && (self.thread.is_empty() || self.thread.contains(&event.thread))
+            && (self.function.is_empty() || self.function.iter().any(|f| f == event.function))
+            && self.time.as_ref().is_none_or(|range| range.contains(&event.time))
+            && self.size.as_ref().is_none_or(|range| range.contains(&event.size))
+            && self.address.as_ref().is_none_or(touches)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Totals {
+    allocated: u128,
+    allocations: u64,
+    freed: u128,
+    frees: u64,
+}
+
+/// A stack, reduced to what its events need.
+struct Stack {
+    /// An index into `View::sites`.
+    site: usize,
+    wanted: bool,
+    text: String,
+}
+
+struct View<'a> {
+    args: &'a Args,
+    symbols: Symbols,
+    modules: Vec<Module>,
+    heaps: HashMap<u32, String>,
+    stacks: HashMap<u32, Stack>,
+    /// The first is for events without a stack.
+    sites: Vec<(String, Totals)>,
+    site_index: HashMap<String, usize>,
+}
+
+impl View<'_> {
+    fn add_stack(&mut self, id: u32, addresses: &[u64]) {
+        let locate = |&address: &u64| {
+            let module = self.modules.iter().find(|m| (m.start..m.end).contains(&address));
+            let offset = address.wrapping_sub(module.map_or(0, |m| m.bias));
+            Frame { module: module.map(|m| m.path.clone()), offset, symbol: None }
+        };
+        let places = self.symbols.resolve_stack(&addresses.iter().map(locate).collect::<Vec<_>>());
+        let site =
+            *self.site_index.entry(Place::site(&places).to_string()).or_insert_with_key(|name| {
+                self.sites.push((name.clone(), Totals::default()));
+                self.sites.len() - 1
+            });
+        let mut names = places.iter().flat_map(Place::names);
+        let wanted = self.args.caller.as_ref().is_none_or(|text| names.any(|n| n.contains(text)));
+        let shown = places.iter().filter(|_| self.args.stacks && wanted).enumerate();
+        let text = shown.map(|(i, place)| format!("      #{i} {place}\n")).collect();
+        self.stacks.insert(id, Stack { site, wanted, text });
+    }
+
+    fn add_event(&mut self, event: &Event, out: &mut impl Write) -> io::Result<()> {
+        let heap = self.heaps.get(&event.heap).map_or("?", String::as_str);
+        let stack = self.stacks.get(&event.stack);
+        if !stack.map_or(self.args.caller.is_none(), |s| s.wanted) || !self.args.admits(event, heap)
+        {
+            return Ok(());
+        }
+        let (site, totals) = &mut self.sites[stack.map_or(0, |stack| stack.site)];
+        let Event { time, thread, function, address, old_address, size, alignment, .. } = *event;
+        if self.args.summary {
+            if matches!(function, "free" | "delete" | "delete[]") {
+                totals.frees += 1;
+                totals.freed += u128::from(size);
+            } else if address != 0 {
+                totals.allocations += 1;
+                totals.allocated += u128::from(size);
+            }
+            return Ok(());
+        }
+        let (seconds, nanos, heap) = (time / 1_000_000_000, time % 1_000_000_000, printable(heap));
+        write!(out, "{seconds:>4}.{nanos:09} {thread:>7} {heap:<10} {function:<8} ")?;
+        write!(out, "{address:#014x} {size:>10} {site}")?;
+        if old_address != 0 {
+            write!(out, " (was {old_address:#x})")?;
+        }
+        if alignment > 1 {
+            write!(out, " (aligned to {alignment})")?;
+        }
+        write!(out, "\n{}", stack.map_or("", |stack| &stack.text))
+    }
+
+    fn summarize(mut self, out: &mut impl Write) -> io::Result<()> {
+        self.sites.retain(|site| site.1 != Totals::default());
+        self.sites.sort_by_key(|site| std::cmp::Reverse(site.1));
+        writeln!(out, "bytes allocated  allocations     bytes freed        frees  call site")?;
+        for (site, Totals { allocated, allocations, freed, frees }) in self.sites {
+            writeln!(out, "{allocated:>15} {allocations:>12} {freed:>15} {frees:>12}  {site}")?;
+        }
+        Ok(())
+    }
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let name = || args.file.display().to_string();
+    let input: Box<dyn Read> = match args.file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(&args.file).with_context(name)?),
+    };
+    let mut reader = Reader::new(BufReader::with_capacity(1 << 16, input)).with_context(name)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let unknown = Place::default().to_string();
+    let mut view = View {
+        args,
+        symbols: Symbols::default(),
+        modules: Vec::new(),
+        heaps: HashMap::new(),
+        stacks: HashMap::new(),
+        sites: vec![(unknown.clone(), Totals::default())],
+        site_index: HashMap::from([(unknown, 0)]),
+    };
+    writeln!(
+        out,
+        "# pid {}, started at Unix time {}",
+        reader.pid,
+        reader.start_time / 1_000_000_000
+    )?;
+    if !args.summary {
+        writeln!(
+            out,
+            "#      seconds  thread heap       function address              size call site"
+        )?;
+    }
+    let (mut ended, mut dropped) = (false, 0u64);
+    let problem = loop {
+        match reader.record() {
+            Ok(Some(Record::Event(event))) => view.add_event(&event, &mut out)?,
+            Ok(Some(Record::Stack { id, frames })) => view.add_stack(id, &frames),
+            Ok(Some(Record::Module(new))) => {
+                view.modules.retain(|old| old.end <= new.start || new.end <= old.start);
+                view.modules.push(new);
+            }
+            Ok(Some(Record::Heap { id, name })) => drop(view.heaps.insert(id, name)),
+            Ok(Some(Record::Dropped(count))) => dropped = dropped.saturating_add(count),
+            Ok(Some(Record::End)) => ended = true,
+            Ok(Some(Record::Unknown)) => {}
+            Ok(None) => break None,
+            Err(error) => break Some(error),
+        }
+    };
+    if args.summary {
+        view.summarize(&mut out)?;
+    }
+    out.flush()?;
+    if dropped != 0 {
+        text::warn(format_args!("the recorder dropped {}", text::count(dropped, "event")));
+    }
+    match problem {
+        Some(cut @ Error::Cut(_)) => text::warn(format_args!("{cut}; read up to there")),
+        Some(error) => return Err(error).with_context(name),
+        None if !ended => text::warn("the trace is cut short: the process did not reach exit()"),
+        None => {}
+    }
+    Ok(Exit::SUCCESS)
+}
