@@ -10,16 +10,50 @@ compile_error!(
 #[cfg(test)]
 extern crate std;
 
-// Floor 1. A module imports only from its own floor and those below.
+// Floor 1: the system, and plain values. A module imports only from its own floor and those below.
+#[expect(unsafe_code, reason = "wipes and verifies memory")]
+mod bytes;
 mod call;
+mod class;
 mod fault;
 mod options;
 #[expect(unsafe_code, reason = "owns every system call, thread-local storage and the lock")]
 mod os;
+mod random;
 #[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
 mod stack;
 mod sync;
 mod text;
 
+// Floor 2: what is known of blocks and slots.
+mod block;
+#[expect(unsafe_code, reason = "reads and writes canaries")]
+mod canary;
+mod mode;
+mod record;
+mod region;
+
+// Floor 3: small and large blocks.
+#[expect(unsafe_code, reason = "maps, moves and unmaps blocks")]
+mod large;
+mod small;
+
+// Floor 4: heaps and threads.
+mod heap;
+
+// Floor 5: the interface, and inspection.
+#[expect(unsafe_code, reason = "implements `GlobalAlloc`")]
+mod global;
+mod inspect;
+#[expect(unsafe_code, reason = "offers calls that free blocks")]
+mod named;
+pub mod query;
+#[doc(hidden)]
+#[expect(unsafe_code, reason = "offers calls that free blocks")]
+pub mod raw;
+
 pub use fault::{FaultKind, FaultReport, fault_count, set_fault_callback};
+pub use global::SlimGuard;
+use inspect::OBSERVER;
+pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{OnFault, OptionError, Options, Preset};

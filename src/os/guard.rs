@@ -54,7 +54,7 @@ impl Fence {
 /// The caller owns the range, which is readable and writable, and doesn't need its contents.
 pub(crate) unsafe fn close(start: usize, len: usize) -> Fence {
     // SAFETY: the caller gave up the contents.
-    if regions_work() && unsafe { memory::advise(start, len, MADV_GUARD_INSTALL) }.is_ok() {
+    if unsafe { install_region(start, len) } {
         return Fence::Region;
     }
     if is_due() && charge_split() {
@@ -68,23 +68,41 @@ pub(crate) unsafe fn close(start: usize, len: usize) -> Fence {
     Fence::Open
 }
 
+/// Makes a range inaccessible with a guard region, which needs no bookkeeping.
+///
+/// # Safety
+/// The caller owns the range, and doesn't need its contents.
+pub(crate) unsafe fn install_region(start: usize, len: usize) -> bool {
+    // SAFETY: the caller gave up the contents.
+    regions_work() && unsafe { memory::advise(start, len, MADV_GUARD_INSTALL) }.is_ok()
+}
+
 /// Undoes [`close`]. The range's contents are unspecified.
 ///
 /// # Safety
 /// The caller owns the range, and `fence` is what closed it.
 pub(crate) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
+    // SAFETY: as the caller promised.
+    let opened = unsafe { open_part(start, len, fence) };
+    if opened {
+        fence.forget();
+    }
+    opened
+}
+
+/// Undoes [`close`] for one end of a range, and leaves the fence standing on the rest.
+///
+/// # Safety
+/// As for [`open`].
+pub(crate) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
     // SAFETY: the caller owns the range, and neither call takes an access away.
-    let opened = unsafe {
+    unsafe {
         match fence {
             Fence::Open => true,
             Fence::Region => memory::advise(start, len, MADV_GUARD_REMOVE).is_ok(),
             Fence::Protected => memory::protect(start, len, Access::ReadWrite),
         }
-    };
-    if opened {
-        fence.forget();
     }
-    opened
 }
 
 /// Takes one split of a mapping from the budget, for a purpose that only gains speed.

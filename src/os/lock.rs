@@ -16,6 +16,11 @@ const SPINS: usize = 100;
 /// that thread and may allocate, so it passes through locks that it finds held.
 static FORKING_THREAD: AtomicUsize = AtomicUsize::new(0);
 
+fn is_forking() -> bool {
+    let forking = FORKING_THREAD.load(Relaxed);
+    forking != 0 && forking == process::current_thread()
+}
+
 /// Mutual exclusion for a `T`. All zero bytes are an open lock.
 pub(crate) struct Lock<T> {
     state: AtomicU32,
@@ -60,6 +65,13 @@ impl<T> Lock<T> {
         self.try_acquire().then(|| Guard { lock: self, acquired: true })
     }
 
+    /// Holds a new lock if this thread holds all the others for a fork.
+    pub(crate) fn join_fork(&self) {
+        if is_forking() {
+            self.hold();
+        }
+    }
+
     /// Takes the lock until [`release`](Self::release), across a fork.
     pub(crate) fn hold(&self) {
         core::mem::forget(self.lock());
@@ -82,8 +94,7 @@ impl<T> Lock<T> {
     /// Returns whether the lock was acquired, rather than passed through.
     #[cold]
     fn wait(&self) -> bool {
-        let forking = FORKING_THREAD.load(Relaxed);
-        if forking != 0 && forking == process::current_thread() {
+        if is_forking() {
             return false;
         }
         for _ in 0..SPINS {

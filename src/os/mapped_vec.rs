@@ -3,23 +3,27 @@
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{map_metadata, unmap_metadata};
-
-const FIRST_BYTES: usize = 32 << 10;
+use super::store;
 
 /// Like `Vec<T>`, without an allocator. All zero bytes are an empty one.
-pub(crate) struct MappedVec<T: Copy> {
+///
+/// It starts at `FIRST_BYTES`. The default is enough for a mapping of its own, so that growing
+/// takes no lock.
+pub(crate) struct MappedVec<T: Copy, const FIRST_BYTES: usize = 32_768> {
     start: Option<NonNull<T>>,
     len: usize,
     capacity: usize,
 }
 
-// SAFETY: it owns its elements.
-unsafe impl<T: Copy + Send> Send for MappedVec<T> {}
-// SAFETY: shared access only reads them.
-unsafe impl<T: Copy + Sync> Sync for MappedVec<T> {}
+/// One that starts small, in a mapping that it shares.
+pub(crate) type PackedVec<T> = MappedVec<T, 64>;
 
-impl<T: Copy> MappedVec<T> {
+// SAFETY: it owns its elements.
+unsafe impl<T: Copy + Send, const FIRST_BYTES: usize> Send for MappedVec<T, FIRST_BYTES> {}
+// SAFETY: shared access only reads them.
+unsafe impl<T: Copy + Sync, const FIRST_BYTES: usize> Sync for MappedVec<T, FIRST_BYTES> {}
+
+impl<T: Copy, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     pub(crate) const fn new() -> Self {
         Self { start: None, len: 0, capacity: 0 }
     }
@@ -40,14 +44,18 @@ impl<T: Copy> MappedVec<T> {
         Some(last)
     }
 
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// Makes room for `more` elements, so that pushing them can't fail.
     #[must_use]
     pub(crate) fn reserve(&mut self, more: usize) -> Option<()> {
         let needed = self.len.checked_add(more)?;
         if needed > self.capacity {
             let capacity = needed.max(self.capacity * 2).max(FIRST_BYTES / size_of::<T>());
-            let start = map_metadata(capacity.checked_mul(size_of::<T>())?)?.cast::<T>();
-            // SAFETY: the new mapping is page-aligned, and larger than the old one.
+            let start = store::take(capacity.checked_mul(size_of::<T>())?)?.cast::<T>();
+            // SAFETY: the new piece is aligned to a cache line, and larger than the old one.
             unsafe { start.as_ptr().copy_from_nonoverlapping(self.as_ptr(), self.len) };
             *self = Self { start: Some(start), len: self.len, capacity };
         }
@@ -55,7 +63,7 @@ impl<T: Copy> MappedVec<T> {
     }
 }
 
-impl<T: Copy> Deref for MappedVec<T> {
+impl<T: Copy, const FIRST_BYTES: usize> Deref for MappedVec<T, FIRST_BYTES> {
     type Target = [T];
     fn deref(&self) -> &[T] {
         let start = self.start.unwrap_or(NonNull::dangling());
@@ -64,7 +72,7 @@ impl<T: Copy> Deref for MappedVec<T> {
     }
 }
 
-impl<T: Copy> DerefMut for MappedVec<T> {
+impl<T: Copy, const FIRST_BYTES: usize> DerefMut for MappedVec<T, FIRST_BYTES> {
     fn deref_mut(&mut self) -> &mut [T] {
         let start = self.start.unwrap_or(NonNull::dangling());
         // SAFETY: as in `deref`, and `self` is borrowed exclusively.
@@ -72,11 +80,11 @@ impl<T: Copy> DerefMut for MappedVec<T> {
     }
 }
 
-impl<T: Copy> Drop for MappedVec<T> {
+impl<T: Copy, const FIRST_BYTES: usize> Drop for MappedVec<T, FIRST_BYTES> {
     fn drop(&mut self) {
         if let Some(start) = self.start {
-            // SAFETY: `reserve` mapped this many bytes, and no borrow outlives `self`.
-            unsafe { unmap_metadata(start.cast(), self.capacity * size_of::<T>()) }
+            // SAFETY: `reserve` took this many bytes, and no borrow outlives `self`.
+            unsafe { store::give_back(start.cast(), self.capacity * size_of::<T>()) }
         }
     }
 }

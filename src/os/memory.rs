@@ -72,23 +72,33 @@ pub(crate) fn forbid_huge_pages(start: usize, len: usize) {
     let _ = unsafe { advise(start, len, libc::MADV_NOHUGEPAGE) };
 }
 
-/// Changes the length of a mapping, and returns where it is now.
+/// Changes the length of a mapping, which may move, and returns where it is now.
 ///
 /// # Safety
-/// The caller owns the range, and if `may_move`, nothing refers to it.
-pub(crate) unsafe fn resize(start: usize, old: usize, new: usize, may_move: bool) -> Option<usize> {
-    let flags = if may_move { libc::MREMAP_MAYMOVE as usize } else { 0 };
+/// The caller owns the range, and nothing refers to it.
+pub(crate) unsafe fn resize(start: usize, old: usize, new: usize) -> Option<usize> {
+    let flags = libc::MREMAP_MAYMOVE as usize;
     // SAFETY: the caller owns the range, and the kernel picks only free addresses.
     unsafe { syscall(libc::SYS_mremap, [start, old, new, flags, 0, 0]) }.ok()
 }
 
-/// Moves pages, with their protection, onto `to`. The source stays mapped and empty, so that its
-/// address is not reused. This needs Linux 5.7. After a failure the target may be unmapped.
+/// Moves a mapping's pages to a new address. The old range stays mapped and empty, so that its
+/// address is not reused. This needs Linux 5.7.
 ///
 /// # Safety
-/// The caller owns both ranges, and needs neither the target's contents nor the source's address.
-pub(crate) unsafe fn move_pages(from: usize, len: usize, to: usize) -> bool {
-    let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | MREMAP_DONTUNMAP) as usize;
-    // SAFETY: the caller owns both ranges.
-    unsafe { syscall(libc::SYS_mremap, [from, len, len, flags, to, 0]) }.is_ok()
+/// The caller owns the range, and nothing refers to its contents.
+pub(crate) unsafe fn move_pages(start: usize, len: usize) -> Option<usize> {
+    let flags = (libc::MREMAP_MAYMOVE | MREMAP_DONTUNMAP) as usize;
+    // SAFETY: the caller owns the range, and the kernel picks only free addresses.
+    unsafe { syscall(libc::SYS_mremap, [start, len, len, flags, 0, 0]) }.ok()
+}
+
+/// Replaces a range with fresh pages and no guards. Unlike advice, this works on locked memory.
+///
+/// # Safety
+/// The caller owns the range, and nothing refers to its contents.
+pub(crate) unsafe fn replace(start: usize, len: usize, access: Access) -> bool {
+    let flags = ANONYMOUS | libc::MAP_FIXED as usize;
+    // SAFETY: the caller owns what the call replaces.
+    unsafe { syscall(libc::SYS_mmap, [start, len, access as usize, flags, NO_FILE, 0]) }.is_ok()
 }

@@ -15,13 +15,15 @@ mod metadata;
 pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod signal;
+pub(crate) mod store;
 pub(crate) mod tls;
 
 pub(crate) use cell::SetOnce;
 pub(crate) use lock::{Guard, Lock};
-pub(crate) use mapped_vec::MappedVec;
+pub(crate) use mapped_vec::{MappedVec, PackedVec};
 pub(crate) use metadata::{Zeroable, map_metadata, metadata_bytes, unmap_metadata};
 pub(crate) use process::page_size;
+pub(crate) use store::Link;
 
 /// The error number of a failed system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

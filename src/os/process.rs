@@ -141,3 +141,8 @@ pub(crate) fn single_threaded_flag() -> &'static core::sync::atomic::AtomicU8 {
     }
     &UNKNOWN
 }
+
+/// An address near the top of the first thread's stack, and so of the address space.
+pub(crate) fn stack_top() -> usize {
+    auxiliary_value(libc::AT_RANDOM)
+}

@@ -1,0 +1,230 @@
+//! A thread's cache of the default heap: for each class, slots already drawn and slots freed.
+//!
+//! Drawing in batches keeps the lock and the generator off the fast path.
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+use core::slice;
+
+use super::thread::{self, Thread};
+use super::{DEFAULT, Route, arena};
+use crate::class::Class;
+use crate::os::store;
+use crate::small::pool::Slot;
+
+/// A batch has at most this many slots, and about this many bytes.
+const BATCH_SLOTS: usize = 64;
+const BATCH_BYTES: usize = 16 << 10;
+/// Batches start short, so that a thread that does little holds little.
+const FIRST_BATCH: usize = 2;
+
+/// Two lists in one piece of storage. All zero bytes are two lists that are both empty and full.
+///
+/// ```text
+/// | handed out | drawn | freed | room |
+///              next    middle  top    end
+/// ```
+///
+/// The part before `middle` is one batch long, and the part after it is two.
+#[repr(C)]
+pub(super) struct Lists {
+    next: Cell<*mut Slot>,
+    middle: Cell<*mut Slot>,
+    top: Cell<*mut Slot>,
+    end: Cell<*mut Slot>,
+}
+
+impl Lists {
+    /// The next slot in the order drawn.
+    #[inline(always)]
+    pub(super) fn peek(&self) -> Option<Slot> {
+        let next = self.next.get();
+        // SAFETY: `refill` wrote the entries from `next` to `middle`.
+        (next != self.middle.get()).then(|| unsafe { next.read() })
+    }
+
+    /// Takes the slot that `peek` showed.
+    ///
+    /// # Safety
+    /// There was one.
+    #[inline(always)]
+    pub(super) unsafe fn advance(&self) {
+        self.next.set(self.next.get().wrapping_add(1));
+    }
+
+    #[inline(always)]
+    fn take(&self) -> Option<Slot> {
+        // SAFETY: `peek` showed a slot.
+        self.peek().inspect(|_| unsafe { self.advance() })
+    }
+
+    /// Adds a freed slot, if there is room.
+    #[inline(always)]
+    pub(super) fn add(&self, slot: Slot) -> bool {
+        let top = self.top.get();
+        let has_room = top != self.end.get();
+        if has_room {
+            self.top.set(top.wrapping_add(1));
+            // SAFETY: the storage goes on to `end`.
+            unsafe { top.write(slot) };
+        }
+        has_room
+    }
+
+    fn batch(&self) -> usize {
+        (self.end.get() as usize - self.middle.get() as usize) / size_of::<Slot>() / 2
+    }
+
+    /// # Safety
+    /// Both are cursors of these lists, in order, and the slice is dropped before they change.
+    unsafe fn between<'a>(from: *mut Slot, to: *mut Slot) -> &'a mut [Slot] {
+        let len = (to as usize - from as usize) / size_of::<Slot>();
+        // SAFETY: the storage starts out zeroed, and only its thread uses it.
+        if len == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(from, len) } }
+    }
+
+    /// The slots that were drawn or freed.
+    pub(super) fn slots(&self) -> &[Slot] {
+        // SAFETY: the lists change only inside calls of the allocator on their own thread.
+        unsafe { Self::between(self.next.get(), self.top.get()) }
+    }
+
+    /// Moves the lists to storage for batches of `batch`, if they fit and there is memory.
+    fn rehouse(&self, batch: usize) {
+        let (old_batch, old) = (self.batch(), self.middle.get());
+        let middle = match batch {
+            0 => core::ptr::null_mut(),
+            _ => match store::take(3 * batch * size_of::<Slot>()) {
+                Some(piece) => piece.cast::<Slot>().as_ptr().wrapping_add(batch),
+                None => return,
+            },
+        };
+        let drawn = (old as usize - self.next.get() as usize) / size_of::<Slot>();
+        let (slots, next) = (self.slots(), middle.wrapping_sub(drawn));
+        self.top.set(next.wrapping_add(slots.len()));
+        self.end.set(middle.wrapping_add(2 * batch));
+        self.next.set(next);
+        self.middle.set(middle);
+        // SAFETY: storage only grows, or goes when the lists are empty. The old piece is the one
+        // that an earlier call took.
+        unsafe {
+            Self::between(next, self.top.get()).copy_from_slice(slots);
+            if let Some(piece) = NonNull::new(old.wrapping_sub(old_batch)) {
+                store::give_back(piece.cast(), 3 * old_batch * size_of::<Slot>());
+            }
+        }
+    }
+
+    /// Doubles the batch, up to the limit for `class`.
+    #[inline]
+    fn grow(&self, class: Class) {
+        let (batch, bytes) = (self.batch(), class.slot_size());
+        if batch == 0 {
+            self.rehouse(if FIRST_BATCH * bytes <= BATCH_BYTES { FIRST_BATCH } else { 1 });
+        } else if batch < BATCH_SLOTS && 2 * batch * bytes <= BATCH_BYTES {
+            self.rehouse(2 * batch);
+        }
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    pub(super) fn lists(&self, class: Class) -> &Lists {
+        &self.lists[class.index()]
+    }
+
+    /// The next slot of a class. `None` is out of memory.
+    #[inline(always)]
+    pub(super) fn take(&self, route: Route) -> Option<Slot> {
+        self.lists(route.class).take().or_else(|| self.refill(route))
+    }
+
+    /// Draws a batch in exchange for freed slots, and takes its first slot.
+    #[inline(never)]
+    fn refill(&self, route: Route) -> Option<Slot> {
+        let (lists, class) = (self.lists(route.class), route.class);
+        lists.grow(class);
+        self.send_strangers_home(class);
+        let (middle, top) = (lists.middle.get(), lists.top.get());
+        // SAFETY: these are the two parts of the storage, and the first is all handed out.
+        let (batch, freed) = unsafe {
+            (
+                Lists::between(middle.wrapping_sub(lists.batch()), middle),
+                Lists::between(middle, top),
+            )
+        };
+        let reused = freed.len().min(batch.len());
+        batch[..reused].copy_from_slice(&freed[freed.len() - reused..]);
+        let (drawn, out) = DEFAULT.with_bin(self.arena(), class, |bin, terms| {
+            let drawn = self.with_random(|random| bin.draw(batch, reused, terms, random))?;
+            Some((drawn, bin.out()))
+        })??;
+        if drawn < batch.len() {
+            let missing = batch.len() - drawn;
+            batch.copy_within(..drawn, missing);
+        }
+        lists.top.set(top.wrapping_sub(reused));
+        lists.next.set(middle.wrapping_sub(drawn));
+        DEFAULT.note_draws(route, drawn, out);
+        if drawn > reused {
+            DEFAULT.after_growth();
+        }
+        lists.take()
+    }
+
+    /// Keeps other arenas' slots out of this thread's pool, where two threads would end up
+    /// writing to the same cache lines.
+    #[inline]
+    fn send_strangers_home(&self, class: Class) {
+        if thread::uses_one_arena() {
+            return;
+        }
+        let lists = self.lists(class);
+        // SAFETY: they are the cursors of the freed list.
+        let freed = unsafe { Lists::between(lists.middle.get(), lists.top.get()) };
+        let strangers = arena::sort_out(freed, self.arena());
+        if strangers > 0 {
+            DEFAULT.put_back(class, &mut freed[..strangers]);
+            freed.copy_within(strangers.., 0);
+            lists.top.set(lists.top.get().wrapping_sub(strangers));
+            DEFAULT.after_free();
+        }
+    }
+
+    /// Adds a freed slot to a list that is full. The others go back first, so that the newest
+    /// can't be drawn next.
+    #[inline(never)]
+    pub(super) fn add_to_full(&self, class: Class, slot: Slot) {
+        let lists = self.lists(class);
+        // SAFETY: they are the cursors of the freed list.
+        DEFAULT.put_back(class, unsafe { Lists::between(lists.middle.get(), lists.top.get()) });
+        lists.top.set(lists.middle.get());
+        lists.grow(class);
+        if !lists.add(slot) {
+            DEFAULT.put_back(class, &mut [slot]);
+        }
+        DEFAULT.after_free();
+    }
+
+    /// Returns every cached slot, and the lists' storage.
+    pub(super) fn empty_cache(&self) {
+        for (class, lists) in Class::all().zip(&self.lists).filter(|(_, lists)| lists.batch() > 0) {
+            // SAFETY: they are the outer cursors of the two lists.
+            DEFAULT.put_back(class, unsafe { Lists::between(lists.next.get(), lists.top.get()) });
+            lists.next.set(lists.middle.get());
+            lists.top.set(lists.middle.get());
+            lists.rehouse(0);
+        }
+        DEFAULT.after_free();
+    }
+
+    /// Returns the slots that were drawn and not yet handed out.
+    pub(super) fn forget_draws(&self) {
+        for (class, lists) in Class::all().zip(&self.lists).filter(|(_, lists)| lists.batch() > 0) {
+            // SAFETY: they are the cursors of the drawn list.
+            DEFAULT
+                .put_back(class, unsafe { Lists::between(lists.next.get(), lists.middle.get()) });
+            lists.next.set(lists.middle.get());
+        }
+    }
+}

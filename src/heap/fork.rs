@@ -1,0 +1,99 @@
+//! Fork: hold every lock across it, and give the child randomness of its own.
+
+use super::process::START;
+use super::registry::{self, REGISTRY};
+use super::{HeapState, thread, watch};
+use crate::fault;
+use crate::large::LARGE;
+use crate::os::Lock;
+use crate::os::process::{self, Streams};
+use crate::os::store::STORE;
+use crate::random::{self, ROOT, Random};
+use crate::region::placement::PLACEMENT;
+use crate::small::examine::PINS;
+
+pub(super) fn register() {
+    process::on_fork(prepare, in_parent, in_child);
+}
+
+/// A lock of any type.
+trait Holdable {
+    fn hold(&self);
+    /// # Safety
+    /// As for [`Lock::release`].
+    unsafe fn release(&self);
+}
+
+impl<T> Holdable for Lock<T> {
+    fn hold(&self) {
+        Lock::hold(self);
+    }
+
+    unsafe fn release(&self) {
+        // SAFETY: as the caller promised.
+        unsafe { Lock::release(self) }
+    }
+}
+
+/// Visits every lock in the order of taking. A lock that guards a list comes before its members.
+fn for_each_lock(visit: impl Fn(&dyn Holdable)) {
+    let for_each_heap = |visit: &dyn Fn(&HeapState)| registry::states().for_each(visit);
+    visit(&START);
+    visit(&REGISTRY);
+    for_each_heap(&|heap| heap.gates.iter().for_each(|gate| visit(&gate.0)));
+    for_each_heap(&|heap| visit(&heap.settings));
+    for_each_heap(&|heap| visit(&heap.growth));
+    for_each_heap(&|heap| heap.cells().for_each(|cell| visit(&cell.bin)));
+    [&PINS as &dyn Holdable, &LARGE, &PLACEMENT, &ROOT, &STORE].into_iter().for_each(&visit);
+}
+
+extern "C" fn prepare() {
+    // SAFETY: `in_parent` or `in_child` follows.
+    unsafe { Streams::Lock.apply() };
+    (watch::observer().before_fork)();
+    for_each_lock(|lock| lock.hold());
+    // SAFETY: all locks are held.
+    unsafe { Lock::begin_fork() };
+}
+
+fn release_all() {
+    // Once the lock of a list is open, other threads add members that were never held. So release
+    // from the innermost lock outwards.
+    Lock::end_fork();
+    // SAFETY: `prepare` holds each, and `join_fork` any that was made since.
+    let release = |lock: &dyn Holdable| unsafe { lock.release() };
+    [&STORE as &dyn Holdable, &ROOT, &PLACEMENT, &LARGE, &PINS].into_iter().for_each(release);
+    for heap in registry::states() {
+        heap.cells().for_each(|cell| release(&cell.bin));
+        release(&heap.growth);
+        release(&heap.settings);
+        heap.gates.iter().for_each(|gate| release(&gate.0));
+    }
+    release(&REGISTRY);
+    release(&START);
+}
+
+extern "C" fn in_parent() {
+    // Step past the seed that the child took, so that the next child gets another.
+    random::new_seed();
+    release_all();
+    (watch::observer().after_fork)(false);
+    // SAFETY: `prepare` locked it.
+    unsafe { Streams::Unlock.apply() };
+}
+
+extern "C" fn in_child() {
+    let root = Random::new();
+    *ROOT.lock() = Some(root);
+    release_all();
+    // SAFETY: `prepare` locked it.
+    unsafe { Streams::Reset.apply() };
+    START.lock().after_fork_in_child();
+    PLACEMENT.lock().leave_window();
+    if let Some(thread) = thread::existing() {
+        thread.reseed();
+        thread.forget_draws();
+    }
+    fault::after_fork_in_child();
+    (watch::observer().after_fork)(true);
+}

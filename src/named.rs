@@ -1,0 +1,279 @@
+//! Heaps with a name and options of their own.
+
+use core::alloc::Layout;
+use core::fmt;
+use core::ptr::NonNull;
+
+use crate::bytes::opaque;
+use crate::call::Function;
+use crate::fault::{Detail, Fault, FaultKind};
+use crate::global::call;
+use crate::heap::registry::{self, Entered, Handle};
+use crate::heap::thread::{self, Thread};
+use crate::heap::{MAX_NAME, Name, check, fast, general};
+use crate::mode::Request;
+use crate::options::{OptionError, Options};
+
+/// For a process in which no [`SlimGuard`](crate::SlimGuard) has been used yet.
+static FIRST_OPTIONS: Options = Options::new();
+
+/// A heap. Dropping it frees all its blocks.
+///
+/// ```
+/// use core::alloc::Layout;
+/// use slimguard::{Heap, Options};
+///
+/// let heap = Heap::new("parser", Options::new().with_limit(1 << 20))?;
+/// assert!(heap.allocate(Layout::new::<[u8; 100]>()).is_some());
+/// assert!(heap.allocate(Layout::new::<[u8; 2 << 20]>()).is_none());
+/// # Ok::<(), slimguard::HeapError>(())
+/// ```
+#[derive(Debug)]
+pub struct Heap {
+    pub(crate) handle: Handle,
+}
+
+/// Tells heaps apart. Unlike a [`Heap`], it gives no access to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HeapId(pub(crate) Handle);
+
+/// Why a heap could not be created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeapError {
+    /// The name is longer than 63 bytes.
+    NameTooLong,
+    /// There is no memory, or 16,383 named heaps exist already.
+    OutOfMemory,
+}
+
+impl fmt::Display for HeapError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NameTooLong => write!(out, "a heap's name has at most {MAX_NAME} bytes"),
+            Self::OutOfMemory => out.write_str("there is no room for another heap"),
+        }
+    }
+}
+
+impl core::error::Error for HeapError {}
+
+/// A copy of a heap's name.
+#[derive(Clone, Copy)]
+pub struct HeapName(Name);
+
+impl core::ops::Deref for HeapName {
+    type Target = str;
+    fn deref(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl fmt::Display for HeapName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&**self, out)
+    }
+}
+
+impl fmt::Debug for HeapName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&**self, out)
+    }
+}
+
+/// This thread's state, after starting the default heap if need be.
+pub(crate) fn this_thread() -> Option<&'static Thread> {
+    thread::get(&FIRST_OPTIONS)
+}
+
+impl Heap {
+    /// Creates a heap. `SLIMGUARD_OPTIONS` does not apply to it; to follow the process, pass
+    /// `Heap::global().options()`.
+    pub fn new(name: &str, options: Options) -> Result<Self, HeapError> {
+        let name = Name::new(name).ok_or(HeapError::NameTooLong)?;
+        this_thread();
+        Ok(Self { handle: registry::create(name, &options).ok_or(HeapError::OutOfMemory)? })
+    }
+
+    /// The default heap, which [`SlimGuard`](crate::SlimGuard) allocates in.
+    pub fn global() -> &'static Self {
+        static GLOBAL: Heap = Heap { handle: Handle::DEFAULT };
+        &GLOBAL
+    }
+
+    /// Holds the heap, or reports that it was destroyed, which only C can bring about.
+    pub(crate) fn enter(&self) -> Option<Entered> {
+        let report = |fault: &Fault| general::raise(None, fault, call(Function::Check));
+        general::enter_or_fault(self.handle, this_thread()).inspect_err(report).ok()
+    }
+
+    /// What queries say of this heap's blocks.
+    pub fn id(&self) -> HeapId {
+        HeapId(self.handle)
+    }
+
+    /// The name that reports use.
+    pub fn name(&self) -> HeapName {
+        HeapName(self.enter().map_or(Name::EMPTY, |heap| heap.name()))
+    }
+
+    /// The options in force.
+    pub fn options(&self) -> Options {
+        self.enter().map_or(FIRST_OPTIONS, |heap| heap.options())
+    }
+
+    /// Replaces the options, all or nothing. Those that shape slots can't change, and none can
+    /// after `lock=on`.
+    pub fn set_options(&self, options: Options) -> Result<(), OptionError> {
+        self.enter().map_or(Ok(()), |heap| heap.change_options(|_| Ok(options)))
+    }
+
+    /// Changes options as `SLIMGUARD_OPTIONS` would, all or nothing.
+    pub fn configure(&self, text: &str) -> Result<(), OptionError> {
+        self.enter().map_or(Ok(()), |heap| heap.change_options(|options| options.parse(text)))
+    }
+
+    /// Allocates a block, which lasts until it is freed or the heap is reset or dropped.
+    #[inline]
+    pub fn allocate(&self, layout: Layout) -> Option<NonNull<u8>> {
+        self.allocate_as(Function::RustAlloc, layout)
+    }
+
+    /// Like [`allocate`](Self::allocate), but the block is zeroed.
+    #[inline]
+    pub fn allocate_zeroed(&self, layout: Layout) -> Option<NonNull<u8>> {
+        self.allocate_as(Function::RustAllocZeroed, layout)
+    }
+
+    #[inline(always)]
+    fn allocate_as(&self, function: Function, layout: Layout) -> Option<NonNull<u8>> {
+        let request = Request::new(layout.size(), layout.align(), function);
+        let block = general::allocate_in(self.handle, this_thread(), request, call(function));
+        NonNull::new(block as *mut u8)
+    }
+
+    /// Gives a block a new size and alignment, within the heap that it belongs to. `None` leaves
+    /// it as it was.
+    ///
+    /// # Safety
+    /// The caller owns the block, and if this succeeds, doesn't use its old address again.
+    #[inline]
+    pub unsafe fn reallocate(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        let (address, call) = (opaque(block.as_ptr() as usize), call(Function::RustRealloc));
+        let request = Request::new(new.size(), new.align(), call.function);
+        let block = general::reallocate(address, Some(old.size()), request, call, &FIRST_OPTIONS);
+        NonNull::new(block as *mut u8)
+    }
+
+    /// Frees a block. The global allocator's `dealloc` does the same for any heap's block.
+    ///
+    /// # Safety
+    /// The caller owns the block, and doesn't use it again.
+    #[inline]
+    pub unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        let address = opaque(block.as_ptr() as usize);
+        fast::free(address, Some(layout.size()), call(Function::RustDealloc), &FIRST_OPTIONS);
+    }
+
+    /// Runs `work` with this as the thread's current heap, where the global allocator then
+    /// allocates. The heap has to be static, since any such block may outlive `work`.
+    pub fn scope<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        // SAFETY: a heap that is borrowed for ever is never reset or dropped.
+        unsafe { self.scope_unchecked(work) }
+    }
+
+    /// Like [`scope`](Self::scope), for a heap that will be reset or dropped.
+    ///
+    /// # Safety
+    /// No block that `work` allocates is used or freed after that. Beware of those that libraries
+    /// keep for themselves, such as the buffer of standard output.
+    pub unsafe fn scope_unchecked<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(&'static Thread, Handle);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                self.0.set_current(self.1);
+            }
+        }
+        let _restore = this_thread().map(|thread| Restore(thread, thread.set_current(self.handle)));
+        work()
+    }
+
+    /// Gives the empty pages back to the kernel, and returns about how many bytes that was.
+    pub fn trim(&self) -> usize {
+        self.enter().map_or(0, |heap| general::trim(&heap))
+    }
+
+    /// Checks every canary and freed slot now. Each piece of damage is a fault; the result is
+    /// their number.
+    pub fn check(&self) -> usize {
+        this_thread();
+        check::check_heap(self.handle, call(Function::Check))
+    }
+
+    /// Frees all blocks at once, and keeps the name and options.
+    pub fn reset(&mut self) {
+        self.clear(false);
+    }
+
+    fn clear(&mut self, destroy: bool) {
+        // SAFETY: safe code reaches a block only through a borrow of the heap, and none is left.
+        if self.handle != Handle::DEFAULT && !unsafe { registry::clear(self.handle, destroy) } {
+            let address = self.handle.0 as usize;
+            let fault = Fault::with_detail(FaultKind::DestroyedHeap, address, Detail::Handle);
+            general::raise(None, &fault, call(Function::Check));
+        }
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        self.clear(true);
+    }
+}
+
+#[cfg(feature = "allocator-api2")]
+mod allocator {
+    use core::alloc::Layout;
+    use core::ptr::NonNull;
+
+    use allocator_api2::alloc::{AllocError, Allocator};
+
+    use super::Heap;
+
+    type Outcome = Result<NonNull<[u8]>, AllocError>;
+
+    fn outcome(block: Option<NonNull<u8>>, layout: Layout) -> Outcome {
+        Ok(NonNull::slice_from_raw_parts(block.ok_or(AllocError)?, layout.size()))
+    }
+
+    // SAFETY: blocks last until the heap is reset or dropped, which the borrow prevents.
+    unsafe impl Allocator for &Heap {
+        fn allocate(&self, layout: Layout) -> Outcome {
+            outcome(Heap::allocate(self, layout), layout)
+        }
+
+        fn allocate_zeroed(&self, layout: Layout) -> Outcome {
+            outcome(Heap::allocate_zeroed(self, layout), layout)
+        }
+
+        unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+            // SAFETY: the trait's contract is the same.
+            unsafe { Heap::deallocate(self, block, layout) }
+        }
+
+        unsafe fn grow(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+            // SAFETY: the trait's contract is the same.
+            outcome(unsafe { self.reallocate(block, old, new) }, new)
+        }
+
+        unsafe fn shrink(&self, block: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+            // SAFETY: the trait's contract is the same.
+            outcome(unsafe { self.reallocate(block, old, new) }, new)
+        }
+    }
+}

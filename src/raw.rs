@@ -1,0 +1,96 @@
+//! What the C library is built on. This is not part of the public interface.
+//!
+//! Nothing here changes `errno`. An alignment is a power of two. Failure is a null pointer.
+
+pub use crate::call::{Call, Function};
+use crate::heap::attempt::FAMILIES_ARE_MIXED;
+use crate::heap::registry::{self, Handle};
+use crate::heap::{fast, general, thread};
+use crate::mode::Request;
+use crate::named::Heap;
+use crate::options::BUILT_IN;
+use crate::sync::Relaxed;
+
+static OPTIONS: crate::Options = BUILT_IN;
+
+/// Starts the default heap, if no call has yet.
+pub fn start() {
+    thread::get(&OPTIONS);
+}
+
+/// Allocates in the thread's current heap. The block is zeroed if the function says so.
+#[inline(always)]
+pub fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
+    fast::allocate(size, align, call, &OPTIONS) as *mut u8
+}
+
+/// Frees a block of any heap, or does nothing for null. `size` is what the caller claims.
+///
+/// # Safety
+/// If `block` is a live block, nothing uses it afterwards.
+#[inline(always)]
+pub unsafe fn free(block: *mut u8, size: Option<usize>, call: Call) {
+    fast::free(block as usize, size, call, &OPTIONS);
+}
+
+/// Resizes a block, which is not null, within its heap. Size zero makes an empty block.
+///
+/// # Safety
+/// If the result is not null, nothing uses `block` afterwards.
+#[inline]
+pub unsafe fn reallocate(block: *mut u8, size: usize, align: usize, call: Call) -> *mut u8 {
+    let request = Request::new(size, align, call.function);
+    general::reallocate(block as usize, None, request, call, &OPTIONS) as *mut u8
+}
+
+/// The exact size of the live block that starts at `block`, or zero.
+pub fn usable_size(block: *const u8) -> usize {
+    crate::query::block(block).filter(|found| found.start == block).map_or(0, |found| found.size)
+}
+
+/// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
+pub fn stand_down_delete_checks() {
+    FAMILIES_ARE_MIXED.store(true, Relaxed);
+}
+
+/// Releases the empty pages of all heaps, and returns about how many bytes that was.
+pub fn trim() -> usize {
+    let mut released = 0;
+    registry::for_each(|handle| {
+        released += registry::enter(handle, thread::existing()).map_or(0, |h| general::trim(&h));
+    });
+    released
+}
+
+/// Gives up a heap without destroying it. The default heap's handle is zero.
+pub fn into_handle(heap: Heap) -> u64 {
+    core::mem::ManuallyDrop::new(heap).handle.0
+}
+
+/// The heap for any handle. Using a stale or wild one is a fault.
+///
+/// # Safety
+/// The result is dropped, reset or made current only as the owner of the heap could do safely.
+pub unsafe fn from_handle(handle: u64) -> core::mem::ManuallyDrop<Heap> {
+    core::mem::ManuallyDrop::new(Heap { handle: Handle(handle) })
+}
+
+/// The handle that a query found.
+pub fn handle_of(heap: crate::HeapId) -> u64 {
+    heap.0.0
+}
+
+/// Allocates in the heap with this handle.
+pub fn allocate_in(handle: u64, size: usize, align: usize, call: Call) -> *mut u8 {
+    let request = Request::new(size, align, call.function);
+    general::allocate_in(Handle(handle), thread::get(&OPTIONS), request, call) as *mut u8
+}
+
+/// Makes a heap this thread's current one, and returns the one before. `None` means that the
+/// thread has no state to keep it in.
+///
+/// # Safety
+/// No block that is allocated meanwhile is used after the heap is reset or destroyed.
+pub unsafe fn set_current(handle: u64) -> Option<u64> {
+    Some(thread::get(&OPTIONS)?.set_current(Handle(handle)).0)
+}

@@ -1,0 +1,239 @@
+//! Regions: mappings of slabs, each for one class of one arena, with their records.
+
+pub(crate) mod geometry;
+pub(crate) mod page_map;
+#[expect(unsafe_code, reason = "unmaps regions")]
+pub(crate) mod placement;
+
+use geometry::{FIRST_SLOT, Geometry, Position};
+
+use crate::class::Class;
+use crate::os::{Link, store};
+use crate::record::{History, RecordCell};
+use crate::stack::StackId;
+use crate::sync::{AtomicU8, AtomicU32, AtomicUsize, Relaxed};
+
+/// Which heap, and which of its arenas, a region belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    /// Zero is the default heap.
+    pub(crate) heap: u32,
+    pub(crate) arena: u32,
+}
+
+/// A region's description.
+///
+/// Any thread may look up any address while a region is being unmapped. So a description and its
+/// records are never freed, only reused, and its fields are atomic. Such a thread reads stale
+/// numbers, but stays within the records.
+#[repr(C)]
+pub(crate) struct Region {
+    /// The address of the first slot's block.
+    first_block: AtomicUsize,
+    /// `len` if the fast path may free into this region, and otherwise zero.
+    fast_len: AtomicUsize,
+    stride_reciprocal: AtomicUsize,
+    slot_reciprocal: AtomicUsize,
+    stride: AtomicU32,
+    slot_size: AtomicU32,
+    slots_per_slab: AtomicU32,
+    class: AtomicU32,
+    /// One of these two is empty.
+    narrow: &'static [AtomicU8],
+    wide: &'static [AtomicU32],
+    /// Zero while the description is not in use.
+    len: AtomicUsize,
+    heap: AtomicU32,
+    arena: AtomicU32,
+    /// The number, in its bin, of the first slab. Guarded by the bin's lock.
+    pub(crate) first_slab: AtomicU32,
+    histories: Link<&'static [[AtomicU32; 3]]>,
+    next_unused: Link<Region>,
+}
+
+/// Stands in the page map where a destroyed heap's regions were.
+static TOMBSTONE: Region = Region::new(&[], &[]);
+
+/// A slot, found from an address within it.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) region: &'static Region,
+    pub(crate) position: Position,
+    /// The slot's aligned address, one byte after its start.
+    pub(crate) base: usize,
+    pub(crate) record: RecordCell,
+}
+
+impl Place {
+    #[inline(always)]
+    pub(crate) fn of(address: usize) -> Option<Self> {
+        page_map::lookup(address)?.place(address)
+    }
+
+    fn history_cells(&self) -> Option<&'static [AtomicU32; 3]> {
+        self.region.histories.get()?.get(self.region.index(self.position))
+    }
+
+    pub(crate) fn history(&self) -> History {
+        self.history_cells().map_or(History::NONE, |[allocated, freed, checkpoint]| History {
+            allocated_at: StackId(allocated.load(Relaxed)),
+            freed_at: StackId(freed.load(Relaxed)),
+            checkpoint: checkpoint.load(Relaxed),
+        })
+    }
+
+    /// Does nothing if there is no memory for it.
+    pub(crate) fn set_history(&self, history: History) {
+        if history != History::NONE && self.region.histories.get().is_none() {
+            self.region.add_histories();
+        }
+        if let Some([allocated, freed, checkpoint]) = self.history_cells() {
+            allocated.store(history.allocated_at.0, Relaxed);
+            freed.store(history.freed_at.0, Relaxed);
+            checkpoint.store(history.checkpoint, Relaxed);
+        }
+    }
+}
+
+impl Region {
+    const fn new(narrow: &'static [AtomicU8], wide: &'static [AtomicU32]) -> Self {
+        Self {
+            first_block: AtomicUsize::new(0),
+            fast_len: AtomicUsize::new(0),
+            stride_reciprocal: AtomicUsize::new(0),
+            slot_reciprocal: AtomicUsize::new(0),
+            stride: AtomicU32::new(0),
+            slot_size: AtomicU32::new(0),
+            slots_per_slab: AtomicU32::new(0),
+            class: AtomicU32::new(0),
+            narrow,
+            wide,
+            len: AtomicUsize::new(0),
+            heap: AtomicU32::new(0),
+            arena: AtomicU32::new(0),
+            first_slab: AtomicU32::new(0),
+            histories: Link::new(),
+            next_unused: Link::new(),
+        }
+    }
+
+    /// Fills the description in. Entering it in the page map publishes it.
+    fn describe(&self, start: usize, len: usize, class: Class, geometry: Geometry, owner: Owner) {
+        self.first_block.store(start + FIRST_SLOT + 1, Relaxed);
+        self.stride_reciprocal.store(geometry.stride_reciprocal, Relaxed);
+        self.slot_reciprocal.store(geometry.slot_reciprocal, Relaxed);
+        self.stride.store(geometry.stride as u32, Relaxed);
+        self.slot_size.store(geometry.slot_size as u32, Relaxed);
+        self.slots_per_slab.store(geometry.slots_per_slab as u32, Relaxed);
+        self.class.store(class.index() as u32, Relaxed);
+        self.heap.store(owner.heap, Relaxed);
+        self.arena.store(owner.arena, Relaxed);
+        self.len.store(len, Relaxed);
+        self.fast_len.store(if owner.heap == 0 && class.is_narrow() { len } else { 0 }, Relaxed);
+    }
+
+    /// Undoes `describe`, and clears the records that were used.
+    fn erase(&self) {
+        self.fast_len.store(0, Relaxed);
+        self.len.store(0, Relaxed);
+        // Storing only where needed keeps untouched pages out of memory.
+        self.narrow.iter().filter(|c| c.load(Relaxed) != 0).for_each(|c| c.store(0, Relaxed));
+        let histories = self.histories.get().map_or(&[][..], |all| all.as_flattened());
+        let words = self.wide.iter().chain(histories);
+        words.filter(|c| c.load(Relaxed) != 0).for_each(|c| c.store(0, Relaxed));
+    }
+
+    #[cold]
+    fn add_histories(&self) {
+        let _placement = placement::PLACEMENT.lock();
+        if self.histories.get().is_none() {
+            let all = store::keep_zeroed(self.narrow.len() + self.wide.len());
+            self.histories.set(all.and_then(store::keep));
+        }
+    }
+
+    pub(crate) fn is_tombstone(&self) -> bool {
+        core::ptr::eq(self, &TOMBSTONE)
+    }
+
+    pub(crate) fn start(&self) -> usize {
+        self.first_block.load(Relaxed).wrapping_sub(FIRST_SLOT + 1)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        address.wrapping_sub(self.start()) < self.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn class(&self) -> Class {
+        Class::from_index(self.class.load(Relaxed) as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn owner(&self) -> Owner {
+        Owner { heap: self.heap.load(Relaxed), arena: self.arena.load(Relaxed) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn geometry(&self) -> Geometry {
+        Geometry {
+            slot_size: self.slot_size.load(Relaxed) as usize,
+            slots_per_slab: self.slots_per_slab.load(Relaxed) as usize,
+            stride: self.stride.load(Relaxed) as usize,
+            slot_reciprocal: self.slot_reciprocal.load(Relaxed),
+            stride_reciprocal: self.stride_reciprocal.load(Relaxed),
+        }
+    }
+
+    #[inline(always)]
+    fn index(&self, position: Position) -> usize {
+        position.slab * self.slots_per_slab.load(Relaxed) as usize + position.slot
+    }
+
+    /// The slot that holds `address`.
+    #[inline(always)]
+    pub(crate) fn place(&'static self, address: usize) -> Option<Place> {
+        let offset = address.wrapping_sub(self.first_block.load(Relaxed)).wrapping_add(1);
+        if offset >= self.len() {
+            return None;
+        }
+        let geometry = self.geometry();
+        let position = geometry.locate(offset)?;
+        let index = position.slab * geometry.slots_per_slab + position.slot;
+        let record = match self.wide.get(index) {
+            Some(cell) => RecordCell::Wide(cell),
+            None => {
+                RecordCell::Narrow { cell: self.narrow.get(index)?, slot_size: geometry.slot_size }
+            }
+        };
+        let base = address.wrapping_sub(position.within).wrapping_add(1);
+        Some(Place { region: self, position, base, record })
+    }
+
+    /// The record and slot size for `block`, if it is the aligned address of a slot of the default
+    /// heap that has a narrow record.
+    #[inline(always)]
+    pub(crate) fn narrow_slot(&self, block: usize) -> Option<(&'static AtomicU8, usize)> {
+        let offset = block.wrapping_sub(self.first_block.load(Relaxed));
+        if offset >= self.fast_len.load(Relaxed) {
+            return None;
+        }
+        let geometry = self.geometry();
+        let position = geometry.locate(offset).filter(|position| position.within == 0)?;
+        let cell = self.narrow.get(position.slab * geometry.slots_per_slab + position.slot)?;
+        Some((cell, geometry.slot_size))
+    }
+
+    /// The address of the first record, and the bytes that each takes.
+    pub(crate) fn records(&self) -> (usize, usize) {
+        if self.wide.is_empty() {
+            (self.narrow.as_ptr() as usize, size_of::<AtomicU8>())
+        } else {
+            (self.wide.as_ptr() as usize, size_of::<AtomicU32>())
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A heap's account of its memory, which decides when empty pages go back to the kernel.
+//!
+//! Giving a page back and faulting it in again costs as much as hundreds of calls. So the
+//! allowance for free memory starts small, and grows only when released pages are needed again.
+//! A heap that is at its peak keeps much less, so that free memory adds little to the peak.
+
+use crate::sync::{AtomicUsize, Relaxed};
+
+const LEAST_ALLOWANCE: usize = 1 << 20;
+/// The allowance is at most twice the memory in use, or this if that is more.
+const IDLE_ALLOWANCE: usize = 8 << 20;
+/// At the peak it is this share of the heap, but at least `LEAST_AT_PEAK`.
+const SHARE_AT_PEAK: usize = 32;
+const LEAST_AT_PEAK: usize = 256 << 10;
+
+/// The counts are estimates for a policy: nothing's safety rests on them.
+pub(crate) struct Ledger {
+    /// Bytes of slabs and large blocks that may be resident.
+    committed: AtomicUsize,
+    peak: AtomicUsize,
+    /// Bytes that came back to bitmaps since their last sweep, less those taken again.
+    surplus: AtomicUsize,
+    /// Bytes added to the allowance.
+    regret: AtomicUsize,
+    /// All the bytes that ever entered quarantine.
+    pub(super) quarantined: AtomicUsize,
+}
+
+impl Ledger {
+    pub(crate) const fn new() -> Self {
+        Self {
+            committed: AtomicUsize::new(0),
+            peak: AtomicUsize::new(0),
+            surplus: AtomicUsize::new(0),
+            regret: AtomicUsize::new(0),
+            quarantined: AtomicUsize::new(0),
+        }
+    }
+
+    pub(crate) fn reset(&self) {
+        for count in [&self.committed, &self.peak, &self.surplus, &self.regret] {
+            count.store(0, Relaxed);
+        }
+    }
+
+    pub(crate) fn committed(&self) -> usize {
+        self.committed.load(Relaxed)
+    }
+
+    pub(crate) fn surplus(&self) -> usize {
+        self.surplus.load(Relaxed)
+    }
+
+    pub(crate) fn commit(&self, bytes: usize) {
+        self.committed.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn uncommit(&self, bytes: usize) {
+        self.committed.fetch_sub(bytes, Relaxed);
+    }
+
+    pub(super) fn change_surplus(&self, old: usize, new: usize) {
+        self.surplus.fetch_add(new.wrapping_sub(old), Relaxed);
+    }
+
+    /// Notes that released bytes were needed again.
+    pub(super) fn regret(&self, bytes: usize) {
+        self.regret.store((self.regret.load(Relaxed) + bytes).min(self.most_allowed()), Relaxed);
+    }
+
+    fn most_allowed(&self) -> usize {
+        (2 * self.committed().saturating_sub(self.surplus())).max(IDLE_ALLOWANCE)
+    }
+
+    /// After slots came back: the surplus to sweep down to, if there is too much.
+    #[inline]
+    pub(crate) fn aim_after_free(&self) -> Option<usize> {
+        let regret = self.regret.load(Relaxed).min(self.most_allowed());
+        let allowance = LEAST_ALLOWANCE + regret;
+        (self.surplus() > allowance).then(|| {
+            self.regret.store(regret - regret / 8, Relaxed);
+            allowance / 2
+        })
+    }
+
+    /// After memory was committed: the surplus to sweep down to, if the heap is at its peak.
+    #[inline]
+    pub(crate) fn aim_after_growth(&self) -> Option<usize> {
+        let committed = self.committed();
+        (committed > self.peak.load(Relaxed)).then(|| {
+            self.peak.store(committed, Relaxed);
+            (committed / SHARE_AT_PEAK).max(LEAST_AT_PEAK)
+        })
+    }
+}
