@@ -4,6 +4,7 @@
 //! may be waiting for the thread that has a fault to report.
 
 use core::ffi::{CStr, c_char};
+use core::ops::Range;
 
 use super::{module, unwind};
 use crate::os::{SetOnce, file, process};
@@ -66,16 +67,30 @@ pub(crate) fn locate<T>(instruction: usize, mut visit: impl FnMut(&Place) -> T) 
         // SAFETY: it is null or the loader's entry for the module.
         Some(entry) => unsafe { (entry as *const Loaded).as_ref() }.map(describe),
         None => module::find_map(|module| {
-            module.range().contains(&instruction).then(|| {
-                let dynamic = module.segments(libc::PT_DYNAMIC).next();
-                let dynamic = dynamic.map_or(0, |(range, _)| range.start) as *const _;
-                describe(&Loaded { bias: module.bias(), name: module.name().as_ptr(), dynamic })
-            })
+            module.range().contains(&instruction).then(|| describe(&Loaded::of(module)))
         }),
     }
 }
 
+/// Shows `visit` the address of each exported function called `name` whose module also exports
+/// the function `beside`, and that module's range. It allocates nothing.
+pub fn for_each_definition(name: &str, beside: &str, mut visit: impl FnMut(usize, Range<usize>)) {
+    module::find_map(|module| {
+        let loaded = Loaded::of(module);
+        // SAFETY: the loader keeps the module while it shows it.
+        let find = |name: &str| unsafe { loaded.functions()?.find(|f| f.0 == name.as_bytes()) };
+        let (_, symbol) = find(beside).and_then(|_| find(name))?;
+        visit(loaded.bias.wrapping_add(symbol.st_value as usize), module.range());
+        None::<()>
+    });
+}
+
 impl Loaded {
+    fn of(module: &module::Module) -> Self {
+        let dynamic = module.segments(libc::PT_DYNAMIC).next().map_or(0, |(range, _)| range.start);
+        Self { bias: module.bias(), name: module.name().as_ptr(), dynamic: dynamic as *const _ }
+    }
+
     /// # Safety
     /// `self` describes a loaded module.
     unsafe fn table<T>(&self, wanted: usize) -> Option<*const T> {
@@ -106,23 +121,33 @@ impl Loaded {
         }
     }
 
+    /// The exported functions, with their names.
+    ///
     /// # Safety
-    /// `self` describes a loaded module.
-    unsafe fn symbol(&self, offset: usize) -> Option<(&[u8], usize)> {
+    /// `self` describes a module that stays loaded while it is borrowed.
+    unsafe fn functions(&self) -> Option<impl Iterator<Item = (&[u8], &libc::Elf64_Sym)>> {
         if self.dynamic.is_null() {
             return None;
         }
-        // SAFETY: the tables are the loader's, and it has checked the names' indices.
+        // SAFETY: these are the tables that the loader itself relies on.
         unsafe {
             let (first, names) = (self.table(DT_SYMTAB)?, self.table::<c_char>(DT_STRTAB)?);
             let symbols: &[libc::Elf64_Sym] =
                 core::slice::from_raw_parts(first, self.symbol_count()?);
-            let symbol = symbols.iter().find(|symbol| {
-                let defined = symbol.st_info & 0xf == STT_FUNC && symbol.st_shndx != 0;
-                defined && (offset as u64).wrapping_sub(symbol.st_value) < symbol.st_size
-            })?;
-            let name = CStr::from_ptr(names.add(symbol.st_name as usize)).to_bytes();
-            Some((name, offset - symbol.st_value as usize))
+            let defined = symbols.iter().filter(|s| s.st_info & 0xf == STT_FUNC && s.st_shndx != 0);
+            Some(
+                defined.map(move |s| (CStr::from_ptr(names.add(s.st_name as usize)).to_bytes(), s)),
+            )
         }
+    }
+
+    /// # Safety
+    /// As for [`functions`](Self::functions).
+    unsafe fn symbol(&self, offset: usize) -> Option<(&[u8], usize)> {
+        // SAFETY: the contract is the same.
+        unsafe { self.functions() }?.find_map(|(name, symbol)| {
+            let into = offset.wrapping_sub(symbol.st_value as usize);
+            (into < symbol.st_size as usize).then_some((name, into))
+        })
     }
 }

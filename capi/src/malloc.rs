@@ -1,0 +1,215 @@
+//! The `malloc` family, with glibc's behaviour.
+//!
+//! Each entry point is a stub that adds its return address and jumps to the function below it.
+//! The contracts of the unsafe ones are those of the C standard.
+#![expect(clippy::missing_safety_doc, reason = "the C standard gives the contracts")]
+
+use core::ffi::{c_int, c_void};
+use core::ptr::null_mut;
+
+use allocator::raw::{self, Call, Function};
+
+use crate::{MALLOC_ALIGN, fail, or_enomem};
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc(size: usize) -> *mut c_void {
+    with_caller!(malloc_from(size))
+}
+
+extern "C" fn malloc_from(size: usize, caller: usize) -> *mut c_void {
+    or_enomem(raw::allocate(size, MALLOC_ALIGN, Call { function: Function::Malloc, caller }))
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn free(block: *mut c_void) {
+    with_caller!(free_from(block))
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cfree(block: *mut c_void) {
+    with_caller!(free_from(block))
+}
+
+unsafe extern "C" fn free_from(block: *mut c_void, caller: usize) {
+    // SAFETY: the program gives the block up.
+    unsafe { raw::free(block.cast(), None, Call { function: Function::Free, caller }) }
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn free_sized(block: *mut c_void, size: usize) {
+    with_caller!(free_sized_from(block, size))
+}
+
+unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: usize) {
+    // SAFETY: the program gives the block up.
+    unsafe { raw::free(block.cast(), Some(size), Call { function: Function::Free, caller }) }
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn free_aligned_sized(block: *mut c_void, alignment: usize, size: usize) {
+    with_caller!(free_aligned_sized_from(block, alignment, size))
+}
+
+unsafe extern "C" fn free_aligned_sized_from(
+    block: *mut c_void,
+    _alignment: usize,
+    size: usize,
+    caller: usize,
+) {
+    // SAFETY: the contract is the same.
+    unsafe { free_sized_from(block, size, caller) }
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    with_caller!(calloc_from(count, size))
+}
+
+extern "C" fn calloc_from(count: usize, size: usize, caller: usize) -> *mut c_void {
+    let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
+    let call = Call { function: Function::Calloc, caller };
+    or_enomem(raw::allocate(total, MALLOC_ALIGN, call))
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    with_caller!(realloc_from(block, size))
+}
+
+pub(crate) unsafe extern "C" fn realloc_from(
+    block: *mut c_void,
+    size: usize,
+    caller: usize,
+) -> *mut c_void {
+    let call = Call { function: Function::Realloc, caller };
+    if block.is_null() {
+        or_enomem(raw::allocate(size, MALLOC_ALIGN, call))
+    } else if size == 0 {
+        // SAFETY: the program gives the block up.
+        unsafe { free_from(block, caller) };
+        null_mut()
+    } else {
+        // SAFETY: the program gives the block up, unless this fails.
+        or_enomem(unsafe { raw::reallocate(block.cast(), size, MALLOC_ALIGN, call) })
+    }
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn reallocarray(
+    block: *mut c_void,
+    count: usize,
+    size: usize,
+) -> *mut c_void {
+    with_caller!(reallocarray_from(block, count, size))
+}
+
+unsafe extern "C" fn reallocarray_from(
+    block: *mut c_void,
+    count: usize,
+    size: usize,
+    caller: usize,
+) -> *mut c_void {
+    let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
+    // SAFETY: the contract is the same.
+    unsafe { realloc_from(block, total, caller) }
+}
+
+/// `alignment` is a power of two.
+#[inline(never)]
+fn aligned(alignment: usize, size: usize, caller: usize) -> *mut u8 {
+    raw::allocate(size, alignment.max(MALLOC_ALIGN), Call { function: Function::Aligned, caller })
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
+    with_caller!(aligned_alloc_from(alignment, size))
+}
+
+extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: usize) -> *mut c_void {
+    if !alignment.is_power_of_two() {
+        return fail(libc::EINVAL);
+    }
+    or_enomem(aligned(alignment, size, caller))
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
+    with_caller!(memalign_from(alignment, size))
+}
+
+extern "C" fn memalign_from(alignment: usize, size: usize, caller: usize) -> *mut c_void {
+    let Some(alignment) = alignment.checked_next_power_of_two() else { return fail(libc::EINVAL) };
+    or_enomem(aligned(alignment, size, caller))
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn posix_memalign(
+    out: *mut *mut c_void,
+    alignment: usize,
+    size: usize,
+) -> c_int {
+    with_caller!(posix_memalign_from(out, alignment, size))
+}
+
+unsafe extern "C" fn posix_memalign_from(
+    out: *mut *mut c_void,
+    alignment: usize,
+    size: usize,
+    caller: usize,
+) -> c_int {
+    if !alignment.is_power_of_two() || alignment < size_of::<*mut c_void>() {
+        return libc::EINVAL;
+    }
+    let block = or_enomem(aligned(alignment, size, caller));
+    if block.is_null() {
+        return libc::ENOMEM;
+    }
+    // SAFETY: the program gave a place for the result.
+    unsafe { out.write(block) };
+    0
+}
+
+fn page_size() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub extern "C" fn valloc(size: usize) -> *mut c_void {
+    with_caller!(valloc_from(size))
+}
+
+extern "C" fn valloc_from(size: usize, caller: usize) -> *mut c_void {
+    or_enomem(aligned(page_size(), size, caller))
+}
+
+#[cfg_attr(native_asm, unsafe(naked))]
+#[unsafe(no_mangle)]
+pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
+    with_caller!(pvalloc_from(size))
+}
+
+extern "C" fn pvalloc_from(size: usize, caller: usize) -> *mut c_void {
+    match size.checked_next_multiple_of(page_size()) {
+        Some(whole_pages) => valloc_from(whole_pages, caller),
+        None => fail(libc::ENOMEM),
+    }
+}
+
+/// The exact size, because the canary starts there.
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
+    raw::usable_size(block.cast())
+}

@@ -1,0 +1,293 @@
+//! The 20 forms of C++'s `operator new` and `operator delete`, with no link to a C++ runtime.
+//!
+//! The standard defines every form in terms of a simpler one, its *parent*, and a program may
+//! replace any of them. While none is replaced, each goes straight to the heap and tells it the
+//! family and the size. Otherwise each defers to its parent, whoever defines that.
+
+mod fallback;
+
+use core::ffi::c_void;
+use core::hint::black_box;
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use allocator::raw::{self, Call, Function};
+
+use crate::MALLOC_ALIGN;
+
+/// Any of the operators. Only its address is used.
+type Operator = unsafe extern "C" fn();
+
+const UNKNOWN: u8 = 0;
+const ALL_OURS: u8 = 1;
+const SOME_REPLACED: u8 = 2;
+
+/// Settled at the first call, which can come before any constructor of ours.
+static BINDING: AtomicU8 = AtomicU8::new(UNKNOWN);
+
+#[inline(always)]
+fn all_ours() -> bool {
+    let binding = BINDING.load(Acquire);
+    binding == ALL_OURS || (binding == UNKNOWN && settle_binding())
+}
+
+#[cold]
+fn settle_binding() -> bool {
+    // The compiler would take two names for two addresses.
+    let ours = black_box(&BINDINGS).iter().all(|&(bound, own)| bound as usize == own as usize);
+    if !ours {
+        // A program's own `new` gets blocks from `malloc`, and its own `delete` calls `free`.
+        raw::stand_down_delete_checks();
+    }
+    BINDING.store(if ours { ALL_OURS } else { SOME_REPLACED }, Release);
+    ours
+}
+
+/// What the stub of `operator new` does next: return a block, or jump to another operator.
+#[repr(C)]
+struct Next {
+    block: *mut u8,
+    /// Takes the call over, if there is no block. With neither, the result is null.
+    operator: Option<Operator>,
+}
+
+/// One form of `operator new`.
+struct New {
+    symbol: &'static str,
+    own: Operator,
+    parent: Option<Operator>,
+    function: Function,
+    aligned: bool,
+    nothrow: bool,
+}
+
+#[inline(always)]
+fn new(form: &'static New, size: usize, alignment: usize, caller: usize) -> Next {
+    if !all_ours()
+        && let Some(parent) = form.parent
+    {
+        return Next { block: null_mut(), operator: Some(fallback::when_replaced(form, parent)) };
+    }
+    let call = Call { function: form.function, caller };
+    let block = match form.aligned {
+        false => raw::allocate(size, MALLOC_ALIGN, call),
+        true => new_aligned(size, alignment, call),
+    };
+    let operator = if block.is_null() { fallback::when_out_of_memory(form, caller) } else { None };
+    Next { block, operator }
+}
+
+#[inline(never)]
+fn new_aligned(size: usize, alignment: usize, call: Call) -> *mut u8 {
+    match alignment.is_power_of_two() {
+        true => raw::allocate(size, alignment.max(MALLOC_ALIGN), call),
+        false => null_mut(),
+    }
+}
+
+/// One form of `operator delete`.
+struct Delete {
+    parent: Option<Operator>,
+    function: Function,
+    aligned: bool,
+    sized: bool,
+}
+
+/// # Safety
+/// The arguments are those of a call of this form.
+#[inline(always)]
+unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize, caller: usize) {
+    if !all_ours()
+        && let Some(parent) = form.parent
+    {
+        // SAFETY: a parent takes the block, and the alignment if this form has one.
+        return unsafe {
+            if form.aligned {
+                type Aligned = unsafe extern "C" fn(*mut c_void, usize);
+                let alignment = if form.sized { third } else { second };
+                core::mem::transmute::<Operator, Aligned>(parent)(block, alignment)
+            } else {
+                core::mem::transmute::<Operator, unsafe extern "C" fn(*mut c_void)>(parent)(block)
+            }
+        };
+    }
+    let call = Call { function: form.function, caller };
+    // SAFETY: the program gives the block up.
+    unsafe { raw::free(block.cast(), form.sized.then_some(second), call) }
+}
+
+/// A second name for the code that follows, which no other module can take over.
+macro_rules! own_label {
+    ($symbol:ident) => {
+        concat!(
+            concat!(".globl slimguard_own", stringify!($symbol), "\n"),
+            concat!(".hidden slimguard_own", stringify!($symbol), "\n"),
+            concat!("slimguard_own", stringify!($symbol), ":"),
+        )
+    };
+}
+
+/// `std::bad_alloc` can't pass through a Rust frame. So this calls `{}` for a [`Next`], and jumps
+/// to its operator, with the original arguments, only when no frame of ours is left.
+macro_rules! new_stub {
+    () => {
+        by_arch!(
+            "push rdi; .cfi_def_cfa_offset 16
+             push rsi; .cfi_def_cfa_offset 24
+             push rdx; .cfi_def_cfa_offset 32
+             mov rdx, [rsp + 24]
+             call {}
+             mov rcx, rdx
+             pop rdx; .cfi_def_cfa_offset 24
+             pop rsi; .cfi_def_cfa_offset 16
+             pop rdi; .cfi_def_cfa_offset 8
+             test rcx, rcx
+             jnz 2f
+             ret
+          2: jmp rcx",
+            "stp x29, x30, [sp, #-48]!
+             .cfi_def_cfa_offset 48; .cfi_offset x29, -48; .cfi_offset x30, -40
+             mov x29, sp
+             stp x0, x1, [sp, #16]
+             str x2, [sp, #32]
+             mov x2, x30
+             bl {}
+             mov x16, x1
+             ldp x3, x1, [sp, #16]
+             ldr x2, [sp, #32]
+             ldp x29, x30, [sp], #48
+             .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30
+             cbnz x16, 2f
+             ret
+          2: mov x0, x3
+             br x16"
+        )
+    };
+}
+
+macro_rules! operators {
+    (
+        new { $($new:ident: $new_function:ident, $new_parent:expr, $($new_flag:ident)*;)* }
+        delete { $($delete:ident: $function:ident, $parent:expr, $($flag:ident)*;)* }
+    ) => {
+        mod own {
+            unsafe extern "C" {
+                $(
+                    #[link_name = concat!("slimguard_own", stringify!($new))]
+                    pub(super) fn $new();
+                )*
+                $(
+                    #[link_name = concat!("slimguard_own", stringify!($delete))]
+                    pub(super) fn $delete();
+                )*
+            }
+        }
+
+        /// For each form, the definition that the loader chose, and ours.
+        static BINDINGS: [(Operator, Operator); 20] =
+            [$(($new, own::$new),)* $(($delete, own::$delete),)*];
+
+        $(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $new() {
+                core::arch::naked_asm!(
+                    own_label!($new),
+                    ".cfi_startproc",
+                    new_stub!(),
+                    ".cfi_endproc",
+                    sym $new::inner,
+                )
+            }
+
+            #[expect(non_snake_case, reason = "it is named after the symbol")]
+            mod $new {
+                use super::*;
+
+                pub(super) extern "C" fn inner(size: usize, alignment: usize, caller: usize) -> Next {
+                    const FORM: New = New {
+                        symbol: stringify!($new),
+                        own: own::$new,
+                        parent: $new_parent,
+                        function: Function::$new_function,
+                        aligned: has!(aligned in $($new_flag)*),
+                        nothrow: has!(nothrow in $($new_flag)*),
+                    };
+                    new(&FORM, size, alignment, caller)
+                }
+            }
+        )*
+
+        $(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $delete() {
+                core::arch::naked_asm!(
+                    own_label!($delete),
+                    ".cfi_startproc",
+                    by_arch!("mov rcx, [rsp]; jmp {}", "mov x3, x30; b {}"),
+                    ".cfi_endproc",
+                    sym $delete::inner,
+                )
+            }
+
+            #[expect(non_snake_case, reason = "it is named after the symbol")]
+            mod $delete {
+                use super::*;
+
+                pub(super) unsafe extern "C" fn inner(
+                    block: *mut c_void,
+                    second: usize,
+                    third: usize,
+                    caller: usize,
+                ) {
+                    const FORM: Delete = Delete {
+                        parent: $parent,
+                        function: Function::$function,
+                        aligned: has!(aligned in $($flag)*),
+                        sized: has!(sized in $($flag)*),
+                    };
+                    // SAFETY: the stub passes its arguments on.
+                    unsafe { delete(&FORM, block, second, third, caller) }
+                }
+            }
+        )*
+    };
+}
+
+/// Whether a list of words has this one.
+macro_rules! has {
+    (aligned in aligned $($rest:ident)*) => { true };
+    (sized in sized $($rest:ident)*) => { true };
+    (nothrow in nothrow $($rest:ident)*) => { true };
+    ($word:ident in $first:ident $($rest:ident)*) => { has!($word in $($rest)*) };
+    ($word:ident in) => { false };
+}
+
+operators! {
+    new {
+        _Znwm: New, None, ;
+        _Znam: NewArray, Some(_Znwm), ;
+        _ZnwmRKSt9nothrow_t: New, Some(_Znwm), nothrow;
+        _ZnamRKSt9nothrow_t: NewArray, Some(_Znam), nothrow;
+        _ZnwmSt11align_val_t: New, None, aligned;
+        _ZnamSt11align_val_t: NewArray, Some(_ZnwmSt11align_val_t), aligned;
+        _ZnwmSt11align_val_tRKSt9nothrow_t: New, Some(_ZnwmSt11align_val_t), aligned nothrow;
+        _ZnamSt11align_val_tRKSt9nothrow_t: NewArray, Some(_ZnamSt11align_val_t), aligned nothrow;
+    }
+    delete {
+        _ZdlPv: Delete, None, ;
+        _ZdaPv: DeleteArray, Some(_ZdlPv), ;
+        _ZdlPvm: Delete, Some(_ZdlPv), sized;
+        _ZdaPvm: DeleteArray, Some(_ZdaPv), sized;
+        _ZdlPvRKSt9nothrow_t: Delete, Some(_ZdlPv), ;
+        _ZdaPvRKSt9nothrow_t: DeleteArray, Some(_ZdaPv), ;
+        _ZdlPvSt11align_val_t: Delete, None, aligned;
+        _ZdaPvSt11align_val_t: DeleteArray, Some(_ZdlPvSt11align_val_t), aligned;
+        _ZdlPvmSt11align_val_t: Delete, Some(_ZdlPvSt11align_val_t), aligned sized;
+        _ZdaPvmSt11align_val_t: DeleteArray, Some(_ZdaPvSt11align_val_t), aligned sized;
+        _ZdlPvSt11align_val_tRKSt9nothrow_t: Delete, Some(_ZdlPvSt11align_val_t), aligned;
+        _ZdaPvSt11align_val_tRKSt9nothrow_t: DeleteArray, Some(_ZdaPvSt11align_val_t), aligned;
+    }
+}

@@ -1,0 +1,51 @@
+//! Gives an entry point its return address, which Rust has no stable way to ask for.
+
+/// The body of a naked function: it goes on to `$inner` with its own arguments and, after them,
+/// its return address.
+#[cfg(native_asm)]
+macro_rules! with_caller {
+    ($inner:ident($a:ident)) => {
+        with_caller!($inner, "rsi", "x1")
+    };
+    ($inner:ident($a:ident, $b:ident)) => {
+        with_caller!($inner, "rdx", "x2")
+    };
+    ($inner:ident($a:ident, $b:ident, $c:ident)) => {
+        with_caller!($inner, "rcx", "x3")
+    };
+    ($inner:path, $x86_64:literal, $aarch64:literal) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            by_arch!(concat!("mov ", $x86_64, ", [rsp]"), concat!("mov ", $aarch64, ", x30")),
+            by_arch!("jmp {}", "b {}"),
+            ".cfi_endproc",
+            sym $inner,
+        )
+    };
+}
+
+/// Without assembly, the core finds the caller by unwinding.
+#[cfg(not(native_asm))]
+macro_rules! with_caller {
+    ($inner:ident($($argument:ident),*)) => {{
+        #[allow(unused_unsafe, reason = "only some of the inner functions are unsafe")]
+        // SAFETY: the entry point and the inner function have the same contract.
+        unsafe {
+            $inner($($argument,)* allocator::raw::boundary())
+        }
+    }};
+}
+
+#[cfg(all(native_asm, target_arch = "x86_64"))]
+macro_rules! by_arch {
+    ($x86_64:expr, $aarch64:expr) => {
+        $x86_64
+    };
+}
+
+#[cfg(all(native_asm, target_arch = "aarch64"))]
+macro_rules! by_arch {
+    ($x86_64:expr, $aarch64:expr) => {
+        $aarch64
+    };
+}
