@@ -2,6 +2,8 @@
 //!
 //! Nothing here changes `errno`. An alignment is a power of two. Failure is a null pointer.
 
+use core::fmt::{self, Write};
+
 pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
@@ -9,13 +11,26 @@ use crate::heap::{fast, general, thread};
 use crate::mode::Request;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
+pub use crate::stack::symbol::for_each_definition;
 use crate::sync::Relaxed;
+use crate::text::Message;
 
 static OPTIONS: crate::Options = BUILT_IN;
 
 /// Starts the default heap, if no call has yet.
 pub fn start() {
     thread::get(&OPTIONS);
+}
+
+/// A `caller` that stands for whatever called the function that this is inlined into.
+#[inline(always)]
+pub fn boundary() -> usize {
+    crate::stack::boundary()
+}
+
+/// Writes one line to the log.
+pub fn log(line: fmt::Arguments<'_>) {
+    let _ = writeln!(Message::new(), "slimguard: {line}");
 }
 
 /// Allocates in the thread's current heap. The block is zeroed if the function says so.
