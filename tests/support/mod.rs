@@ -39,6 +39,14 @@ pub fn native() -> bool {
     setting("TARGET").is_none()
 }
 
+/// Whether the library is built without assembly, and so without C++ operators of its own.
+pub fn portable() -> bool {
+    let target = setting("TARGET").unwrap_or_default();
+    setting("FEATURES").is_some_and(|features| features.contains("portable"))
+        || target.contains("musl")
+        || !cfg!(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))
+}
+
 /// Says why a test checks nothing here. It bypasses the capture of output, so that it is seen.
 pub fn skip(reason: &str) {
     use std::io::Write;

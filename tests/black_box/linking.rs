@@ -1,0 +1,143 @@
+//! What the library needs and exports, its header, and the other ways to build and link it.
+
+use crate::support::*;
+use std::process::Command;
+
+/// Compares a generated file with the repository's, or with `SLIMGUARD_TEST_UPDATE=1` replaces it.
+fn assert_current(file: &str, generated: &str) {
+    let path = root().join(file);
+    if setting("UPDATE").is_some() {
+        std::fs::write(&path, generated).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).is_ok_and(|text| text == generated),
+        "{file} is stale: run SLIMGUARD_TEST_UPDATE=1 cargo test --test black_box is_current"
+    );
+}
+
+fn header() -> String {
+    let config = cbindgen::Config::from_file(root().join("capi/cbindgen.toml")).unwrap();
+    let builder = cbindgen::Builder::new().with_config(config);
+    let mut text = Vec::new();
+    builder.with_src(root().join("capi/src/lib.rs")).generate().unwrap().write(&mut text);
+    String::from_utf8(text).unwrap()
+}
+
+fn readelf(what: &str) -> String {
+    succeed(Command::new("readelf").args(["--wide", what]).arg(library()).env("LC_ALL", "C"))
+}
+
+fn exports() -> Vec<String> {
+    let defined = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, _, _, _, "GLOBAL" | "WEAK", _, section, name] if section != "UND" => Some(name.into()),
+        _ => None,
+    };
+    let mut names: Vec<String> = readelf("--dyn-syms").lines().filter_map(defined).collect();
+    // musl's start files export these from every library.
+    names.retain(|name| name != "_init" && name != "_fini");
+    names.sort();
+    names
+}
+
+#[test]
+fn header_is_current() {
+    assert_current("capi/include/slimguard.h", &header());
+}
+
+#[test]
+fn export_list_is_current() {
+    if portable() {
+        skip("the portable build exports no C++ operators");
+    } else if installed("readelf") {
+        assert_current("capi/exports.txt", &(exports().join("\n") + "\n"));
+    }
+}
+
+#[test]
+fn the_header_declares_every_function_of_ours() {
+    let header = header();
+    let exports = std::fs::read_to_string(root().join("capi/exports.txt")).unwrap();
+    for name in exports.lines().filter(|name| name.starts_with("slimguard_")) {
+        assert!(header.contains(&format!("{name}(")), "{name} is not declared");
+    }
+}
+
+#[test]
+fn every_function_that_returns_a_block_has_a_size_attribute() {
+    let header = header();
+    for declaration in header.split("\nvoid *").skip(1).filter_map(|rest| rest.split(';').next()) {
+        let allocates = declaration.split('(').next().is_some_and(|name| name.contains("alloc"));
+        assert!(!allocates || declaration.contains("SLIMGUARD_SIZE("), "{declaration}");
+    }
+}
+
+#[test]
+fn the_header_tells_the_compiler_sizes_and_alignments() {
+    let flags = ["-O2", "-std=c99", "-pedantic", &library().display().to_string()];
+    program(fixture_with("header.c", &flags)).run().clean();
+}
+
+#[test]
+fn the_header_compiles_as_cxx() {
+    let flags = ["-O2", "-pedantic", &library().display().to_string()];
+    program(fixture_with("header.cc", &flags)).run().clean();
+}
+
+#[test]
+fn the_library_needs_only_libc() {
+    if installed("readelf") {
+        let dynamic = readelf("--dynamic");
+        let needed: Vec<_> = dynamic.lines().filter(|line| line.contains("(NEEDED)")).collect();
+        // Before glibc 2.34, parts of libc were files of their own.
+        let parts = ["[libc.", "[ld-linux", "[libpthread.", "[libdl."];
+        assert!(needed.iter().any(|line| line.contains("[libc.")), "{dynamic}");
+        assert!(
+            needed.iter().all(|line| parts.iter().any(|part| line.contains(part))),
+            "{dynamic}"
+        );
+    }
+}
+
+#[test]
+fn the_archive_links_into_c_programs() {
+    let archive = static_library().display().to_string();
+    let linked = |source| program(fixture_with(source, &[&archive]));
+    for case in ["libc_shares_the_heap", "threads_trade_blocks"] {
+        linked("contract.c").arg(case).run().clean();
+    }
+    linked("early.c").run().clean();
+    linked("misuse.c").args(["index_off_by_one", "24", "1"]).run().aborted_with("overflow");
+}
+
+#[test]
+fn the_archive_links_into_a_static_program() {
+    let found = succeed(compiler("early.c").arg("-print-file-name=libc.a"));
+    if !found.starts_with('/') {
+        return skip("there is no static C library");
+    }
+    let path = fixture_with("early.c", &["-static", static_library().to_str().unwrap()]);
+    program(path).options("verbose=on").run().succeeded().says("slimguard:");
+}
+
+#[test]
+fn the_archive_links_into_cxx_programs() {
+    let path = fixture_with("operators.cc", &[static_library().to_str().unwrap()]);
+    let run = || program(&path).options("preset=strict");
+    run().arg("every_form").run().clean();
+    run().arg("failure_throws_or_gives_null").run().clean();
+    if !portable() {
+        run().args(["delete_of_array", "24", "1"]).run().aborted_with("wrong family");
+    }
+}
+
+#[test]
+fn the_portable_build_works() {
+    let portable = library_with("portable", &[]).join("libslimguard.so");
+    let run = |source| program(fixture(source)).preload(&portable);
+    run("early.c").run().clean();
+    run("contract.c").arg("threads_trade_blocks").run().clean();
+    for case in ["fork_under_load", "allocate_in_tls_destructors"] {
+        run("life.c").arg(case).run().clean();
+    }
+    run("misuse.c").args(["double_free_in_a_race", "24", "1"]).run().aborted_with("double free");
+}

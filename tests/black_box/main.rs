@@ -1,0 +1,46 @@
+//! Tests that see only what a user sees: the release library, the header and the crate, each case in
+//! a process of its own. They share one binary so that they share one link and one nested build.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+/// One test for each named case of a fixture, which must run clean with each set of options.
+macro_rules! cases {
+    ($source:literal with $options:expr => $($case:ident),+ $(,)?) => {$(
+        #[test]
+        fn $case() {
+            for options in $options {
+                let run = crate::support::preloaded(crate::support::fixture($source));
+                run.arg(stringify!($case)).options(options).run().clean_or_skipped();
+            }
+        }
+    )+};
+}
+
+mod contract;
+mod cxx;
+mod defences;
+mod kernels;
+mod life;
+mod limits;
+mod linking;
+mod misuse;
+mod programs;
+mod reports;
+mod rust;
+mod settings;
+
+use support::{Outcome, fixture, preloaded};
+
+/// The presets that promise to keep memory near what the program uses.
+const LEAN: [&str; 2] = ["preset=light", "preset=default"];
+
+/// Commits one error of `misuse.c` on a block of `size` bytes.
+fn commit(case: &str, size: usize, options: &str) -> Outcome {
+    preloaded(fixture("misuse.c")).arg(case).arg(size).arg(1).options(options).run()
+}
+
+/// Runs the correct twin of [`commit`].
+fn twin(case: &str, size: usize, options: &str) -> Outcome {
+    preloaded(fixture("misuse.c")).arg(case).arg(size).arg(0).options(options).run()
+}

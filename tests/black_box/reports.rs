@@ -1,0 +1,122 @@
+//! What a report says, and what happens after it.
+
+use crate::support::*;
+use crate::{commit, twin};
+use libc::SIGSEGV;
+use std::process::Command;
+
+fn run(case: &str, options: &str) -> Outcome {
+    program(linked_fixture("reports.c")).arg(case).options(options).run()
+}
+
+#[test]
+fn a_report_names_the_process_the_block_and_the_heap() {
+    let outcome = commit("double_free_on_error_path", 24, "");
+    let (pid, address) = (outcome.pid, outcome.stdout.trim());
+    outcome.says(&format!("slimguard: double free (pid {pid}, thread {pid})\n"));
+    outcome
+        .says(&format!("    address {address}, block of 24 bytes, offset 0, heap \"default\"\n"));
+}
+
+#[test]
+fn a_report_names_the_thread() {
+    let outcome = commit("double_free_in_a_race", 24, "");
+    let pid = outcome.pid;
+    outcome.says(&format!("(pid {pid}, thread ")).never_says(&format!("thread {pid})"));
+}
+
+#[test]
+fn addr2line_finds_the_caller() {
+    if portable() || !native() {
+        return skip("needs the host's addr2line and a build that knows its caller");
+    }
+    let source = include_str!("../fixtures/misuse.c");
+    let line = 1 + source.lines().position(|line| line.contains("addr2line must find")).unwrap();
+    for flags in [&[][..], &["-no-pie"]] {
+        let run = preloaded(fixture_with("misuse.c", flags));
+        let outcome = run.args(["double_free_on_error_path", "24", "1"]).run();
+        outcome.says("detected in free, called from:\n").says(" (parse_request+0x");
+        let frame = outcome.stderr.split_once("#0 ").unwrap().1.split_once(" (").unwrap().0;
+        let (module, offset) = frame.rsplit_once('+').unwrap();
+        if installed("addr2line") {
+            let place = succeed(Command::new("addr2line").args(["-e", module, offset]));
+            outcome.check(place.contains(&format!("misuse.c:{line}")), &format!("not {place}"));
+        }
+    }
+}
+
+#[test]
+fn report_mode_blocks_the_call_and_goes_on() {
+    for (case, kind) in [
+        ("index_off_by_one", "overflow"),
+        ("index_minus_one", "underflow"),
+        ("double_free_in_a_race", "double free"),
+        ("free_of_static_buffer", "invalid free"),
+        ("free_of_advanced_pointer", "invalid free"),
+    ] {
+        for size in [24, 200_001] {
+            commit(case, size, "on_fault=report").succeeded().reported(kind);
+        }
+    }
+    let outcome = commit("forged_free_list_pointer", 24, "on_fault=report");
+    outcome.succeeded().reported("write after free");
+}
+
+#[test]
+fn the_heap_is_sound_after_faults() {
+    for preset in PRESETS {
+        for case in ["refused_calls_change_nothing", "damaged_slots_are_retired"] {
+            run(case, &format!("{preset},on_fault=report")).succeeded().says("slimguard:");
+        }
+    }
+}
+
+#[test]
+fn reports_are_rate_limited_but_all_are_counted() {
+    let outcome = run("flood", "on_fault=report");
+    outcome.succeeded().check((2..500).contains(&outcome.messages().len()), "a few reports");
+}
+
+#[test]
+fn a_callback_sees_each_fault() {
+    let outcome = run("callback", "on_fault=report");
+    outcome.succeeded().check(outcome.stdout == "called\ncalled\n", "two calls");
+}
+
+#[test]
+fn a_callback_runs_before_the_abort() {
+    let outcome = run("callback", "");
+    outcome.aborted_with("overflow").check(outcome.stdout == "called\n", "one call");
+}
+
+#[test]
+fn abort_is_certain_without_standard_error_or_with_the_signal_ignored() {
+    run("fault_in_daemon", "").killed_by(libc::SIGABRT);
+}
+
+#[test]
+fn explain_segv_names_the_cause_and_passes_the_signal_on() {
+    for (case, size, kind) in [
+        ("read_after_free", 200_001, "use after free"),
+        ("write_to_end_after_free", 1 << 20, "use after free"),
+        ("heartbleed", 1000, "guard page hit"),
+        ("heartbleed", 200_001, "guard page hit"),
+    ] {
+        twin(case, size, "explain_segv=on").clean();
+        commit(case, size, "explain_segv=on").killed_by(SIGSEGV).reported(kind);
+        commit(case, size, "").killed_by(SIGSEGV).never_says("slimguard:");
+    }
+}
+
+#[test]
+fn explain_segv_leaves_other_crashes_alone() {
+    for case in ["null_dereference", "raised_segv"] {
+        run(case, "explain_segv=on").killed_by(SIGSEGV).never_says("slimguard:");
+    }
+}
+
+#[test]
+fn explain_segv_keeps_the_handler_of_the_program() {
+    let outcome = run("own_segv_handler", "explain_segv=on");
+    outcome.check(outcome.status.code() == Some(9), "the exit status of the program's handler");
+}

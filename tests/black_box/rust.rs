@@ -1,0 +1,81 @@
+//! The crate as a program's global allocator.
+
+use crate::support::*;
+
+fn run(case: &str, size: usize, bug: u8, options: &str) -> Outcome {
+    program(rust_fixture("global")).arg(case).arg(size).arg(bug).options(options).run()
+}
+
+#[test]
+fn correct_programs_work() {
+    for options in PRESETS {
+        for case in ["threads", "layouts"] {
+            run(case, 0, 0, options).clean();
+        }
+    }
+}
+
+#[test]
+fn misuse_is_reported_in_every_preset() {
+    for (case, kind) in [
+        ("overflow", "overflow"),
+        ("overflow_then_grow", "overflow"),
+        ("underflow", "underflow"),
+        ("double_drop", "double free"),
+        ("free_of_static", "invalid free"),
+        ("free_of_interior", "invalid free"),
+        ("grow_after_free", "invalid realloc"),
+        ("wrong_layout", "wrong size"),
+        ("grow_with_wrong_layout", "wrong size"),
+    ] {
+        for options in PRESETS {
+            for size in [3, 32, 5000, 200_001] {
+                run(case, size, 0, options).clean();
+                run(case, size, 1, options).aborted_with(kind);
+            }
+        }
+    }
+}
+
+#[test]
+fn use_after_free_is_stopped() {
+    for options in ["preset=default", "preset=strict"] {
+        for size in [3, 32, 5000] {
+            run("write_after_free", size, 0, options).clean();
+            run("write_after_free", size, 1, options).aborted_with("write after free");
+        }
+    }
+    for options in PRESETS {
+        run("write_after_free", 200_001, 0, options).clean();
+        run("write_after_free", 200_001, 1, options).killed_by(libc::SIGSEGV);
+    }
+}
+
+/// The fixture is built with LTO, where a store just before a free looks dead.
+#[test]
+fn the_wipe_survives_lto() {
+    assert_eq!(run("secret_bytes_left", 100, 0, "").number(), 100);
+    assert_eq!(run("secret_bytes_left", 100, 1, "").number(), 0);
+}
+
+#[test]
+fn a_callback_and_the_count_see_faults() {
+    assert_eq!(run("callback", 24, 0, "on_fault=report").clean().stdout, "0 0\n");
+    let outcome = run("callback", 24, 1, "on_fault=report");
+    assert_eq!(outcome.succeeded().reported("double free").stdout, "1 1\n");
+}
+
+/// The fixture sets `on_fault=report` with the `const` builder, and refuses the variable.
+#[test]
+fn a_no_std_program_works_and_can_refuse_the_variable() {
+    let outcome = program(rust_fixture("bare")).options("on_fault=abort,verbose=on").run();
+    assert_eq!(outcome.succeeded().reported("double free").stdout, "499500\n");
+}
+
+#[test]
+fn a_library_can_be_loaded_and_unloaded() {
+    let plugin = rust_fixture("plugin");
+    for host in [program(fixture("life.c")), preloaded(fixture("life.c"))] {
+        host.arg("load_and_unload").args([&plugin]).run().clean();
+    }
+}
