@@ -92,6 +92,38 @@ pub(crate) unsafe fn is_zero_short(start: usize, len: usize) -> bool {
     }
 }
 
+/// Whether a range is all zero.
+///
+/// # Safety
+/// The range is readable.
+#[inline(always)]
+pub(crate) unsafe fn is_zero(start: usize, len: usize) -> bool {
+    // SAFETY: every load lies inside the range.
+    unsafe {
+        match len {
+            ..8 => (0..len).all(|at| ((start + at) as *const u8).read_volatile() == 0),
+            _ => is_zero_short(start, len),
+        }
+    }
+}
+
+/// Asks for the cache line of an address, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address as *const i8);
+    }
+    #[cfg(all(target_arch = "aarch64", native_asm))]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+    let _ = address;
+}
+
 /// The offset of the first byte of a range that is not zero.
 ///
 /// # Safety
@@ -100,7 +132,7 @@ pub(crate) unsafe fn is_zero_short(start: usize, len: usize) -> bool {
 pub(crate) unsafe fn first_nonzero(start: usize, len: usize) -> Option<usize> {
     // SAFETY: every load lies inside the range.
     unsafe {
-        if len >= 8 && is_zero_short(start, len) {
+        if is_zero(start, len) {
             return None;
         }
         (0..len).find(|at| ((start + at) as *const u8).read_volatile() != 0)

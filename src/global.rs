@@ -4,8 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 
 use crate::bytes::opaque;
 use crate::call::{Call, Function};
-use crate::heap::{fast, general};
-use crate::mode::Request;
+use crate::heap::fast;
 use crate::options::Options;
 use crate::stack;
 
@@ -73,8 +72,8 @@ unsafe impl GlobalAlloc for SlimGuard {
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         let call = call(Function::RustRealloc);
-        let request = Request::new(size, layout.align(), call.function);
         let address = opaque(block as usize);
-        general::reallocate(address, Some(layout.size()), request, call, &self.options) as *mut u8
+        fast::reallocate(address, Some(layout.size()), size, layout.align(), call, &self.options)
+            as *mut u8
     }
 }

@@ -54,8 +54,7 @@ pub unsafe fn free(block: *mut u8, size: Option<usize>, call: Call) {
 /// If the result is not null, nothing uses `block` afterwards.
 #[inline]
 pub unsafe fn reallocate(block: *mut u8, size: usize, align: usize, call: Call) -> *mut u8 {
-    let request = Request::new(size, align, call.function);
-    general::reallocate(block as usize, None, request, call, &OPTIONS) as *mut u8
+    fast::reallocate(block as usize, None, size, align, call, &OPTIONS) as *mut u8
 }
 
 /// The exact size of the live block that starts at `block`, or zero.

@@ -126,7 +126,7 @@ impl Record {
 
     #[inline(always)]
     pub(crate) fn from_wide(bits: u32) -> Self {
-        let (size, offset) = (bits as usize & 0x1_ffff, (bits as usize >> 17 & 0xfff) * QUANTUM);
+        let (size, offset) = (Wide(bits).size(), Wide(bits).offset());
         let state = State::from_code(bits >> 29, bits);
         Self { state, size, offset }.with(state)
     }
@@ -161,6 +161,42 @@ impl Narrow {
     pub(crate) fn decode(self, slot_size: usize) -> Record {
         let state = State::from_code((self.0 >> 5).into(), self.0.into());
         Record { state, size: self.size(slot_size), offset: 0 }.with(state)
+    }
+}
+
+/// A four-byte record, likewise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Wide(pub(crate) u32);
+
+impl Wide {
+    /// Claimed, with no size yet.
+    pub(crate) const CLAIMED: Self = Self(1 << 29);
+
+    /// Whether the state is [`State::Live`].
+    #[inline(always)]
+    pub(crate) fn is_sound(self) -> bool {
+        (4 << 29..7 << 29).contains(&self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_wiped(self) -> bool {
+        self.0 >> 29 == State::Wiped.code().0
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(self) -> usize {
+        self.0 as usize & 0x1_ffff
+    }
+
+    #[inline(always)]
+    pub(crate) fn offset(self) -> usize {
+        (self.0 as usize >> 17 & 0xfff) * QUANTUM
+    }
+
+    /// The same block in another state that has one.
+    #[inline(always)]
+    pub(crate) fn with(self, state: State) -> Self {
+        Self(state.code().0 << 29 | self.0 & !(7 << 29))
     }
 }
 

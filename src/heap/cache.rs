@@ -52,12 +52,6 @@ impl Lists {
         self.next.set(self.next.get().wrapping_add(1));
     }
 
-    #[inline(always)]
-    fn take(&self) -> Option<Slot> {
-        // SAFETY: `peek` showed a slot.
-        self.peek().inspect(|_| unsafe { self.advance() })
-    }
-
     /// Adds a freed slot, if there is room.
     #[inline(always)]
     pub(super) fn add(&self, slot: Slot) -> bool {
@@ -136,12 +130,20 @@ impl Thread {
     /// The next slot of a class. `None` is out of memory.
     #[inline(always)]
     pub(super) fn take(&self, route: Route) -> Option<Slot> {
-        self.lists(route.class).take().or_else(|| self.refill(route))
+        // SAFETY: `peek` showed a slot.
+        self.peek(route).inspect(|_| unsafe { self.lists(route.class).advance() })
     }
 
-    /// Draws a batch in exchange for freed slots, and takes its first slot.
+    /// Shows the slot that `take` would give.
+    #[inline(always)]
+    pub(super) fn peek(&self, route: Route) -> Option<Slot> {
+        let lists = self.lists(route.class);
+        lists.peek().or_else(|| self.refill(route).and_then(|()| lists.peek()))
+    }
+
+    /// Draws a batch in exchange for freed slots.
     #[inline(never)]
-    fn refill(&self, route: Route) -> Option<Slot> {
+    fn refill(&self, route: Route) -> Option<()> {
         let (lists, class) = (self.lists(route.class), route.class);
         lists.grow(class);
         self.send_strangers_home(class);
@@ -169,7 +171,7 @@ impl Thread {
         if drawn > reused {
             DEFAULT.after_growth();
         }
-        lists.take()
+        Some(())
     }
 
     /// Keeps other arenas' slots out of this thread's pool, where two threads would end up
@@ -194,7 +196,8 @@ impl Thread {
     /// Adds a freed slot to a list that is full. The others go back first, so that the newest
     /// can't be drawn next.
     #[inline(never)]
-    pub(super) fn add_to_full(&self, class: Class, slot: Slot) {
+    pub(super) fn add_to_full(&self, class: Class, base: usize, record: usize) {
+        let slot = Slot { base, record };
         let lists = self.lists(class);
         // SAFETY: they are the cursors of the freed list.
         DEFAULT.put_back(class, unsafe { Lists::between(lists.middle.get(), lists.top.get()) });

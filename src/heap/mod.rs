@@ -214,20 +214,27 @@ impl HeapState {
         }
     }
 
-    /// The class for a request, and the tight class that it stands in for. `None` means large.
+    /// Where a small block that is not empty and aligned to at most 16 goes, with few exceptions.
+    #[inline(always)]
+    fn usual_route(&self, size: usize, align: usize, mode: Mode) -> Option<Route> {
+        if size == 0 || size >= mode.large_threshold() || align > QUANTUM {
+            return None;
+        }
+        let tight = mode.entropy().tight(size, align)?;
+        let class = match self.routes.get(tight.index())?.load(Relaxed) {
+            0 => self.first_route(tight),
+            number => Class::from_index(usize::from(number) - 1),
+        };
+        Some(Route { class, tight })
+    }
+
+    /// Where any request goes. `None` means large.
     #[inline(always)]
     pub(crate) fn route(&self, size: usize, align: usize, mode: Mode) -> Option<Route> {
-        let entropy = mode.entropy();
-        if size.wrapping_sub(1) < mode.large_threshold().saturating_sub(1)
-            && align <= QUANTUM
-            && let Some(tight) = entropy.tight(size, align)
-        {
-            let class = match self.routes.get(tight.index())?.load(Relaxed) {
-                0 => self.first_route(tight),
-                number => Class::from_index(usize::from(number) - 1),
-            };
-            return Some(Route { class, tight });
+        if let Some(route) = self.usual_route(size, align, mode) {
+            return Some(route);
         }
+        let entropy = mode.entropy();
         let class = match size {
             0 if align <= QUANTUM => Class::ZERO,
             1.. if size < mode.large_threshold() && align <= MAX_ALIGN.min(os::page_size()) => {

@@ -30,7 +30,7 @@ pub(crate) struct Owner {
 pub(crate) struct Region {
     /// The address of the first slot's block.
     first_block: AtomicUsize,
-    /// `len` if the fast path may free into this region, and otherwise zero.
+    /// `len` if the fast path for narrow records may free into this region, and otherwise zero.
     fast_len: AtomicUsize,
     stride_reciprocal: AtomicUsize,
     slot_reciprocal: AtomicUsize,
@@ -41,6 +41,8 @@ pub(crate) struct Region {
     /// One of these two is empty.
     narrow: &'static [AtomicU8],
     wide: &'static [AtomicU32],
+    /// Like `fast_len`, for wide records.
+    fast_wide_len: AtomicUsize,
     /// Zero while the description is not in use.
     len: AtomicUsize,
     heap: AtomicU32,
@@ -108,6 +110,7 @@ impl Region {
             class: AtomicU32::new(0),
             narrow,
             wide,
+            fast_wide_len: AtomicUsize::new(0),
             len: AtomicUsize::new(0),
             heap: AtomicU32::new(0),
             arena: AtomicU32::new(0),
@@ -129,12 +132,16 @@ impl Region {
         self.heap.store(owner.heap, Relaxed);
         self.arena.store(owner.arena, Relaxed);
         self.len.store(len, Relaxed);
-        self.fast_len.store(if owner.heap == 0 && class.is_narrow() { len } else { 0 }, Relaxed);
+        if owner.heap == 0 && class != Class::ZERO {
+            if class.is_narrow() { &self.fast_len } else { &self.fast_wide_len }
+                .store(len, Relaxed);
+        }
     }
 
     /// Undoes `describe`, and clears the records that were used.
     fn erase(&self) {
         self.fast_len.store(0, Relaxed);
+        self.fast_wide_len.store(0, Relaxed);
         self.len.store(0, Relaxed);
         // Storing only where needed keeps untouched pages out of memory.
         self.narrow.iter().filter(|c| c.load(Relaxed) != 0).for_each(|c| c.store(0, Relaxed));
@@ -226,6 +233,20 @@ impl Region {
         let position = geometry.locate(offset).filter(|position| position.within == 0)?;
         let cell = self.narrow.get(position.slab * geometry.slots_per_slab + position.slot)?;
         Some((cell, geometry.slot_size))
+    }
+
+    /// The record, base and size of the slot that holds `address`, if it is an accessible slot of
+    /// the default heap that has a wide record.
+    #[inline(always)]
+    pub(crate) fn wide_slot(&self, address: usize) -> Option<(&'static AtomicU32, usize, usize)> {
+        let offset = address.wrapping_sub(self.first_block.load(Relaxed));
+        if offset >= self.fast_wide_len.load(Relaxed) {
+            return None;
+        }
+        let geometry = self.geometry();
+        let position = geometry.locate(offset)?;
+        let cell = self.wide.get(position.slab * geometry.slots_per_slab + position.slot)?;
+        Some((cell, address - position.within, geometry.slot_size))
     }
 
     /// The address of the first record, and the bytes that each takes.

@@ -18,7 +18,8 @@ static ROOT: [Link<Leaf>; ADDRESS_LIMIT / LEAF_SPAN] =
 
 #[inline(always)]
 fn entry(address: usize) -> Option<&'static Link<Region>> {
-    ROOT.get(address / LEAF_SPAN)?.get()?.get(address / GRANULE % LEAF_ENTRIES)
+    // An address above the limit finds some region, which then doesn't contain it.
+    ROOT[address % ADDRESS_LIMIT / LEAF_SPAN].get()?.get(address / GRANULE % LEAF_ENTRIES)
 }
 
 /// The region that was last put near `address`. It need not contain the address.

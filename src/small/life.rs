@@ -1,10 +1,10 @@
 //! The life of a slot: handed out, claimed, then resized or wiped.
 //!
-//! This is the general form, for every class and all options. `heap::fast` has the short form for
-//! narrow records.
+//! This is the general form, for every class and all options. `quick` has the short form.
 
 use super::examine;
 use super::pool::Slot;
+use super::quick::Cell;
 use crate::block::Block;
 use crate::bytes;
 use crate::canary::Extent;
@@ -17,23 +17,23 @@ use crate::sync::{AtomicU8, AtomicU32, Release, fence};
 
 impl Slot {
     /// # Safety
-    /// The slot came from a shelf of a narrow class.
+    /// The slot came from a shelf of a class with this width of record.
     #[inline(always)]
-    pub(crate) unsafe fn narrow_cell(self) -> &'static AtomicU8 {
+    pub(crate) unsafe fn cell_as<C: Cell>(self) -> &'static C {
         // SAFETY: the shelf took the address from a region's records, which are never freed.
-        unsafe { &*(self.record as *const AtomicU8) }
+        unsafe { &*(self.record as *const C) }
     }
 
     /// # Safety
     /// The slot came from a shelf of `class`.
     #[inline(always)]
     unsafe fn cell(self, class: Class) -> RecordCell {
-        // SAFETY: as in `narrow_cell`. The class decides the width.
+        // SAFETY: as in `cell_as`. The class decides the width.
         unsafe {
             if class.is_narrow() {
-                RecordCell::Narrow { cell: self.narrow_cell(), slot_size: class.slot_size() }
+                RecordCell::Narrow { cell: self.cell_as(), slot_size: class.slot_size() }
             } else {
-                RecordCell::Wide(&*(self.record as *const AtomicU32))
+                RecordCell::Wide(self.cell_as())
             }
         }
     }
@@ -103,8 +103,11 @@ pub(crate) unsafe fn hand_out(
 }
 
 /// Zeroes a new block. In a slot that was never used, whole pages are as the kernel gave them.
+///
+/// # Safety
+/// The block is accessible, and the caller's alone.
 #[inline]
-unsafe fn zero(extent: Extent, is_fresh: bool) {
+pub(crate) unsafe fn zero(extent: Extent, is_fresh: bool) {
     let (start, end) = (extent.block, extent.block + extent.size);
     let (first_page, last_page) = (start.next_multiple_of(4096), end & !4095);
     // SAFETY: the ranges lie inside the block, which the caller owns.
@@ -210,8 +213,8 @@ impl Claimed {
         let (old, slot_size) =
             (self.place.extent(self.record), self.place.region.geometry().slot_size);
         let is_snug = match self.place.record {
-            RecordCell::Narrow { .. } => request.size + NARROW_SLACK >= slot_size,
-            RecordCell::Wide(_) => request.size >= old.size.min(slot_size / 2),
+            RecordCell::Narrow { .. } => AtomicU8::is_snug(request.size, old.size, slot_size),
+            RecordCell::Wide(_) => AtomicU32::is_snug(request.size, old.size, slot_size),
         };
         let fits = request.size < old.limit - old.block && old.block & (request.align - 1) == 0;
         if !(fits && is_snug) || old.size == 0 || self.record.state == State::Damaged {

@@ -7,6 +7,8 @@ pub(crate) mod ledger;
 #[expect(unsafe_code, reason = "writes canaries, wipes and verifies")]
 pub(crate) mod life;
 pub(crate) mod pool;
+#[expect(unsafe_code, reason = "writes canaries, wipes and verifies")]
+pub(crate) mod quick;
 #[expect(unsafe_code, reason = "discards, closes and unmaps pages")]
 mod release;
 #[expect(unsafe_code, reason = "installs guard pages")]
