@@ -13,12 +13,20 @@ pub(crate) struct Request {
     pub(crate) align: usize,
     pub(crate) family: Family,
     pub(crate) zeroed: bool,
+    /// The block replaces a slightly shorter one, and is likely to grow again.
+    pub(crate) is_growing: bool,
 }
 
 impl Request {
     #[inline(always)]
     pub(crate) fn new(size: usize, align: usize, function: Function) -> Self {
-        Self { size, align, family: function.family(), zeroed: function.zeroes() }
+        Self {
+            size,
+            align,
+            family: function.family(),
+            zeroed: function.zeroes(),
+            is_growing: false,
+        }
     }
 }
 

@@ -111,9 +111,10 @@ impl Attempt {
             claimed.restore();
             return Err(Failure::Refused);
         }
+        let is_growing = growth > 0 && growth < old_size / 2;
         let (block, moved_from) = match self.resize(claimed, pointer.address, request) {
             Ok(block) => (block, None),
-            Err(claimed) => match self.place(request) {
+            Err(claimed) => match self.place(Request { is_growing, ..request }) {
                 Ok(block) => (block, Some(claimed)),
                 Err(failure) => {
                     self.heap.refund(growth);

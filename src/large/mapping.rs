@@ -14,7 +14,7 @@ use crate::os::memory::{self, Access};
 use crate::os::page_size;
 
 /// A guard region needs page tables, so longer ranges are replaced or unmapped instead.
-const LONGEST_GUARD: usize = 4 << 20;
+pub(super) const LONGEST_GUARD: usize = 4 << 20;
 
 /// A range of addresses that we own. Exactly one entry of the table, or one thread, has it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,7 +105,10 @@ impl Mapping {
             if self.shift_back_guard(data_len) {
                 return true;
             }
-            self.is_split = self.is_split || guard::charge_spare_split();
+            // Few blocks outgrow the longest guard, and copying them again and again costs too much.
+            let is_huge = data_len > 2 * LONGEST_GUARD;
+            let charge = if is_huge { guard::charge_split } else { guard::charge_spare_split };
+            self.is_split = self.is_split || charge();
             if !self.is_split {
                 return false;
             }

@@ -1,6 +1,6 @@
 //! Choosing where a new large or isolated block goes.
 
-use super::mapping::Mapping;
+use super::mapping::{LONGEST_GUARD, Mapping};
 use super::table::round_to_step;
 use super::{LARGE, Large};
 use crate::block::Block;
@@ -47,8 +47,14 @@ pub(crate) fn allocate(
     // An empty block is put right at its guard page too, so that any access faults.
     let is_flush = is_isolated || request.size == 0;
     let (offset, len) = lay_out(request, is_flush, random);
-    let recycled = if is_flush || request.align > page_size() { None } else { from_stock(len) };
-    let mapping = recycled.or_else(|| map(request.align, offset, len, is_flush, random))?;
+    // Where `mremap` can't be had, only room in the back guard keeps growth from being quadratic.
+    let room = if request.is_growing && !is_flush { (len / 2).min(LONGEST_GUARD) } else { 0 };
+    let is_plain = !is_flush && room == 0 && request.align <= page_size();
+    let recycled = if is_plain { from_stock(len) } else { None };
+    let mut map_with = |room| map(request.align, offset, len, room, is_flush, random);
+    let mapping = recycled
+        .or_else(|| map_with(room.next_multiple_of(page_size())))
+        .or_else(|| (room > 0).then(|| map_with(0))?)?;
     let data = mapping.data();
     let extent = Extent { block: data.start + offset, size: request.size, limit: data.end };
     // SAFETY: the mapping is ours, and `lay_out` put the block and its canaries in its data pages.
@@ -103,16 +109,18 @@ fn from_stock(len: usize) -> Option<Mapping> {
 }
 
 /// Maps `len` bytes of data between guards, so that the byte at `offset` in them is aligned.
+/// The back guard gets `room` more bytes.
 fn map(
     align: usize,
     offset: usize,
     len: usize,
+    room: usize,
     is_flush: bool,
     random: &mut Random,
 ) -> Option<Mapping> {
     let page = page_size();
     let gap = if is_flush { 0 } else { random.below(LONGEST_GAP.min(len / page / 4) + 1) * page };
-    let mut total = page + gap + align.saturating_sub(page) + len + page;
+    let mut total = page + gap + align.saturating_sub(page) + len + room + page;
     let vacant = {
         let table = &mut LARGE.lock().table;
         if table.is_crowded() {

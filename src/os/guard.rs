@@ -119,7 +119,8 @@ pub(crate) fn skipped() -> usize {
     SKIPPED.load(Relaxed)
 }
 
-fn charge_split() -> bool {
+/// Takes one split of a mapping from the budget.
+pub(crate) fn charge_split() -> bool {
     SPLITS.fetch_update(Relaxed, Relaxed, |used| (used < BUDGET).then_some(used + 1)).is_ok()
 }
 

@@ -32,6 +32,13 @@ fn without_guard_regions() {
 }
 
 #[test]
+fn growth_stays_linear_when_a_block_cannot_be_remapped() {
+    for kernel in ["old", "no_mremap"] {
+        on(kernel, "contract.c").arg("realloc_in_a_big_heap_copies_little").run().clean();
+    }
+}
+
+#[test]
 fn madvise_fails() {
     works_on("refusing");
 }
@@ -71,6 +78,9 @@ fn huge_pages_do_not_swell_a_sparse_heap() {
 /// One test, so that only one such process is resident at a time.
 #[test]
 fn many_gigabytes_fit_in_the_default_number_of_mappings() {
+    if emulated() {
+        return skip("the emulator takes minutes to track this many mappings");
+    }
     for kernel in ["current", "old"] {
         for (size, count) in [(120_000, 90_000), (300_000, 70_000)] {
             on(kernel, "limits.c").arg("many_blocks").arg(size).arg(count).run().clean_or_skipped();
