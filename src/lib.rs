@@ -55,5 +55,6 @@ pub mod raw;
 pub use fault::{FaultKind, FaultReport, fault_count, set_fault_callback};
 pub use global::SlimGuard;
 use inspect::OBSERVER;
+pub use inspect::stats;
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{OnFault, OptionError, Options, Preset};

@@ -8,6 +8,7 @@ pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
+pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
 use crate::mode::Request;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
@@ -87,6 +88,11 @@ pub fn into_handle(heap: Heap) -> u64 {
 /// The result is dropped, reset or made current only as the owner of the heap could do safely.
 pub unsafe fn from_handle(handle: u64) -> core::mem::ManuallyDrop<Heap> {
     core::mem::ManuallyDrop::new(Heap { handle: Handle(handle) })
+}
+
+/// Whether the heap has not been destroyed. If it has, that is a fault.
+pub fn exists(heap: &Heap) -> bool {
+    heap.enter().is_some()
 }
 
 /// The handle that a query found.

@@ -52,6 +52,21 @@ void free_aligned_sized(void *block, size_t alignment, size_t size) SLIMGUARD_LI
 #endif
 
 /**
+ * A size that holds any heap's name and its NUL.
+ */
+#define SLIMGUARD_NAME_SIZE 64
+
+/**
+ * Statistics as a table with bars.
+ */
+#define SLIMGUARD_TEXT 0
+
+/**
+ * Statistics as one line of JSON.
+ */
+#define SLIMGUARD_JSON 1
+
+/**
  * What the program did wrong. Later versions may add kinds.
  */
 typedef enum slimguard_fault_kind {
@@ -98,6 +113,36 @@ typedef enum slimguard_fault_kind {
 } slimguard_fault_kind;
 
 /**
+ * How a class serves its blocks. Later versions may add kinds.
+ */
+typedef enum slimguard_class_kind {
+    /**
+     * A kind that this header has no name for.
+     */
+    SLIMGUARD_CLASS_OTHER,
+    /**
+     * Slots that just fit, for a common size.
+     */
+    SLIMGUARD_CLASS_TIGHT,
+    /**
+     * Larger slots with the block at a random offset, for rare sizes.
+     */
+    SLIMGUARD_CLASS_ROOMY,
+    /**
+     * Slots with room for an alignment above 16.
+     */
+    SLIMGUARD_CLASS_ALIGNED,
+    /**
+     * Inaccessible slots, for blocks of size zero.
+     */
+    SLIMGUARD_CLASS_ZERO,
+    /**
+     * Large and isolated blocks, each in a mapping of its own.
+     */
+    SLIMGUARD_CLASS_LARGE,
+} slimguard_class_kind;
+
+/**
  * What a fault callback is told. It is valid until the callback returns.
  */
 typedef struct slimguard_fault {
@@ -132,6 +177,144 @@ typedef struct slimguard_fault {
  */
 typedef void (*slimguard_fault_callback)(const struct slimguard_fault *fault, void *context);
 
+/**
+ * A heap's handle. It is a number and no pointer, so using a destroyed heap's is a reported fault.
+ */
+typedef uint64_t slimguard_heap;
+
+/**
+ * A live block.
+ */
+typedef struct slimguard_block {
+    /**
+     * Its first byte.
+     */
+    void *start;
+    /**
+     * The size that was asked for.
+     */
+    size_t size;
+    /**
+     * The heap that it belongs to.
+     */
+    slimguard_heap heap;
+} slimguard_block;
+
+/**
+ * The exact figures of a heap or of one class.
+ */
+typedef struct slimguard_stats {
+    /**
+     * Blocks that are allocated and not yet freed.
+     */
+    size_t live_blocks;
+    /**
+     * The bytes that were asked for them.
+     */
+    size_t live_bytes;
+    /**
+     * Slots that exist, live or free. A large block counts as one.
+     */
+    size_t slots;
+    /**
+     * For a class, the most bytes of slots in use at once. For a heap, the most resident.
+     */
+    size_t peak_bytes;
+    /**
+     * What live blocks take beyond their size: canaries, offsets and rounding.
+     */
+    size_t waste_bytes;
+    /**
+     * Records, bitmaps and pools.
+     */
+    size_t metadata_bytes;
+    /**
+     * Pages that are in use or not yet returned to the kernel, touched or not.
+     */
+    size_t resident_bytes;
+    /**
+     * Address space, with guard pages and unused room.
+     */
+    size_t mapped_bytes;
+    /**
+     * Guard pages that are in place.
+     */
+    size_t guard_pages;
+    /**
+     * Faults detected.
+     */
+    size_t faults;
+    /**
+     * Zero; room for later figures.
+     */
+    size_t reserved[4];
+} slimguard_stats;
+
+/**
+ * The figures of one class.
+ */
+typedef struct slimguard_class_stats {
+    /**
+     * How it serves its blocks.
+     */
+    enum slimguard_class_kind kind;
+    /**
+     * The size of each slot, or 0 for blocks of size zero and for large ones.
+     */
+    size_t slot_size;
+    /**
+     * The figures.
+     */
+    struct slimguard_stats stats;
+} slimguard_class_stats;
+
+/**
+ * Figures that come from counters, without visiting any slot. They suit metrics.
+ */
+typedef struct slimguard_totals {
+    /**
+     * Bytes of the slots that are live or in a thread's cache.
+     */
+    size_t small_bytes;
+    /**
+     * Live large blocks.
+     */
+    size_t large_blocks;
+    /**
+     * Bytes of their pages.
+     */
+    size_t large_bytes;
+    /**
+     * Pages that are in use or not yet returned to the kernel, touched or not.
+     */
+    size_t resident_bytes;
+    /**
+     * The most that resident_bytes has been. For several heaps, the sum of their peaks.
+     */
+    size_t peak_bytes;
+    /**
+     * Address space, with guard pages and unused room.
+     */
+    size_t mapped_bytes;
+    /**
+     * Faults detected.
+     */
+    size_t faults;
+    /**
+     * In the whole process: guard pages that were left out because mappings ran short.
+     */
+    size_t guards_skipped;
+    /**
+     * Zero; room for later figures.
+     */
+    size_t reserved[4];
+} slimguard_totals;
+
+/**
+ * The heap of plain malloc, which always exists.
+ */
+#define SLIMGUARD_DEFAULT_HEAP 0
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -152,6 +335,188 @@ void slimguard_set_fault_callback(slimguard_fault_callback callback, void *conte
  * The faults detected in this process so far, whether or not a report was written.
  */
 uint64_t slimguard_fault_count(void);
+
+/**
+ * Creates a heap, and stores its handle in *heap.
+ *
+ * `options` is written like SLIMGUARD_OPTIONS, and changes the library's defaults; NULL leaves
+ * them. Returns 0, ENOMEM, or EINVAL after one line in the log that says what is wrong.
+ *
+ * # Safety
+ * `name` is a string of at most 63 bytes, `options` is a string or NULL, and `heap` is writable.
+ */
+int slimguard_heap_create(const char *name, const char *options, slimguard_heap *heap);
+
+/**
+ * Frees all of a heap's blocks, and ends it. Returns 0, or EINVAL for the default heap.
+ *
+ * # Safety
+ * Nothing uses those blocks afterwards, and the heap is no thread's current one.
+ */
+int slimguard_heap_destroy(slimguard_heap heap);
+
+/**
+ * Frees all of a heap's blocks, and keeps the heap. Returns 0, or EINVAL for the default heap.
+ *
+ * # Safety
+ * Nothing uses those blocks afterwards.
+ */
+int slimguard_heap_reset(slimguard_heap heap);
+
+/**
+ * Gives a heap's empty pages back to the kernel, and returns about how many bytes that was.
+ */
+size_t slimguard_heap_trim(slimguard_heap heap);
+
+/**
+ * Checks every canary and freed slot of a heap now. Each piece of damage is a fault, and the
+ * result is their number.
+ */
+size_t slimguard_heap_check(slimguard_heap heap);
+
+/**
+ * Copies a heap's name into `buffer` as snprintf would, and returns its length.
+ *
+ * # Safety
+ * `buffer` has `size` bytes.
+ */
+size_t slimguard_heap_name(slimguard_heap heap, char *buffer, size_t size);
+
+/**
+ * Makes `heap` the one that malloc and new allocate in, on this thread. The one before is stored
+ * in *previous, unless that is NULL.
+ *
+ * Returns 0, or ENOMEM if the thread has no state to keep it in, as when it is ending.
+ *
+ * # Safety
+ * No block that is allocated meanwhile, even by a library, is used after the heap is reset or
+ * destroyed.
+ */
+int slimguard_heap_set_current(slimguard_heap heap, slimguard_heap *previous);
+
+/**
+ * Changes a heap's options, all or nothing. `options` is written like SLIMGUARD_OPTIONS.
+ *
+ * Returns 0; or, after one line in the log, EINVAL for a mistake, or EPERM for an option that
+ * shapes slots, belongs to the process or is locked.
+ *
+ * # Safety
+ * `options` is a string or NULL.
+ */
+int slimguard_heap_set_options(slimguard_heap heap, const char *options);
+
+/**
+ * Writes the value of the option `key` into `buffer` as snprintf would, and returns its length,
+ * or -1 if there is no such option. If `key` is NULL, it writes every option as key=value, in the
+ * form that the calls above take.
+ *
+ * # Safety
+ * `key` is a string or NULL, and `buffer` has `size` bytes.
+ */
+int slimguard_heap_get_option(slimguard_heap heap, const char *key, char *buffer, size_t size);
+
+/**
+ * Like malloc, in this heap. Plain free and realloc take the block, on any thread.
+ */
+void *slimguard_heap_malloc(slimguard_heap heap, size_t size) SLIMGUARD_MALLOC SLIMGUARD_SIZE(2);
+
+/**
+ * Like calloc, in this heap.
+ */
+void *slimguard_heap_calloc(slimguard_heap heap,
+                            size_t count,
+                            size_t size)
+SLIMGUARD_MALLOC SLIMGUARD_SIZE(2, 3);
+
+/**
+ * Like aligned_alloc, in this heap.
+ */
+void *slimguard_heap_aligned_alloc(slimguard_heap heap,
+                                   size_t alignment,
+                                   size_t size)
+SLIMGUARD_MALLOC SLIMGUARD_SIZE(3) SLIMGUARD_ALIGN(2);
+
+/**
+ * Like realloc, except that for NULL it allocates in this heap. A block stays in its own heap.
+ *
+ * # Safety
+ * As for realloc.
+ */
+void *slimguard_heap_realloc(slimguard_heap heap, void *block, size_t size) SLIMGUARD_SIZE(3);
+
+/**
+ * Whether `pointer` points into a live block. If so, describes it in *block, unless that is NULL.
+ *
+ * Like all the queries, it takes any address, and never touches it.
+ *
+ * # Safety
+ * `block` is writable or NULL.
+ */
+bool slimguard_find_block(const void *pointer, struct slimguard_block *block);
+
+/**
+ * The bytes from `pointer` to the end of the live block that it points into, or 0 if there is none.
+ */
+size_t slimguard_bytes_left(const void *pointer);
+
+/**
+ * Whether `pointer` is the start of a live block.
+ */
+bool slimguard_can_free(const void *pointer);
+
+/**
+ * Whether `pointer` points into memory that is kept for blocks: live, free or a guard page.
+ */
+bool slimguard_is_ours(const void *pointer);
+
+/**
+ * The bytes that a block would take in the default heap now: its slot, or a large block's pages.
+ * An `alignment` of 0 is malloc's. The result is 0 if the request is empty or impossible.
+ */
+size_t slimguard_slot_size(size_t size, size_t alignment);
+
+/**
+ * The exact figures of a heap. Reading them visits every slot in use.
+ */
+struct slimguard_stats slimguard_heap_stats(slimguard_heap heap);
+
+/**
+ * Stores the figures of the classes that a heap has used, at most `capacity` of them, and returns
+ * how many there are in all.
+ *
+ * # Safety
+ * `classes` has room for `capacity` entries, or is NULL.
+ */
+size_t slimguard_heap_class_stats(slimguard_heap heap,
+                                  struct slimguard_class_stats *classes,
+                                  size_t capacity);
+
+/**
+ * The figures of a heap that are cheap to read.
+ */
+struct slimguard_totals slimguard_heap_totals(slimguard_heap heap);
+
+/**
+ * The sum of the totals of all heaps.
+ */
+struct slimguard_totals slimguard_process_totals(void);
+
+/**
+ * Writes the statistics of all heaps, as SLIMGUARD_TEXT or SLIMGUARD_JSON. Returns 0, EINVAL for
+ * a bad argument, or EIO if the stream fails.
+ *
+ * # Safety
+ * `stream` is open for writing.
+ */
+int slimguard_write_stats(FILE *stream, int format);
+
+/**
+ * Like slimguard_write_stats, for one heap.
+ *
+ * # Safety
+ * `stream` is open for writing.
+ */
+int slimguard_heap_write_stats(slimguard_heap heap, FILE *stream, int format);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -11,14 +11,21 @@ extern crate std;
 #[macro_use]
 mod stub;
 
+/// cbindgen:ignore
+mod extras;
 mod fault;
+mod heap;
 /// cbindgen:ignore
 mod malloc;
 /// cbindgen:ignore
 #[cfg(native_asm)]
 mod operators;
+mod query;
 /// cbindgen:ignore
 mod runtime;
+mod stats;
+/// cbindgen:ignore
+mod stream;
 
 use core::ffi::{c_int, c_void};
 

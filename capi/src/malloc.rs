@@ -2,7 +2,6 @@
 //!
 //! Each entry point is a stub that adds its return address and jumps to the function below it.
 //! The contracts of the unsafe ones are those of the C standard.
-#![expect(clippy::missing_safety_doc, reason = "the C standard gives the contracts")]
 
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;

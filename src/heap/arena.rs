@@ -33,6 +33,12 @@ impl HeapState {
         self.cells().for_each(|cell| cell.visit(&mut visit));
     }
 
+    /// Visits the bin of `class` in each arena, under its lock.
+    pub(crate) fn for_each_bin_of(&self, class: Class, mut visit: impl FnMut(&mut Bin)) {
+        let arenas = self.arenas.iter().filter_map(Link::get);
+        arenas.filter_map(|bins| bins[class.index()].get()).for_each(|cell| cell.visit(&mut visit));
+    }
+
     /// Runs `work` on a bin under its lock. `None` means that there is no memory to make the bin.
     #[inline]
     pub(super) fn with_bin<T>(

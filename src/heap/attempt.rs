@@ -177,7 +177,7 @@ impl Attempt {
         let (block, committed) = thread::with_random(self.thread, |random| {
             large::allocate(request, self.heap.id, self.mode, is_isolated, random)
         })?;
-        self.heap.ledger.commit(committed);
+        self.heap.ledger.change_large(0, committed);
         self.heap.after_growth();
         Some(block)
     }
@@ -235,8 +235,7 @@ impl Attempt {
             Claimed::Large(large) if is_large => {
                 let before = large.committed();
                 let (block, after) = large.resize(request, self.mode).map_err(Claimed::Large)?;
-                self.heap.ledger.uncommit(before);
-                self.heap.ledger.commit(after);
+                self.heap.ledger.change_large(before, after);
                 self.heap.after_growth();
                 Ok(block)
             }
@@ -248,7 +247,7 @@ impl Attempt {
         match claimed {
             Claimed::Small(small) => self.release_small(small),
             Claimed::Large(large) => {
-                self.heap.ledger.uncommit(large.committed());
+                self.heap.ledger.change_large(large.committed(), 0);
                 let history = History { freed_at: self.stack, ..large.block().history };
                 large.free(self.mode, history);
             }

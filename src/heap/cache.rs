@@ -207,6 +207,7 @@ impl Thread {
             DEFAULT.put_back(class, &mut [slot]);
         }
         DEFAULT.after_free();
+        super::watch::offer_to_work();
     }
 
     /// Returns every cached slot, and the lists' storage.

@@ -19,6 +19,8 @@ pub(super) fn register() {
 /// A lock of any type.
 trait Holdable {
     fn hold(&self);
+    fn is_seen_open(&self) -> bool;
+    fn wake_one(&self);
     /// # Safety
     /// As for [`Lock::release`].
     unsafe fn release(&self);
@@ -27,6 +29,14 @@ trait Holdable {
 impl<T> Holdable for Lock<T> {
     fn hold(&self) {
         Lock::hold(self);
+    }
+
+    fn is_seen_open(&self) -> bool {
+        Lock::is_seen_open(self)
+    }
+
+    fn wake_one(&self) {
+        Lock::wake_one(self);
     }
 
     unsafe fn release(&self) {
@@ -45,6 +55,18 @@ fn for_each_lock(visit: impl Fn(&dyn Holdable)) {
     for_each_heap(&|heap| visit(&heap.growth));
     for_each_heap(&|heap| heap.cells().for_each(|cell| visit(&cell.bin)));
     [&PINS as &dyn Holdable, &LARGE, &PLACEMENT, &ROOT, &STORE].into_iter().for_each(&visit);
+}
+
+/// Whether a signal handler may take locks. It can be false merely because other threads are busy.
+pub(crate) fn this_thread_holds_no_lock() -> bool {
+    let all_open = core::cell::Cell::new(true);
+    for_each_lock(|lock| all_open.set(all_open.get() && lock.is_seen_open()));
+    if all_open.get() {
+        // The interrupted code may owe a sleeper its wake-up, and the handler may need that
+        // sleeper's other locks.
+        for_each_lock(|lock| lock.wake_one());
+    }
+    all_open.get()
 }
 
 extern "C" fn prepare() {
@@ -83,6 +105,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
+    watch::WORK_IS_WAITING.store(false, crate::sync::Relaxed);
     let root = Random::new();
     *ROOT.lock() = Some(root);
     release_all();

@@ -24,7 +24,7 @@ pub(crate) mod check;
 #[expect(unsafe_code, reason = "writes canaries, wipes and verifies")]
 pub(crate) mod fast;
 #[expect(unsafe_code, reason = "holds locks across a fork")]
-mod fork;
+pub(crate) mod fork;
 pub(crate) mod general;
 #[expect(unsafe_code, reason = "registers a destructor")]
 pub(crate) mod process;
@@ -38,11 +38,12 @@ use arena::{Arena, MAX_ARENAS};
 pub(crate) use watch::{Event, Observer};
 
 use crate::call::Call;
-use crate::class::{Class, MAX_ALIGN, QUANTUM, TIGHT};
+use crate::class::{CLASSES, Class, MAX_ALIGN, QUANTUM, TIGHT};
 use crate::fault::{self, Fault};
 use crate::mode::Mode;
 use crate::options::{OnFault, OptionError, Options};
 use crate::os::{self, Link, Lock};
+use crate::region::{Region, page_map};
 use crate::small::ledger::Ledger;
 use crate::small::shelf::Shape;
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
@@ -106,6 +107,8 @@ pub(crate) struct HeapState {
     /// The bytes of live blocks, counted only while there is a limit.
     charged: AtomicUsize,
     pub(crate) faults: AtomicU64,
+    /// For each class, and last for large blocks.
+    class_faults: [AtomicU32; CLASSES + 1],
     /// Held to add an arena or a bin.
     growth: Lock<()>,
     /// A call on a named heap holds one, and destroying it holds all.
@@ -135,6 +138,7 @@ impl HeapState {
             ledger: Ledger::new(),
             charged: AtomicUsize::new(0),
             faults: AtomicU64::new(0),
+            class_faults: [const { AtomicU32::new(0) }; CLASSES + 1],
             growth: Lock::new(()),
             gates: [const { Gate(Lock::new(())) }; GATES],
             settings: Lock::new(None),
@@ -148,7 +152,9 @@ impl HeapState {
         self.arena_count.store(arenas.clamp(1, most) as u32, Relaxed);
         self.guard_interval.store(options.guard_interval, Relaxed);
         self.overprovision.store(options.overprovision, Relaxed);
-        self.faults.store(0, Relaxed);
+        if self.faults.swap(0, Relaxed) != 0 {
+            self.class_faults.iter().for_each(|count| count.store(0, Relaxed));
+        }
         let mut settings = self.settings.lock();
         self.apply(settings.insert(Settings { name, options: *options, has_history: false }));
     }
@@ -261,12 +267,21 @@ impl HeapState {
         }
     }
 
+    /// The count of faults in a class, or with `None`, in large blocks.
+    pub(crate) fn faults_in(&self, class: Option<Class>) -> &AtomicU32 {
+        &self.class_faults[class.map_or(CLASSES, Class::index)]
+    }
+
     /// Counts and reports a fault. `is_own` is whether it is about this heap, rather than none.
     /// The caller holds no lock.
     #[cold]
     fn raise(&self, fault: &Fault, call: Call, is_own: bool) {
         let name = if is_own { self.name() } else { Name::EMPTY };
         self.faults.fetch_add(1, Relaxed);
+        if is_own {
+            let region = page_map::lookup(fault.address).filter(|r| r.contains(fault.address));
+            self.faults_in(region.map(Region::class)).fetch_add(1, Relaxed);
+        }
         let on_fault = self.settings.lock().as_ref().map_or(OnFault::Abort, |s| s.options.on_fault);
         fault::raise(fault, call, name.as_str(), on_fault, self.stack_depth());
     }

@@ -59,6 +59,18 @@ pub(crate) struct Entered {
     heap: &'static HeapState,
     pub(super) arena: usize,
     _gate: Option<Guard<'static, ()>>,
+    /// Dropped after the gate.
+    _exit: Exit,
+}
+
+/// The end of a slow path.
+struct Exit;
+
+impl Drop for Exit {
+    #[inline(always)]
+    fn drop(&mut self) {
+        super::watch::offer_to_work();
+    }
 }
 
 impl Deref for Entered {
@@ -85,7 +97,7 @@ impl Entered {
 pub(crate) fn enter(handle: Handle, thread: Option<&Thread>) -> Option<Entered> {
     let arena = thread.map_or(0, Thread::arena);
     if handle == Handle::DEFAULT {
-        return Some(Entered { heap: &DEFAULT, arena, _gate: None });
+        return Some(Entered { heap: &DEFAULT, arena, _gate: None, _exit: Exit });
     }
     enter_named(handle, arena)
 }
@@ -97,6 +109,7 @@ fn enter_named(handle: Handle, arena: usize) -> Option<Entered> {
         heap,
         arena: arena % heap.arena_count(),
         _gate: Some(gate),
+        _exit: Exit,
     })
 }
 

@@ -9,10 +9,13 @@ use crate::mode::Mode;
 use crate::record::History;
 use crate::region::Place;
 use crate::stack::{self, StackId};
-use crate::sync::{AtomicU32, Relaxed};
+use crate::sync::{AtomicBool, AtomicU32, Relaxed};
 
 /// The number of the last checkpoint. Each block's history has the one that it came after.
 pub(crate) static CHECKPOINT: AtomicU32 = AtomicU32::new(0);
+
+/// Set by a signal handler that can't do its work while the allocator is interrupted.
+pub(crate) static WORK_IS_WAITING: AtomicBool = AtomicBool::new(false);
 
 /// A call on a heap that has `trace=on`. A free is told before its slot can be reused, and an
 /// allocation, failed ones too, once it is made.
@@ -41,11 +44,20 @@ pub(crate) struct Observer {
     /// Runs after they are released, and is told whether this is the child.
     pub(crate) after_fork: fn(bool),
     pub(crate) exiting: fn(),
+    /// Runs at the end of slow paths while [`WORK_IS_WAITING`]. Locks may be held.
+    pub(crate) waiting_work: fn(),
 }
 
 /// The crate's root ties the floors together, so that this one need not know the one above.
 pub(super) fn observer() -> &'static Observer {
     &crate::OBSERVER
+}
+
+#[inline(always)]
+pub(super) fn offer_to_work() {
+    if WORK_IS_WAITING.load(Relaxed) {
+        (observer().waiting_work)();
+    }
 }
 
 impl HeapState {

@@ -72,6 +72,16 @@ impl<T> Lock<T> {
         }
     }
 
+    /// Whether the lock is open within a moment, which proves that this thread doesn't hold it.
+    pub(crate) fn is_seen_open(&self) -> bool {
+        (0..SPINS).inspect(|_| core::hint::spin_loop()).any(|_| self.state.load(Relaxed) == FREE)
+    }
+
+    /// Has a sleeping thread, if there is one, try the lock again.
+    pub(crate) fn wake_one(&self) {
+        self.futex(libc::FUTEX_WAKE, 1);
+    }
+
     /// Takes the lock until [`release`](Self::release), across a fork.
     pub(crate) fn hold(&self) {
         core::mem::forget(self.lock());

@@ -249,6 +249,11 @@ impl Region {
         Some((cell, address - position.within, geometry.slot_size))
     }
 
+    /// The bytes of a slot's record and history.
+    pub(crate) fn metadata_per_slot(&self) -> usize {
+        self.records().1 + self.histories.get().map_or(0, |_| size_of::<[AtomicU32; 3]>())
+    }
+
     /// The address of the first record, and the bytes that each takes.
     pub(crate) fn records(&self) -> (usize, usize) {
         if self.wide.is_empty() {

@@ -18,6 +18,9 @@ pub(crate) struct Ledger {
     /// Bytes of slabs and large blocks that may be resident.
     committed: AtomicUsize,
     peak: AtomicUsize,
+    /// The part of `committed` that is large blocks, and the most that it has been.
+    large: AtomicUsize,
+    large_peak: AtomicUsize,
     /// Bytes that came back to bitmaps since their last sweep, less those taken again.
     surplus: AtomicUsize,
     /// Bytes added to the allowance.
@@ -31,6 +34,8 @@ impl Ledger {
         Self {
             committed: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
+            large: AtomicUsize::new(0),
+            large_peak: AtomicUsize::new(0),
             surplus: AtomicUsize::new(0),
             regret: AtomicUsize::new(0),
             quarantined: AtomicUsize::new(0),
@@ -38,13 +43,22 @@ impl Ledger {
     }
 
     pub(crate) fn reset(&self) {
-        for count in [&self.committed, &self.peak, &self.surplus, &self.regret] {
+        let Self { committed, peak, large, large_peak, surplus, regret, .. } = self;
+        for count in [committed, peak, large, large_peak, surplus, regret] {
             count.store(0, Relaxed);
         }
     }
 
     pub(crate) fn committed(&self) -> usize {
         self.committed.load(Relaxed)
+    }
+
+    pub(crate) fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
+    }
+
+    pub(crate) fn large_peak(&self) -> usize {
+        self.large_peak.load(Relaxed)
     }
 
     pub(crate) fn surplus(&self) -> usize {
@@ -57,6 +71,14 @@ impl Ledger {
 
     pub(crate) fn uncommit(&self, bytes: usize) {
         self.committed.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Notes that a large block's pages went from `old` bytes to `new`.
+    pub(crate) fn change_large(&self, old: usize, new: usize) {
+        let change = new.wrapping_sub(old);
+        self.committed.fetch_add(change, Relaxed);
+        let large = self.large.fetch_add(change, Relaxed).wrapping_add(change);
+        self.large_peak.fetch_max(large, Relaxed);
     }
 
     pub(super) fn change_surplus(&self, old: usize, new: usize) {

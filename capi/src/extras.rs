@@ -1,0 +1,84 @@
+//! glibc's additions to the `malloc` family. They describe all of slimguard's heaps together.
+
+use core::ffi::c_int;
+
+use allocator::{raw, stats};
+
+use crate::stream::Stream;
+
+/// `struct mallinfo` and `struct mallinfo2`, which differ in the type of their fields.
+#[repr(C)]
+pub struct Mallinfo<T> {
+    arena: T,
+    ordblks: T,
+    smblks: T,
+    hblks: T,
+    hblkhd: T,
+    usmblks: T,
+    fsmblks: T,
+    uordblks: T,
+    fordblks: T,
+    keepcost: T,
+}
+
+/// As in glibc, slots in a thread's cache count as used, and large blocks are apart from the
+/// "arena". The fields about glibc's own lists are zero.
+fn describe<T>(field: impl Fn(usize) -> T) -> Mallinfo<T> {
+    let totals = stats::totals();
+    let arena = totals.resident_bytes.saturating_sub(totals.large_bytes).max(totals.small_bytes);
+    Mallinfo {
+        arena: field(arena),
+        ordblks: field(0),
+        smblks: field(0),
+        hblks: field(totals.large_blocks),
+        hblkhd: field(totals.large_bytes),
+        usmblks: field(0),
+        fsmblks: field(0),
+        uordblks: field(totals.small_bytes),
+        fordblks: field(arena - totals.small_bytes),
+        keepcost: field(0),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn mallinfo2() -> Mallinfo<usize> {
+    describe(|figure| figure)
+}
+
+/// Figures wrap around as glibc's do, since programs subtract them or read them as unsigned.
+#[unsafe(no_mangle)]
+pub extern "C" fn mallinfo() -> Mallinfo<c_int> {
+    describe(|figure| figure as c_int)
+}
+
+/// There is no top of the heap to leave `_pad` bytes at.
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc_trim(_pad: usize) -> c_int {
+    c_int::from(raw::trim() > 0)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn malloc_stats() {
+    raw::log_stats();
+}
+
+/// # Safety
+/// `stream` is null or open for writing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) -> c_int {
+    // SAFETY: the contract is the same.
+    match unsafe { Stream::new(stream) } {
+        Some(mut stream) if options == 0 => raw::write_malloc_info(&mut stream).map_or(-1, |()| 0),
+        _ => {
+            crate::fail::<()>(libc::EINVAL);
+            -1
+        }
+    }
+}
+
+/// Accepts every setting and applies none: they tune glibc's mechanisms, and a program's tuning
+/// must not weaken a defence.
+#[unsafe(no_mangle)]
+pub extern "C" fn mallopt(_parameter: c_int, _value: c_int) -> c_int {
+    1
+}

@@ -1,0 +1,124 @@
+//! Statistics that the program didn't call for: at exit, and on a signal.
+//!
+//! A handler may have interrupted the allocator while it held a lock. So it writes only if it has
+//! seen every lock open. Otherwise the request waits for the next call that leaves a slow path.
+
+use core::cmp::Reverse;
+use core::fmt::{self, Write};
+
+use super::write::{self, for_each_heap};
+use super::{Format, gather};
+use crate::heap::registry::{self, Handle};
+use crate::heap::watch::WORK_IS_WAITING;
+use crate::heap::{DEFAULT, fork};
+use crate::os::{MappedVec, identity, signal};
+use crate::stack::{self, StackId};
+use crate::sync::SeqCst;
+use crate::text::{Escaped, Message, Plural};
+use crate::{fault, options};
+
+/// The groups of live blocks that are told apart, and those that are shown, for each heap.
+const GROUPS: usize = 1 << 14;
+const GROUPS_SHOWN: usize = 50;
+
+pub(in crate::inspect) fn started() {
+    if let Some(signal @ 1..) = options::process().map(|options| options.stats_signal) {
+        signal::watch_request(signal.into(), || {
+            WORK_IS_WAITING.store(true, SeqCst);
+            answer_signal();
+        });
+    }
+}
+
+/// `stats=on` in the default heap covers all heaps.
+pub(in crate::inspect) fn exiting() {
+    let all = DEFAULT.options().stats;
+    let wanted = |handle| all || gather::enter(handle).is_some_and(|heap| heap.options().stats);
+    let mut any = false;
+    registry::for_each(|handle| any |= wanted(handle));
+    if any {
+        let _ = write::write(&mut Message::new(), Format::Text, wanted);
+    }
+}
+
+/// Writes what a signal asked for, if that is safe now and no other thread has.
+#[cold]
+pub(in crate::inspect) fn answer_signal() {
+    if fork::this_thread_holds_no_lock() && WORK_IS_WAITING.swap(false, SeqCst) {
+        let out = &mut Message::new();
+        let _ = write::write(out, Format::Text, |_| true).and_then(|()| write_live_blocks(out));
+    }
+}
+
+/// The live blocks from one stack or, where that was not recorded, of one size.
+#[derive(Clone, Copy)]
+struct Group {
+    stack: StackId,
+    size: usize,
+    blocks: usize,
+    bytes: usize,
+}
+
+impl Group {
+    const EMPTY: Self = Self { stack: StackId::NONE, size: 0, blocks: 0, bytes: 0 };
+
+    fn add(&mut self, blocks: usize, bytes: usize) {
+        self.blocks += blocks;
+        self.bytes += bytes;
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", Plural(self.bytes, "byte"), Plural(self.blocks, "block"))
+    }
+}
+
+/// Fills a hash table with a heap's groups, largest first, and returns what found no room.
+fn group(handle: Handle, table: &mut [Group]) -> Group {
+    let mut rest = Group::EMPTY;
+    table.fill(Group::EMPTY);
+    if let Some(heap) = gather::enter(handle) {
+        heap.for_each_block(|block| {
+            let stack = block.history.allocated_at;
+            let size = if stack == StackId::NONE { block.size } else { 0 };
+            let hash = (size ^ (stack.0 as usize) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+            let mut nearby = (0..16).filter_map(|step| (hash + step).checked_rem(table.len()));
+            let fits =
+                |group: &Group| group.blocks == 0 || (group.stack, group.size) == (stack, size);
+            let group = nearby.find(|&at| fits(&table[at])).map_or(&mut rest, |at| &mut table[at]);
+            (group.stack, group.size) = (stack, size);
+            group.add(1, block.size);
+        });
+    }
+    table.sort_unstable_by_key(|group| Reverse((group.bytes, group.blocks)));
+    rest
+}
+
+fn write_live_blocks(out: &mut dyn Write) -> fmt::Result {
+    // Without memory the table is empty, and all blocks are "other".
+    let mut table = MappedVec::<Group>::new();
+    let _ =
+        table.reserve(GROUPS).and_then(|()| (0..GROUPS).try_for_each(|_| table.push(Group::EMPTY)));
+    let pid = identity::process_id();
+    writeln!(out, "slimguard: live blocks (pid {pid})")?;
+    for_each_heap(|handle, name| {
+        let (mut rest, name) = (group(handle, &mut table), Escaped(name.as_bytes()));
+        for (rank, group) in table.iter().take_while(|group| group.blocks > 0).enumerate() {
+            if rank >= GROUPS_SHOWN {
+                rest.add(group.blocks, group.bytes);
+            } else if group.stack == StackId::NONE {
+                writeln!(out, "    {group} of {}, heap \"{name}\"", Plural(group.size, "byte"))?;
+            } else {
+                writeln!(out, "    {group}, heap \"{name}\", allocated at:")?;
+                fault::write_frames(out, stack::frames(group.stack))?;
+            }
+        }
+        if rest.blocks == 0 {
+            Ok(())
+        } else {
+            writeln!(out, "    {rest} of other groups, heap \"{name}\"")
+        }
+    })?;
+    writeln!(out, "slimguard: end of live blocks (pid {pid})")
+}
