@@ -20,6 +20,7 @@ macro_rules! cases {
 mod contract;
 mod cxx;
 mod defences;
+mod heaps;
 mod kernels;
 mod life;
 mod limits;
@@ -29,6 +30,7 @@ mod programs;
 mod reports;
 mod rust;
 mod settings;
+mod statistics;
 
 use support::{Outcome, fixture, preloaded};
 
