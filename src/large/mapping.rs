@@ -9,6 +9,7 @@
 
 use core::ops::Range;
 
+use crate::bytes;
 use crate::os::guard::{self, Fence};
 use crate::os::memory::{self, Access};
 use crate::os::page_size;
@@ -112,14 +113,20 @@ impl Mapping {
             if !self.is_split {
                 return false;
             }
+            let shrinks = data_len < self.data().len();
+            let room = if shrinks { 0 } else { room.min(LONGEST_GUARD) };
             let resized = self.open_guards(true)
-                && [room.min(LONGEST_GUARD), 0].into_iter().any(|room| {
+                && [room, 0].into_iter().any(|room| {
                     let back = room + page_size();
                     let len = self.front + data_len + back;
                     memory::resize(self.start, self.len, len)
                         .map(|start| (self.start, self.len, self.back) = (start, len, back))
                         .is_some()
                 });
+            if resized && shrinks {
+                // `mprotect` keeps contents, which a later block could grow into.
+                bytes::wipe(self.data().end, self.back);
+            }
             self.close_guards();
             resized
         }
