@@ -157,7 +157,13 @@ impl Shelf {
             .or_else(|| self.leave_quarantine(terms));
         let slab = match reused {
             Some(slab) => slab,
-            None => self.open_slab(random)?,
+            // A slab that has only spacers is never touched, so it must not be counted.
+            None => loop {
+                let slab = self.open_slab(random)?;
+                if self.slabs[slab].free > 0 {
+                    break slab;
+                }
+            },
         };
         self.slabs.enqueue(slab, None);
         let released = core::mem::take(&mut self.slabs[slab].released);
