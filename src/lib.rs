@@ -58,3 +58,10 @@ use inspect::OBSERVER;
 pub use inspect::stats;
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{OnFault, OptionError, Options, Preset};
+
+#[cfg(test)]
+#[expect(unsafe_code, reason = "damages canaries")]
+mod exhaustive;
+#[cfg(test)]
+#[expect(unsafe_code, reason = "asks the kernel about pages")]
+mod testing;

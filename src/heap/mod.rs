@@ -21,6 +21,9 @@ pub(crate) mod attempt;
 mod cache;
 #[expect(unsafe_code, reason = "reads every block's canaries")]
 pub(crate) mod check;
+#[cfg(test)]
+#[expect(unsafe_code, reason = "makes blocks")]
+mod exhaustive;
 #[expect(unsafe_code, reason = "writes canaries, wipes and verifies")]
 pub(crate) mod fast;
 #[expect(unsafe_code, reason = "holds locks across a fork")]

@@ -7,6 +7,8 @@ pub(crate) mod mapping;
 mod place;
 mod stock;
 pub(crate) mod table;
+#[cfg(test)]
+mod tests;
 
 use mapping::Mapping;
 pub(crate) use place::{allocate, data_len_for};

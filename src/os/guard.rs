@@ -4,6 +4,9 @@
 //! each call can fall back to `mprotect`, which splits a mapping in three. A process has 65,530
 //! mappings by default, so those guards thin out as they use up a budget.
 
+#[cfg(test)]
+pub(crate) mod tests;
+
 use super::memory::{self, Access};
 use super::page_size;
 use crate::sync::{AtomicU8, AtomicUsize, Relaxed};

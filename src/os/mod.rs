@@ -16,6 +16,8 @@ pub(crate) mod probe;
 pub(crate) mod process;
 pub(crate) mod signal;
 pub(crate) mod store;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tls;
 
 pub(crate) use cell::SetOnce;

@@ -14,3 +14,6 @@ mod release;
 #[expect(unsafe_code, reason = "installs guard pages")]
 pub(crate) mod shelf;
 pub(crate) mod slab;
+#[cfg(test)]
+#[expect(unsafe_code, reason = "writes to slots")]
+mod tests;

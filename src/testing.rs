@@ -1,0 +1,99 @@
+//! What the unit tests share.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::NonNull;
+use std::process::Command;
+use std::string::String;
+
+use crate::class::{Class, Entropy};
+use crate::mode::Mode;
+use crate::random::Random;
+use crate::{Options, SlimGuard, os};
+
+pub(crate) fn seeded(seed: u8) -> Random {
+    Random::from_seed([seed; 32])
+}
+
+/// The mode of the `default` preset with some changes.
+pub(crate) fn mode(changes: &str) -> Mode {
+    let preset = Options::new().parse("preset=default").unwrap();
+    Mode::new(&preset.parse(changes).unwrap(), false)
+}
+
+/// The tight class of a size, when blocks have no offsets.
+pub(crate) fn class_of(size: usize) -> Class {
+    Entropy { bits: 0, full_pools: true }.tight(size, 16).unwrap()
+}
+
+/// Starts the default heap, after which the canaries' key no longer changes.
+pub(crate) fn settle_canary_key() {
+    let (allocator, layout) = (SlimGuard::new(), Layout::new::<u64>());
+    // SAFETY: the layout is not empty, and the block is freed once.
+    unsafe { allocator.dealloc(allocator.alloc(layout), layout) }
+}
+
+/// Runs the body of the calling test in a process of its own, because it counts or changes
+/// something that all threads share.
+pub(crate) fn alone<F: FnOnce()>(body: F) {
+    const MARK: &str = "SLIMGUARD_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return body();
+    }
+    let path = core::any::type_name::<F>().trim_end_matches("::{{closure}}");
+    let test = path.split_once("::").unwrap().1;
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--exact", test]).env(MARK, "1").output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
+}
+
+/// Whether the page at `page` is in memory.
+pub(crate) fn is_resident(page: usize) -> bool {
+    let mut answer = 0;
+    // SAFETY: the kernel writes one byte for one page.
+    assert_eq!(unsafe { libc::mincore(page as *mut _, 1, &mut answer) }, 0);
+    answer & 1 != 0
+}
+
+/// Whether anything is mapped at `page`, accessible or not.
+pub(crate) fn is_mapped(page: usize) -> bool {
+    // SAFETY: the kernel writes one byte for one page.
+    unsafe { libc::mincore(page as *mut _, 1, &mut 0) == 0 }
+}
+
+/// Whole pages between two inaccessible ones, so that even a read beyond them ends the test.
+pub(crate) struct Fenced {
+    start: NonNull<u8>,
+    pub(crate) len: usize,
+}
+
+impl Fenced {
+    pub(crate) fn new(least: usize) -> Self {
+        let len = least.next_multiple_of(os::page_size());
+        Self { start: os::map_metadata(len).unwrap(), len }
+    }
+
+    pub(crate) fn start(&self) -> usize {
+        self.start.as_ptr() as usize
+    }
+
+    /// The bytes at an address within it.
+    pub(crate) fn at(&mut self, address: usize, len: usize) -> &mut [u8] {
+        let offset = address - self.start();
+        // SAFETY: the pages are mapped, and borrowed with `self`.
+        let all = unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) };
+        &mut all[offset..offset + len]
+    }
+
+    /// The addresses at which `len` bytes touch the first fence, and the second.
+    pub(crate) fn ends(&self, len: usize) -> [usize; 2] {
+        [self.start(), self.start() + self.len - len]
+    }
+}
+
+impl Drop for Fenced {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped it, and no borrow outlives `self`.
+        unsafe { os::unmap_metadata(self.start, self.len) }
+    }
+}
