@@ -171,6 +171,7 @@ impl Thread {
         if drawn > reused {
             DEFAULT.after_growth();
         }
+        super::watch::offer_to_work();
         Some(())
     }
 
