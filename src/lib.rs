@@ -7,7 +7,7 @@ compile_error!(
     "slimguard supports 64-bit Linux only; its README shows how to select it with `cfg`"
 );
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 extern crate std;
 
 // Floor 1: the system, and plain values. A module imports only from its own floor and those below.
@@ -51,6 +51,11 @@ pub mod query;
 #[doc(hidden)]
 #[expect(unsafe_code, reason = "offers calls that free blocks")]
 pub mod raw;
+
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+#[expect(unsafe_code, reason = "plays the program and the kernel")]
+pub mod spec;
 
 pub use fault::{FaultKind, FaultReport, fault_count, set_fault_callback};
 pub use global::SlimGuard;

@@ -17,6 +17,9 @@
 mod arena;
 #[expect(unsafe_code, reason = "makes, fills and copies blocks")]
 pub(crate) mod attempt;
+#[cfg(any(test, fuzzing))]
+#[expect(unsafe_code, reason = "reads the caches of waiting threads")]
+pub(crate) mod audit;
 #[expect(unsafe_code, reason = "keeps a thread's lists as raw cursors")]
 mod cache;
 #[expect(unsafe_code, reason = "reads every block's canaries")]

@@ -2,6 +2,8 @@
 //!
 //! One lock covers the records of all heaps. Canaries are read and written under it.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod audit;
 mod index;
 pub(crate) mod mapping;
 mod place;

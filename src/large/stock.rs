@@ -10,7 +10,7 @@ const MOST_BYTES: usize = 32 << 20;
 
 pub(crate) struct Stock {
     /// Oldest first.
-    mappings: [Option<Mapping>; SLOTS],
+    pub(super) mappings: [Option<Mapping>; SLOTS],
     allowance: usize,
     /// Bytes that were dropped and not yet mapped again.
     dropped: usize,

@@ -39,6 +39,11 @@ pub(crate) struct Errno(pub(crate) i32);
 /// # Safety
 /// The arguments must meet the contract of the call.
 pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Result<usize, Errno> {
+    #[cfg(any(test, fuzzing))]
+    // SAFETY: the caller vouches for the arguments.
+    if let Some(result) = unsafe { crate::spec::system::call(number, arguments) } {
+        return result;
+    }
     let [a, b, c, d, e, f] = arguments;
     keeping_errno(|| {
         // SAFETY: the caller vouches for the arguments.

@@ -8,6 +8,10 @@ static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 /// 4, 16 or 64 KiB, known only at run time.
 #[inline]
 pub(crate) fn page_size() -> usize {
+    #[cfg(any(test, fuzzing))]
+    if let Some(machine) = crate::spec::system::machine() {
+        return machine.page_size;
+    }
     let mut size = PAGE_SIZE.load(Relaxed);
     if size == 0 {
         size = auxiliary_value(libc::AT_PAGESZ);
@@ -144,5 +148,9 @@ pub(crate) fn single_threaded_flag() -> &'static core::sync::atomic::AtomicU8 {
 
 /// An address near the top of the first thread's stack, and so of the address space.
 pub(crate) fn stack_top() -> usize {
+    #[cfg(any(test, fuzzing))]
+    if let Some(top) = crate::spec::system::top() {
+        return top;
+    }
     auxiliary_value(libc::AT_RANDOM)
 }

@@ -1,5 +1,7 @@
 //! Small blocks: slots in slabs, drawn at random from a pool.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod audit;
 pub(crate) mod bin;
 #[expect(unsafe_code, reason = "reads blocks that belong to other threads")]
 pub(crate) mod examine;

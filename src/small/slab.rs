@@ -45,7 +45,7 @@ pub(crate) struct Slab {
     /// On the slab itself, in quarantine.
     pub(crate) closed: Fence,
     previous: u32,
-    next: u32,
+    pub(super) next: u32,
 }
 
 impl Slab {

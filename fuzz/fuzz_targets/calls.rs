@@ -1,0 +1,4 @@
+//! Valid calls against the model, on a system that may fail.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| slimguard_fuzz::run_script(input, false));

@@ -1,0 +1,45 @@
+//! The executable specification, and what drives the real allocator against it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `script` | The calls that a program can make, valid or not, and how bytes spell them |
+//! | `model`, `misuse` | What each call must do |
+//! | `audit` | The invariants of the allocator's own data, and their agreement with the model |
+//! | `system` | A simulated operating system that may fail at any call |
+//! | `isolate` | A fresh process for each case |
+//! | `sampled`, `bounded` | Random scripts, and every short one |
+//!
+//! Only tests and fuzz targets have this module.
+
+pub(crate) mod audit;
+#[cfg(test)]
+mod bounded;
+mod contents;
+mod isolate;
+mod misuse;
+mod model;
+mod ranges;
+#[cfg(test)]
+mod sampled;
+mod script;
+pub(crate) mod system;
+
+/// Runs the script that `input` spells in a fresh process, with or without its misuse. The same
+/// input always gives the same addresses and the same result.
+///
+/// `at_end` runs in that process after the last check.
+///
+/// # Errors
+/// If the allocator breaks the specification, with the script and what went wrong.
+pub fn run(
+    input: &[u8],
+    with_misuse: bool,
+    at_end: impl FnOnce(),
+) -> Result<(), std::string::String> {
+    let script = script::Script::decode(input, with_misuse);
+    let outcome = isolate::in_child(|| {
+        model::run(&script);
+        at_end();
+    });
+    outcome.map_err(|complaint| std::format!("{script}{complaint}"))
+}

@@ -1,0 +1,386 @@
+//! What callers may rely on. Each step calls the real allocator and asserts what must come of it.
+//!
+//! - A block is aligned, accessible, disjoint from all others, and keeps its contents.
+//! - A zeroed block is zero, and a freed one is wiped or inaccessible.
+//! - A request fails only if it is impossible, over the limit, or the system failed meanwhile.
+//!   A failure leaves every block as it was.
+//! - Queries know each block's exact size and heap.
+//! - No fault is reported without misuse.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::mem::ManuallyDrop;
+use core::sync::atomic::Ordering::Relaxed;
+use std::collections::BTreeMap;
+use std::vec::Vec;
+
+use super::misuse::{self, Harm};
+use super::script::{HEAPS, Script, Size, Step};
+use super::system::{self, LONGEST_MAPPING, Machine, system};
+use super::{audit, contents, isolate};
+use crate::call::{Call, Function};
+use crate::{Heap, Options, SlimGuard, query, raw};
+
+/// Bounds on one step's blocks, and on all, which keep a case short.
+const MOST_BYTES_IN_A_STEP: usize = 3 << 20;
+const MOST_BLOCKS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Live {
+    pub(super) size: usize,
+    pub(super) heap: usize,
+    pub(super) function: Function,
+    /// Decides its contents.
+    tag: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Known {
+    pub(super) handle: u64,
+    pub(super) options: Options,
+    /// The sum of its blocks' sizes.
+    bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Model {
+    pub(super) heaps: [Option<Known>; HEAPS],
+    pub(super) blocks: BTreeMap<usize, Live>,
+    /// The addresses of live blocks, and of freed ones, oldest first.
+    order: Vec<usize>,
+    pub(super) freed: Vec<usize>,
+    pub(super) destroyed: Option<u64>,
+    pub(super) harm: Harm,
+    /// The running thread's current heap.
+    current: usize,
+    /// For each thread that waits for the running one, the address of its state, or zero.
+    pub(super) waiting: Vec<usize>,
+    tags: usize,
+}
+
+pub(super) fn run(script: &Script) {
+    let mut model = Model::start(script.machine, &script.options);
+    model.play(&script.steps);
+    model.finish();
+}
+
+fn parse(text: &str) -> Options {
+    let text = std::format!("{text},on_fault=report,explain_segv=off,environment=off");
+    Options::new().parse(&text).unwrap()
+}
+
+pub(super) fn layout(size: usize, align: usize) -> Option<Layout> {
+    Layout::from_size_align(size, align).ok()
+}
+
+fn say_if_alone(is_alone: bool) {
+    crate::os::process::single_threaded_flag().store(is_alone.into(), Relaxed);
+}
+
+impl Model {
+    /// Starts the system and the allocator, in a process that has used neither.
+    pub(super) fn start(machine: Machine, options: &str) -> Self {
+        system::boot(machine);
+        say_if_alone(machine.tells_if_alone);
+        misuse::listen();
+        let (mut model, options) = (Self::default(), parse(options));
+        crate::heap::thread::get(&options);
+        model.heaps[0] = Some(Known { handle: 0, options, bytes: 0 });
+        model
+    }
+
+    pub(super) fn play(&mut self, mut steps: &[Step]) {
+        while let Some(step) = steps.split_off_first() {
+            isolate::shared().step.fetch_add(1, Relaxed);
+            match *step {
+                Step::Thread { steps: count } => {
+                    self.in_thread(steps.split_off(..count.min(steps.len())).unwrap());
+                }
+                _ => self.step(step),
+            }
+        }
+    }
+
+    /// Frees everything, and checks that the heap is then empty and still works.
+    pub(super) fn finish(&mut self) {
+        system().fail(0, 0);
+        audit::audit(self);
+        (0..HEAPS).for_each(|heap| self.check(self.existing(heap)));
+        while let Some(block) = self.block(0) {
+            self.free(block, false);
+        }
+        raw::trim();
+        audit::audit(self);
+        (1..HEAPS).for_each(|heap| self.clear(heap, true));
+        self.allocate(None, Function::Calloc, 40, 16);
+        self.expect_no_other_fault();
+        audit::audit(self);
+    }
+
+    pub(super) fn step(&mut self, step: &Step) {
+        match *step {
+            Step::Allocate { heap, function, size, align, count } => {
+                let count = count.min(1 + MOST_BYTES_IN_A_STEP / size.max(align));
+                for _ in 0..count.min(MOST_BLOCKS.saturating_sub(self.blocks.len())) {
+                    self.allocate(heap.map(|heap| self.existing(heap)), function, size, align);
+                }
+            }
+            Step::Free { block, count, gap, is_rust } => {
+                for done in 0..count {
+                    self.block(block + done * gap).inspect(|&block| self.free(block, is_rust));
+                }
+            }
+            Step::Reallocate { block, size, align, is_rust } => {
+                self.block(block).inspect(|&block| self.reallocate(block, size, align, is_rust));
+            }
+            Step::Create { heap, ref options } => self.create(heap, parse(options)),
+            Step::Configure { heap, ref options } => self.configure(self.existing(heap), options),
+            Step::Reset { heap } => self.clear(heap, false),
+            Step::Destroy { heap } => self.clear(heap, true),
+            Step::MakeCurrent { heap } => self.make_current(self.existing(heap)),
+            Step::Trim { heap } => _ = self.heap(self.existing(heap)).trim(),
+            Step::Check { heap } => self.check(self.existing(heap)),
+            Step::Audit => _ = audit::audit(self),
+            Step::Fork if self.waiting.is_empty() => match isolate::fork(true) {
+                0 => {}
+                child => isolate::exit(isolate::wait_for(child)),
+            },
+            Step::Fork | Step::Thread { .. } => {}
+            Step::Fail { spared, count } => system().fail(spared, count),
+            Step::Misuse(misuse) => self.misuse(misuse),
+        }
+        self.expect_no_other_fault();
+    }
+
+    /// One thread runs at a time; the loom models cover those that overlap.
+    fn in_thread(&mut self, steps: &[Step]) {
+        // Its current heap may be destroyed meanwhile.
+        self.make_current(0);
+        say_if_alone(false);
+        self.waiting.push(crate::heap::audit::this_thread());
+        std::thread::scope(|scope| scope.spawn(|| self.play(steps)).join().unwrap());
+        self.waiting.pop();
+        self.current = 0;
+    }
+
+    pub(super) fn block(&self, back: usize) -> Option<usize> {
+        self.order.iter().rev().nth(back.checked_rem(self.order.len())?).copied()
+    }
+
+    fn existing(&self, heap: usize) -> usize {
+        if self.heaps[heap].is_some() { heap } else { 0 }
+    }
+
+    pub(super) fn known(&mut self, heap: usize) -> &mut Known {
+        self.heaps[heap].as_mut().unwrap()
+    }
+
+    pub(super) fn heap(&self, heap: usize) -> ManuallyDrop<Heap> {
+        // SAFETY: the model owns the heaps, and forgets their blocks when it clears one.
+        unsafe { raw::from_handle(self.heaps[heap].unwrap().handle) }
+    }
+
+    fn allocate(&mut self, heap: Option<usize>, function: Function, size: usize, align: usize) {
+        let (owner, failures) = (heap.unwrap_or(self.current), system().failures);
+        let (call, global) = (Call::new(function), SlimGuard::new());
+        let address = |block: Option<core::ptr::NonNull<u8>>| block.map_or(0, |b| b.addr().get());
+        let block = match (heap, function, layout(size, align).filter(|_| size != 0)) {
+            // SAFETY: the size is not zero.
+            (None, Function::RustAlloc, Some(layout)) => (unsafe { global.alloc(layout) }) as usize,
+            (None, Function::RustAllocZeroed, Some(layout)) => {
+                // SAFETY: the size is not zero.
+                (unsafe { global.alloc_zeroed(layout) }) as usize
+            }
+            (None, ..) => raw::allocate(size, align, call) as usize,
+            (_, Function::RustAlloc, Some(layout)) => address(self.heap(owner).allocate(layout)),
+            (_, Function::RustAllocZeroed, Some(layout)) => {
+                address(self.heap(owner).allocate_zeroed(layout))
+            }
+            _ => raw::allocate_in(self.known(owner).handle, size, align, call) as usize,
+        };
+        self.take_damage_reports();
+        if self.judge(block, owner, size, size, failures) {
+            self.admit(block, align, Live { size, heap: owner, function, tag: 0 });
+            assert!(!function.zeroes() || contents::is_blank(block, size), "not zeroed");
+            self.expect_no_stray_write(block, size);
+            self.fill(block);
+        }
+    }
+
+    /// Whether a request succeeded, after checking that it was right to, or not to.
+    fn judge(
+        &mut self,
+        block: usize,
+        heap: usize,
+        size: usize,
+        growth: usize,
+        failures: usize,
+    ) -> bool {
+        let Known { options, bytes, .. } = *self.known(heap);
+        let is_over =
+            options.limit != 0 && growth != 0 && bytes.saturating_add(growth) > options.limit;
+        if is_over || size >= LONGEST_MAPPING {
+            assert_eq!(block, 0, "a request that had to be refused was met");
+        } else {
+            assert!(block != 0 || system().failures > failures, "a request failed for no reason");
+        }
+        block != 0
+    }
+
+    fn admit(&mut self, block: usize, align: usize, live: Live) {
+        let end = block + live.size.max(1);
+        assert_eq!(block % align, 0, "misaligned");
+        assert!(system().is_open(block..block + live.size), "inaccessible");
+        if let Some((other, known)) = self.blocks.range(..end).next_back() {
+            assert!(other + known.size.max(1) <= block, "{block:#x} overlaps {other:#x}");
+        }
+        if live.size == 0 && system().failures == 0 && crate::os::guard::skipped() == 0 {
+            assert!(system().is_closed(block..end), "an empty block is accessible");
+        }
+        let found = query::block((end - 1) as *const u8).map(|b| (b.start.addr(), b.size, b.heap));
+        assert_eq!(found, Some((block, live.size, self.heap(live.heap).id())));
+        self.known(live.heap).bytes += live.size;
+        self.blocks.insert(block, live);
+        self.order.push(block);
+    }
+
+    fn fill(&mut self, block: usize) {
+        self.tags += 1;
+        let live = self.blocks.get_mut(&block).unwrap();
+        live.tag = self.tags;
+        contents::fill(block, live.size, live.tag);
+    }
+
+    pub(super) fn expect_contents(&self, block: usize) {
+        let Live { size, tag, .. } = self.blocks[&block];
+        assert!(system().is_open(block..block + size), "{block:#x} became inaccessible");
+        assert!(contents::are_kept(block, size, tag, size), "{block:#x} lost its contents");
+    }
+
+    fn forget(&mut self, block: usize) {
+        let live = self.blocks.remove(&block).unwrap();
+        self.known(live.heap).bytes -= live.size;
+        self.order.remove(self.order.iter().rposition(|&other| other == block).unwrap());
+        self.freed.push(block);
+    }
+
+    pub(super) fn free(&mut self, block: usize, is_rust: bool) {
+        self.expect_contents(block);
+        let (Live { size, heap, function, .. }, is_small) =
+            (self.blocks[&block], audit::is_small(block));
+        // SAFETY: the block is live, and the model forgets it.
+        unsafe {
+            match misuse::freeing(function) {
+                Function::Free if is_rust => {
+                    SlimGuard::new().dealloc(block as _, layout(size, 1).unwrap())
+                }
+                function => raw::free(block as _, is_rust.then_some(size), Call::new(function)),
+            }
+        }
+        self.expect_damage_reported(block);
+        self.forget(block);
+        assert!(!query::can_free(block as *const u8), "still live after its free");
+        if system().is_open(block..block + size.max(1)) {
+            assert!(is_small || system().failures + crate::os::guard::skipped() > 0, "not sealed");
+            assert!(
+                !is_small || !self.known(heap).options.wipe || contents::is_blank(block, size),
+                "not wiped"
+            );
+        }
+    }
+
+    fn reallocate(&mut self, block: usize, size: Size, align: usize, is_rust: bool) {
+        let (old, failures) = (self.blocks[&block], system().failures);
+        if self.known(old.heap).options.check_delete
+            && misuse::freeing(old.function) != Function::Free
+        {
+            return;
+        }
+        let size = match size {
+            Size::Exactly(size) => size,
+            Size::ChangedBy(change) => old.size.saturating_add_signed(change),
+        };
+        self.expect_contents(block);
+        // SAFETY: the block is live, and the model forgets it if the call succeeds.
+        let new = unsafe {
+            match layout(size, align).filter(|_| is_rust && size != 0) {
+                Some(_) => {
+                    SlimGuard::new().realloc(block as _, layout(old.size, align).unwrap(), size)
+                }
+                None => raw::reallocate(block as _, size, align, Call::new(Function::Realloc)),
+            }
+        } as usize;
+        self.expect_damage_reported(block);
+        if !self.judge(new, old.heap, size, size.saturating_sub(old.size), failures) {
+            assert_eq!(raw::usable_size(block as _), old.size, "a failure changed the block");
+            return self.expect_contents(block);
+        }
+        self.forget(block);
+        self.harm.forget(block);
+        assert!(
+            new == block || !query::can_free(block as *const u8),
+            "the old block is still live"
+        );
+        self.admit(new, align, Live { size, function: Function::Realloc, ..old });
+        assert!(contents::are_kept(new, old.size, old.tag, size), "realloc lost the contents");
+        self.harm.cover(new..new + size);
+        self.fill(new);
+    }
+
+    fn create(&mut self, heap: usize, options: Options) {
+        self.clear(heap, true);
+        let failures = system().failures;
+        match Heap::new("named", options) {
+            Ok(new) => {
+                self.heaps[heap] = Some(Known { handle: raw::into_handle(new), options, bytes: 0 })
+            }
+            Err(error) => assert!(system().failures > failures, "{error}"),
+        }
+    }
+
+    /// A change is made whole, unless it alters the shape of slots or the options are locked.
+    fn configure(&mut self, heap: usize, text: &str) {
+        let old = self.known(heap).options;
+        let new = old.parse(text).unwrap();
+        let shape = |o: &Options| {
+            (o.entropy, o.full_pools, o.guard_interval, o.overprovision, o.canary, o.arenas)
+        };
+        let is_allowed = new == old || !old.lock && shape(&new) == shape(&old);
+        assert_eq!(self.heap(heap).configure(text).is_ok(), is_allowed);
+        self.known(heap).options = if is_allowed { new } else { old };
+        assert_eq!(self.heap(heap).options(), self.known(heap).options);
+        self.harm.excuse_stray_writes();
+    }
+
+    fn make_current(&mut self, heap: usize) {
+        if heap != self.current {
+            // SAFETY: the model forgets a heap's blocks when it clears it.
+            if let Some(before) = unsafe { raw::set_current(self.known(heap).handle) } {
+                assert_eq!(before, self.known(self.current).handle);
+                self.current = heap;
+            }
+        }
+    }
+
+    fn clear(&mut self, heap: usize, destroy: bool) {
+        let Some(Known { handle, .. }) = self.heaps[heap] else { return };
+        let own = |block: &&usize| self.blocks[block].heap == heap;
+        let blocks: Vec<usize> = self.order.iter().rev().filter(own).copied().collect();
+        for &block in &blocks {
+            self.expect_contents(block);
+            self.forget(block);
+            self.harm.forget(block);
+        }
+        self.harm.excuse_stray_writes();
+        if destroy {
+            self.make_current(if self.current == heap { 0 } else { self.current });
+            drop(ManuallyDrop::into_inner(self.heap(heap)));
+            (self.heaps[heap], self.destroyed) = (None, Some(handle));
+        } else {
+            self.heap(heap).reset();
+        }
+        assert!(
+            !blocks.iter().any(|&block| query::can_free(block as *const u8)),
+            "outlived its heap"
+        );
+    }
+}
