@@ -60,7 +60,7 @@ pub mod spec;
 pub use fault::{FaultKind, FaultReport, fault_count, set_fault_callback};
 pub use global::SlimGuard;
 use inspect::OBSERVER;
-pub use inspect::stats;
+pub use inspect::{Stack, leaks, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{OnFault, OptionError, Options, Preset};
 

@@ -114,3 +114,14 @@ pub fn allocate_in(handle: u64, size: usize, align: usize, call: Call) -> *mut u
 pub unsafe fn set_current(handle: u64) -> Option<u64> {
     Some(thread::get(&OPTIONS)?.set_current(Handle(handle)).0)
 }
+
+/// A checkpoint as C holds it.
+pub fn checkpoint_number(checkpoint: crate::leaks::Checkpoint) -> u64 {
+    checkpoint.0.into()
+}
+
+/// The checkpoint with this number, if one has been made.
+pub fn checkpoint(number: u64) -> Option<crate::leaks::Checkpoint> {
+    let made = |&number: &u32| number <= crate::heap::watch::CHECKPOINT.load(Relaxed);
+    number.try_into().ok().filter(made).map(crate::leaks::Checkpoint)
+}

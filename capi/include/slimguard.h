@@ -57,6 +57,16 @@ void free_aligned_sized(void *block, size_t alignment, size_t size) SLIMGUARD_LI
 #define SLIMGUARD_NAME_SIZE 64
 
 /**
+ * Selects all live blocks.
+ */
+#define SLIMGUARD_LEAKS_LIVE 0
+
+/**
+ * Selects the live blocks that no pointer leads to. Other threads are paused during the search.
+ */
+#define SLIMGUARD_LEAKS_LOST 1
+
+/**
  * Statistics as a table with bars.
  */
 #define SLIMGUARD_TEXT 0
@@ -143,6 +153,48 @@ typedef enum slimguard_class_kind {
 } slimguard_class_kind;
 
 /**
+ * The kind of a call. Each is one bit, so that a filter can join them. Later versions may add kinds.
+ */
+typedef enum slimguard_call {
+    /**
+     * malloc.
+     */
+    SLIMGUARD_CALL_MALLOC = 1,
+    /**
+     * calloc.
+     */
+    SLIMGUARD_CALL_CALLOC = 2,
+    /**
+     * realloc or reallocarray.
+     */
+    SLIMGUARD_CALL_REALLOC = 4,
+    /**
+     * aligned_alloc, posix_memalign, memalign, valloc or pvalloc.
+     */
+    SLIMGUARD_CALL_ALIGNED = 8,
+    /**
+     * free and its sized forms.
+     */
+    SLIMGUARD_CALL_FREE = 16,
+    /**
+     * operator new.
+     */
+    SLIMGUARD_CALL_NEW = 32,
+    /**
+     * `operator new[]`.
+     */
+    SLIMGUARD_CALL_NEW_ARRAY = 64,
+    /**
+     * operator delete.
+     */
+    SLIMGUARD_CALL_DELETE = 128,
+    /**
+     * `operator delete[]`.
+     */
+    SLIMGUARD_CALL_DELETE_ARRAY = 256,
+} slimguard_call;
+
+/**
  * What a fault callback is told. It is valid until the callback returns.
  */
 typedef struct slimguard_fault {
@@ -181,6 +233,47 @@ typedef void (*slimguard_fault_callback)(const struct slimguard_fault *fault, vo
  * A heap's handle. It is a number and no pointer, so using a destroyed heap's is a reported fault.
  */
 typedef uint64_t slimguard_heap;
+
+/**
+ * A moment, to list only the blocks that any thread allocated or reallocated after it. Zero is
+ * the start of the process.
+ */
+typedef uint64_t slimguard_checkpoint;
+
+/**
+ * The blocks that one stack allocated in one heap. Later versions may add fields at the end.
+ */
+typedef struct slimguard_site {
+    /**
+     * The sum of their sizes.
+     */
+    size_t bytes;
+    /**
+     * Their addresses.
+     */
+    void *const *blocks;
+    /**
+     * The number of blocks.
+     */
+    size_t count;
+    /**
+     * Their heap.
+     */
+    slimguard_heap heap;
+    /**
+     * Return addresses, innermost first, as backtrace() gives them. They last for ever.
+     */
+    void *const *frames;
+    /**
+     * The number of frames, which is 0 if the heap was recording no stacks.
+     */
+    size_t depth;
+} slimguard_site;
+
+/**
+ * Receives a site, which is valid until it returns. It returns false to stop.
+ */
+typedef bool (*slimguard_site_visitor)(const struct slimguard_site *site, void *context);
 
 /**
  * A live block.
@@ -309,6 +402,91 @@ typedef struct slimguard_totals {
      */
     size_t reserved[4];
 } slimguard_totals;
+
+/**
+ * Which events to read. An event must match each field that is not zero.
+ */
+typedef struct slimguard_trace_filter {
+    /**
+     * Points to the heap.
+     */
+    const slimguard_heap *heap;
+    /**
+     * The kernel's id of the thread.
+     */
+    uint32_t thread;
+    /**
+     * Values of slimguard_call, joined with |.
+     */
+    uint32_t calls;
+    /**
+     * The address or the old address.
+     */
+    const void *address;
+    /**
+     * The least size.
+     */
+    size_t min_size;
+    /**
+     * The greatest size.
+     */
+    size_t max_size;
+    /**
+     * Only events later than this time.
+     */
+    uint64_t after;
+} slimguard_trace_filter;
+
+/**
+ * One call by the program. Later versions may add fields at the end.
+ */
+typedef struct slimguard_event {
+    /**
+     * Nanoseconds since the trace began.
+     */
+    uint64_t time;
+    /**
+     * The heap that served the call.
+     */
+    slimguard_heap heap;
+    /**
+     * The kernel's id of the calling thread.
+     */
+    uint32_t thread;
+    /**
+     * What was called.
+     */
+    enum slimguard_call call;
+    /**
+     * The block that was returned or freed, or NULL if the allocation failed.
+     */
+    const void *address;
+    /**
+     * The block that was passed to realloc, and otherwise NULL.
+     */
+    const void *old_address;
+    /**
+     * The bytes that were asked for, or the size of the block that was freed.
+     */
+    size_t size;
+    /**
+     * The alignment that was asked for, or 1 if none was.
+     */
+    size_t alignment;
+    /**
+     * Return addresses, innermost first, as backtrace() gives them. They last for ever.
+     */
+    void *const *frames;
+    /**
+     * The number of frames.
+     */
+    size_t depth;
+} slimguard_event;
+
+/**
+ * Receives an event, which is valid until it returns. It returns false to stop.
+ */
+typedef bool (*slimguard_event_visitor)(const struct slimguard_event *event, void *context);
 
 /**
  * The heap of plain malloc, which always exists.
@@ -445,6 +623,42 @@ SLIMGUARD_MALLOC SLIMGUARD_SIZE(3) SLIMGUARD_ALIGN(2);
 void *slimguard_heap_realloc(slimguard_heap heap, void *block, size_t size) SLIMGUARD_SIZE(3);
 
 /**
+ * This moment. Blocks remember it only while their heap has leaks, trace or a stack_depth.
+ */
+slimguard_checkpoint slimguard_leaks_checkpoint(void);
+
+/**
+ * Shows `visit` the blocks of all heaps that came after `since`, by call site and largest first.
+ *
+ * `which` is SLIMGUARD_LEAKS_LIVE or SLIMGUARD_LEAKS_LOST. It works on a copy, so `visit` may
+ * allocate and free. Returns 0, ENOMEM, EINVAL, or ENOENT if a search can't read /proc.
+ *
+ * # Safety
+ * `visit` returns: no longjmp, no exception.
+ */
+int slimguard_leaks_list(slimguard_checkpoint since,
+                         int which,
+                         slimguard_site_visitor visit,
+                         void *context);
+
+/**
+ * Writes what slimguard_leaks_list would show to standard error, or to the log's file.
+ */
+int slimguard_leaks_log(slimguard_checkpoint since, int which);
+
+/**
+ * Frees what slimguard_leaks_list would show, and stores the number of blocks in *freed unless
+ * that is NULL.
+ *
+ * libc and the loader keep blocks for their own use. So with SLIMGUARD_LEAKS_LIVE a block is left
+ * alone if one of them allocated it, or if its call site is unknown.
+ *
+ * # Safety
+ * No thread and no library uses or frees one of the blocks again.
+ */
+int slimguard_leaks_free(slimguard_checkpoint since, int which, size_t *freed);
+
+/**
  * Whether `pointer` points into a live block. If so, describes it in *block, unless that is NULL.
  *
  * Like all the queries, it takes any address, and never touches it.
@@ -517,6 +731,29 @@ int slimguard_write_stats(FILE *stream, int format);
  * `stream` is open for writing.
  */
 int slimguard_heap_write_stats(slimguard_heap heap, FILE *stream, int format);
+
+/**
+ * Shows `visit` the events in memory that match `filter`, or all if that is NULL, oldest first.
+ *
+ * It works on a copy, so `visit` may allocate. Returns 0, ENOMEM, or EINVAL if `visit` is NULL.
+ *
+ * # Safety
+ * `visit` returns: no longjmp, no exception.
+ */
+int slimguard_trace_read(const struct slimguard_trace_filter *filter,
+                         slimguard_event_visitor visit,
+                         void *context);
+
+/**
+ * Forgets the events in memory, and sets the count of dropped ones to zero. A file keeps its events.
+ */
+void slimguard_trace_clear(void);
+
+/**
+ * The events lost since the trace was cleared: with a file, those that could not be written, and
+ * without one, those that newer events pushed out of memory.
+ */
+uint64_t slimguard_trace_dropped(void);
 
 #ifdef __cplusplus
 }  // extern "C"

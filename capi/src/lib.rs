@@ -15,6 +15,7 @@ mod stub;
 mod extras;
 mod fault;
 mod heap;
+mod leaks;
 /// cbindgen:ignore
 mod malloc;
 /// cbindgen:ignore
@@ -26,6 +27,7 @@ mod runtime;
 mod stats;
 /// cbindgen:ignore
 mod stream;
+mod trace;
 
 use core::ffi::{c_int, c_void};
 

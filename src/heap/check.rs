@@ -38,6 +38,20 @@ impl HeapState {
         blocks.filter(|block| block.heap == self.id && block.state.is_live()).for_each(visit);
     }
 
+    /// As [`Self::for_each_block`], with the blocks that a call has claimed too.
+    pub(crate) fn for_each_occupant(&self, mut visit: impl FnMut(&Block)) {
+        let occupies = |block: &Block| block.state.is_live() || block.state == State::Claimed;
+        self.for_each_bin(|bin| {
+            places(bin, |slab| !bin.shelf.slabs[slab].is_empty())
+                .filter_map(|place| place.block(examine::settled_record(&place)))
+                .filter(occupies)
+                .for_each(|block| visit(&block));
+        });
+        let large = LARGE.lock();
+        let blocks = large.table.entries.iter().map(|entry| &entry.block);
+        blocks.filter(|block| block.heap == self.id && occupies(block)).for_each(visit);
+    }
+
     /// Finds damage, sets it aside, and gives it to `found` until that returns `None`.
     fn find_damage(&self, mut found: impl FnMut(Fault) -> Option<()>) -> Option<()> {
         let has_canaries = self.mode().canary();

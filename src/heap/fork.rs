@@ -5,9 +5,9 @@ use super::registry::{self, REGISTRY};
 use super::{HeapState, thread, watch};
 use crate::fault;
 use crate::large::LARGE;
-use crate::os::Lock;
 use crate::os::process::{self, Streams};
 use crate::os::store::STORE;
+use crate::os::{Lock, clock};
 use crate::random::{self, ROOT, Random};
 use crate::region::placement::PLACEMENT;
 use crate::small::examine::PINS;
@@ -69,13 +69,38 @@ pub(crate) fn this_thread_holds_no_lock() -> bool {
     all_open.get()
 }
 
+/// Whether each lock opens within a few seconds. One that doesn't is taken to be this thread's,
+/// as happens when a signal handler interrupts the allocator and calls `exit`.
+pub(crate) fn all_locks_open_soon() -> bool {
+    const PATIENCE_NANOSECONDS: u64 = 3_000_000_000;
+    let (began, all_open) = (clock::monotonic(), core::cell::Cell::new(true));
+    for_each_lock(|lock| {
+        while all_open.get() && !lock.is_seen_open() {
+            clock::nap();
+            all_open.set(clock::monotonic() - began < PATIENCE_NANOSECONDS);
+        }
+    });
+    all_open.get()
+}
+
 extern "C" fn prepare() {
     // SAFETY: `in_parent` or `in_child` follows.
     unsafe { Streams::Lock.apply() };
-    (watch::observer().before_fork)();
     for_each_lock(|lock| lock.hold());
+    (watch::observer().before_fork)();
     // SAFETY: all locks are held.
     unsafe { Lock::begin_fork() };
+}
+
+/// Runs `work` while no other thread is inside any of the heaps' locks. This thread passes
+/// through them, so `work` may look at any heap, but must take no other lock.
+pub(crate) fn holding_all_locks<T>(work: impl FnOnce() -> T) -> T {
+    for_each_lock(|lock| lock.hold());
+    // SAFETY: all locks that `work` may take are held.
+    unsafe { Lock::begin_fork() };
+    let result = work();
+    release_all();
+    result
 }
 
 fn release_all() {

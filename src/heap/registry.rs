@@ -10,7 +10,7 @@ use crate::os::{Guard, Link, Lock, PackedVec, store};
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 
 /// The most heaps that can exist at once, with the default one.
-const MAX_HEAPS: usize = 1 << 14;
+pub(crate) const MAX_HEAPS: usize = 1 << 14;
 /// The heap of a large block whose own heap was destroyed.
 pub(crate) const DESTROYED: u32 = u32::MAX;
 

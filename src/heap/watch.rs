@@ -39,7 +39,7 @@ pub(crate) struct Observer {
     /// The default heap works.
     pub(crate) started: fn(),
     pub(crate) event: fn(&Event),
-    /// Runs before the heap's locks are taken.
+    /// Runs once the heap's locks are held, because `event` takes its own inside a gate.
     pub(crate) before_fork: fn(),
     /// Runs after they are released, and is told whether this is the child.
     pub(crate) after_fork: fn(bool),

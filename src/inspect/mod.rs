@@ -1,14 +1,43 @@
 //! Inspection: statistics, the trace and leaks.
 
+pub mod leaks;
+mod stack;
 pub mod stats;
+pub mod trace;
 
-use crate::heap::Observer;
+pub use stack::Stack;
+use trace::recorder;
+
+use crate::heap::{DEFAULT, Observer};
+use crate::options;
 
 pub(crate) static OBSERVER: Observer = Observer {
-    started: stats::hooks::started,
-    event: |_| {},
-    before_fork: || {},
-    after_fork: |_| {},
-    exiting: stats::hooks::exiting,
+    started,
+    event: recorder::record,
+    before_fork: recorder::before_fork,
+    after_fork,
+    exiting,
     waiting_work: stats::hooks::answer_signal,
 };
+
+fn started() {
+    stats::hooks::started();
+    options::trace_file().map(recorder::remember_file);
+    // Now, so that the file exists even if no call follows, and before any sandbox closes.
+    if DEFAULT.mode().trace() {
+        recorder::start();
+    }
+}
+
+fn after_fork(in_child: bool) {
+    recorder::after_fork(in_child);
+    if in_child {
+        leaks::after_fork_in_child();
+    }
+}
+
+fn exiting() {
+    recorder::finish();
+    stats::hooks::exiting();
+    leaks::report_at_exit();
+}

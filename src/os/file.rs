@@ -1,4 +1,4 @@
-//! Descriptors and paths, for the log.
+//! Descriptors and paths, for the log and the trace.
 
 use core::ffi::CStr;
 
@@ -35,13 +35,39 @@ impl Descriptor {
 
     /// A number that tells the open file from others, made of its device and inode.
     pub(crate) fn fingerprint(self) -> Result<u64, Errno> {
+        self.status().map(|status| status.st_dev.rotate_left(40) ^ status.st_ino)
+    }
+
+    pub(crate) fn is_regular(self) -> bool {
+        self.status().is_ok_and(|status| status.st_mode & libc::S_IFMT == libc::S_IFREG)
+    }
+
+    fn status(self) -> Result<libc::stat, Errno> {
         // SAFETY: zeros are a `stat`, and the kernel writes no more than one.
         let status = unsafe {
             let mut status: libc::stat = core::mem::zeroed();
             syscall(libc::SYS_fstat, [self.0 as usize, &raw mut status as usize, 0, 0, 0, 0])?;
             status
         };
-        Ok(status.st_dev.rotate_left(40) ^ status.st_ino)
+        Ok(status)
+    }
+
+    pub(crate) fn truncate(self, len: usize) -> Result<(), Errno> {
+        // SAFETY: it touches no memory.
+        unsafe { syscall(libc::SYS_ftruncate, [self.0 as usize, len, 0, 0, 0, 0]) }.map(drop)
+    }
+
+    /// Takes the file's advisory lock, unless another open file has it.
+    pub(crate) fn try_lock(self) -> Result<(), Errno> {
+        let operation = (libc::LOCK_EX | libc::LOCK_NB) as usize;
+        // SAFETY: it touches no memory.
+        unsafe { syscall(libc::SYS_flock, [self.0 as usize, operation, 0, 0, 0, 0]) }.map(drop)
+    }
+
+    pub(crate) fn read_at(self, buffer: &mut [u8], offset: usize) -> Result<usize, Errno> {
+        let arguments = [self.0 as usize, buffer.as_mut_ptr() as usize, buffer.len(), offset, 0, 0];
+        // SAFETY: the kernel writes no more than the length given.
+        unsafe { syscall(libc::SYS_pread64, arguments) }
     }
 
     pub(crate) fn read(self, buffer: &mut [u8]) -> Result<usize, Errno> {
@@ -63,6 +89,47 @@ impl Descriptor {
         }
         Ok(())
     }
+}
+
+impl Errno {
+    /// Why a file could not be opened or written. `strerror` may allocate.
+    pub(crate) fn reason(self) -> &'static str {
+        match self.0 {
+            libc::ENOENT | libc::ENOTDIR => "no such directory",
+            libc::EACCES | libc::EPERM => "permission denied",
+            libc::EISDIR => "it is a directory",
+            libc::EROFS => "read-only file system",
+            libc::ENAMETOOLONG => "the path is too long",
+            libc::ENOSPC | libc::EDQUOT => "no space is left",
+            libc::EFBIG => "the file is too large",
+            libc::EBUSY => "another process is writing it",
+            libc::ESTALE => "it has been replaced",
+            _ => "failed",
+        }
+    }
+}
+
+/// Reads the start of a file.
+pub(crate) fn read_start(path: &CStr, buffer: &mut [u8]) -> Result<usize, Errno> {
+    let file = Descriptor::open(path, libc::O_RDONLY)?;
+    let len = file.read(buffer);
+    file.close();
+    len
+}
+
+/// Whether a path leads to a regular file.
+pub(crate) fn is_regular(path: &CStr) -> Result<bool, Errno> {
+    let file = Descriptor::open(path, libc::O_PATH)?;
+    let regular = file.is_regular();
+    file.close();
+    Ok(regular)
+}
+
+pub(crate) fn rename(from: &CStr, to: &CStr) -> Result<(), Errno> {
+    let here = libc::AT_FDCWD as usize;
+    let arguments = [here, from.as_ptr() as usize, here, to.as_ptr() as usize, 0, 0];
+    // SAFETY: the kernel only reads the paths.
+    unsafe { syscall(libc::SYS_renameat2, arguments) }.map(drop)
 }
 
 /// The absolute path of the working directory, if it fits.

@@ -48,6 +48,18 @@ impl<T: Copy, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         self.len = self.len.min(len);
     }
 
+    /// Keeps the elements that `keep` accepts, in order.
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
+        let mut kept = 0;
+        for index in 0..self.len {
+            if keep(&self[index]) {
+                self.swap(kept, index);
+                kept += 1;
+            }
+        }
+        self.len = kept;
+    }
+
     /// Makes room for `more` elements, so that pushing them can't fail.
     #[must_use]
     pub(crate) fn reserve(&mut self, more: usize) -> Option<()> {

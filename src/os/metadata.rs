@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use super::guard::{self, Fence};
 use super::memory::{self, Access};
-use super::page_size;
+use super::{page_size, registry};
 use crate::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 
 /// A mapping of this size or more could be given a huge page.
@@ -52,6 +52,7 @@ pub(crate) fn map_metadata(bytes: usize) -> Option<NonNull<u8>> {
         }
     }
     MAPPED.fetch_add(len, Relaxed);
+    registry::add(start + page, start + len - page);
     NonNull::new((start + page) as *mut u8)
 }
 
@@ -60,6 +61,7 @@ pub(crate) fn map_metadata(bytes: usize) -> Option<NonNull<u8>> {
 pub(crate) unsafe fn unmap_metadata(start: NonNull<u8>, bytes: usize) {
     let page = page_size();
     let len = bytes.next_multiple_of(page) + 2 * page;
+    registry::remove(start.as_ptr() as usize);
     // SAFETY: this is the range that `map_metadata` mapped.
     if unsafe { memory::unmap(start.as_ptr() as usize - page, len) } {
         MAPPED.fetch_sub(len, Relaxed);

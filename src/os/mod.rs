@@ -4,21 +4,26 @@
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
 mod cell;
+pub(crate) mod clock;
 pub(crate) mod environment;
 pub(crate) mod file;
 pub(crate) mod guard;
 pub(crate) mod identity;
 mod lock;
 mod mapped_vec;
+pub(crate) mod maps;
 pub(crate) mod memory;
 mod metadata;
 pub(crate) mod probe;
 pub(crate) mod process;
+pub(crate) mod registry;
 pub(crate) mod signal;
 pub(crate) mod store;
 #[cfg(test)]
 mod tests;
+pub(crate) mod threads;
 pub(crate) mod tls;
+pub(crate) mod window;
 
 pub(crate) use cell::SetOnce;
 pub(crate) use lock::{Guard, Lock};

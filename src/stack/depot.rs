@@ -22,7 +22,7 @@ static USED_WORDS: AtomicUsize = AtomicUsize::new(0);
 
 /// A stored stack. The number is the index of its entry's first word plus one, and always comes
 /// from [`store`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StackId(pub u32);
 
 impl StackId {

@@ -23,12 +23,17 @@ mod unwind {
 
     pub(super) fn walk(_visit: impl FnMut(super::Frame) -> bool) {}
 
-    pub(super) fn link_map(_instruction: usize) -> Option<usize> {
+    pub(super) fn link_map(_instruction: usize) -> Option<(usize, core::ops::Range<usize>)> {
         None
+    }
+
+    pub(crate) fn saved_registers() -> [usize; 1] {
+        [0]
     }
 }
 
 pub(crate) use depot::{StackId, frames, mark};
+pub(crate) use unwind::saved_registers;
 
 /// The most frames that a stack can have.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -111,5 +116,33 @@ fn intern_by_unwinding(caller: usize, depth: u8) -> StackId {
     match depot::store(frames.get(..len).unwrap_or_default()) {
         StackId::NONE if len > 1 => depot::store(&frames[..1]),
         id => id,
+    }
+}
+
+/// If this thread is in `exit`: where the part of its stack begins that can hold values of the
+/// program's. The frames of `exit` and of the destructors have gaps, where old values lie.
+#[inline(never)]
+pub(crate) fn outside_exit() -> Option<usize> {
+    /// `exit` only calls a function that runs the handlers.
+    const EXIT_BYTES: usize = 48;
+    /// The frames of libc's that are left once `main` has returned.
+    const START_UP_FRAMES: usize = 3;
+    let exit = libc::exit as *const () as usize;
+    let (mut handlers, mut found, mut beyond) = (0, None, 0);
+    unwind::walk(|frame| {
+        match found {
+            Some(_) => beyond += 1,
+            None if frame.return_address.wrapping_sub(exit) <= EXIT_BYTES => {
+                found = Some(frame.stack_pointer);
+            }
+            None => handlers = frame.stack_pointer,
+        }
+        beyond <= START_UP_FRAMES
+    });
+    // The callers of `exit` may have values in registers. On x86-64 the function that runs the
+    // handlers has saved all of those; elsewhere they can be in any later frame.
+    match beyond {
+        1..=START_UP_FRAMES => found,
+        _ => found.and(cfg!(target_arch = "x86_64").then_some(handlers)),
     }
 }

@@ -28,6 +28,8 @@ struct Loaded {
 /// Where an instruction is.
 pub(crate) struct Place<'a> {
     pub(crate) module: &'a [u8],
+    /// The addresses of the module.
+    pub(crate) range: Range<usize>,
     /// The address in the module's file, as `addr2line` takes it.
     pub(crate) offset: usize,
     /// The exported function around it, and how far into that it is.
@@ -55,19 +57,34 @@ fn executable() -> &'static CStr {
 }
 
 /// Shows `visit` the place of `instruction`, if that is in a module.
-pub(crate) fn locate<T>(instruction: usize, mut visit: impl FnMut(&Place) -> T) -> Option<T> {
+pub(crate) fn locate<T>(instruction: usize, visit: impl FnMut(&Place) -> T) -> Option<T> {
+    find(instruction, true, visit)
+}
+
+/// As [`locate`], without the slow search for a symbol.
+pub(crate) fn locate_module<T>(instruction: usize, visit: impl FnMut(&Place) -> T) -> Option<T> {
+    find(instruction, false, visit)
+}
+
+fn find<T>(instruction: usize, named: bool, mut visit: impl FnMut(&Place) -> T) -> Option<T> {
     // SAFETY: both callers below pass what the loader says of a module that is loaded.
-    let mut describe = |loaded: &Loaded| unsafe {
+    let mut describe = |loaded: &Loaded, range| unsafe {
         let name = if loaded.name.is_null() { c"" } else { CStr::from_ptr(loaded.name) };
         let module = if name.is_empty() { executable() } else { name }.to_bytes();
         let offset = instruction.wrapping_sub(loaded.bias);
-        visit(&Place { module, offset, symbol: loaded.symbol(offset) })
+        let symbol = if named { loaded.symbol(offset) } else { None };
+        visit(&Place { module, range, offset, symbol })
     };
     match unwind::link_map(instruction) {
-        // SAFETY: it is null or the loader's entry for the module.
-        Some(entry) => unsafe { (entry as *const Loaded).as_ref() }.map(describe),
+        Some((entry, range)) => {
+            // SAFETY: it is null or the loader's entry for the module.
+            unsafe { (entry as *const Loaded).as_ref() }.map(|l| describe(l, range))
+        }
         None => module::find_map(|module| {
-            module.range().contains(&instruction).then(|| describe(&Loaded::of(module)))
+            module
+                .range()
+                .contains(&instruction)
+                .then(|| describe(&Loaded::of(module), module.range()))
         }),
     }
 }

@@ -49,18 +49,23 @@ impl Location {
         let mut path = self.directory;
         let too_long = Errno(libc::ENAMETOOLONG);
         expand(&mut path, self.template, identity::process_id()).map_err(|_| too_long)?;
+        path.push(&[0]).map_err(|_| too_long)?;
         let path = CStr::from_bytes_until_nul(path.get()).map_err(|_| too_long)?;
         Descriptor::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND)
     }
 }
 
-/// Appends `template` with the pid for each `%p`, and a NUL.
-fn expand<const N: usize>(path: &mut Bytes<N>, mut template: &[u8], pid: u32) -> fmt::Result {
+/// Appends `template` with the pid for each `%p`.
+pub(crate) fn expand<const N: usize>(
+    path: &mut Bytes<N>,
+    mut template: &[u8],
+    pid: u32,
+) -> fmt::Result {
     loop {
         template = match template {
             [b'%', b'p', rest @ ..] => write!(path, "{pid}").map(|()| rest)?,
             [byte, rest @ ..] => path.push(&[*byte]).map(|()| rest)?,
-            [] => return path.push(&[0]),
+            [] => return Ok(()),
         };
     }
 }
@@ -110,14 +115,7 @@ fn open_file(template: &'static [u8]) -> bool {
             LOCATION.set(location)
         }
         Err(Errno(number)) => {
-            let reason = match number {
-                libc::ENOENT | libc::ENOTDIR => "no such directory",
-                libc::EACCES | libc::EPERM => "permission denied",
-                libc::EISDIR => "it is a directory",
-                libc::EROFS => "read-only file system",
-                libc::ENAMETOOLONG => "the path is too long",
-                _ => "failed",
-            };
+            let reason = Errno(number).reason();
             let _ = writeln!(
                 Message::new(),
                 "slimguard: can't open log \"{}\": {reason} (errno {number}); using standard error",
@@ -166,6 +164,6 @@ pub(super) fn write(bytes: &[u8]) {
 fn each_percent_p_becomes_the_pid() {
     let mut path = Bytes::<16>::new();
     assert_eq!(expand(&mut path, b"%p/%%p.%d%", 42), Ok(()));
-    assert_eq!(path.get(), b"42/%42.%d%\0");
-    assert!(expand(&mut path, b"%p%p%p", 42).is_err());
+    assert_eq!(path.get(), b"42/%42.%d%");
+    assert!(expand(&mut path, b"%p%p%p%p", 42).is_err());
 }

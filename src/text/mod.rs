@@ -4,7 +4,7 @@ mod log;
 
 use core::fmt::{self, Write};
 
-pub(crate) use log::{after_fork_in_child, close_log, open_log};
+pub(crate) use log::{after_fork_in_child, close_log, expand, open_log};
 
 use crate::os::{Guard, Lock};
 

@@ -24,6 +24,7 @@ mod extras;
 mod hardship;
 mod heaps;
 mod kernels;
+mod leaks;
 mod life;
 mod limits;
 mod linking;
@@ -32,7 +33,9 @@ mod programs;
 mod reports;
 mod rust;
 mod settings;
+mod stacks;
 mod statistics;
+mod trace;
 
 use support::{Outcome, fixture, preloaded};
 

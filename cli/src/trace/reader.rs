@@ -2,6 +2,7 @@
 //!
 //! This file uses only `std`, so that a fuzz target can include it with `#[path]`.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::io::{self, Read};
 
@@ -9,8 +10,27 @@ const MAGIC: &[u8; 8] = b"SLIMGTRC";
 const VERSION: u32 = 1;
 
 /// The functions' names, in the order of their codes.
-pub const FUNCTIONS: [&str; 9] =
-    ["malloc", "calloc", "realloc", "aligned", "free", "new", "new[]", "delete", "delete[]"];
+pub const FUNCTIONS: [&str; 13] = [
+    "malloc",
+    "calloc",
+    "realloc",
+    "aligned",
+    "free",
+    "new",
+    "new[]",
+    "delete",
+    "delete[]",
+    "alloc",
+    "alloc_zeroed",
+    "realloc",
+    "dealloc",
+];
+
+const EVENT: u8 = 1;
+const RUN: u8 = 7;
+const BUFFER: u8 = 8;
+/// The most events in buffers that are held for the end. A writer has a fraction of this.
+const MOST_UNWRITTEN: usize = 1 << 20;
 
 #[derive(Debug)]
 pub enum Error {
@@ -39,6 +59,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+#[derive(Clone, Copy, Debug)]
 pub struct Event {
     pub time: u64,
     pub thread: u32,
@@ -75,11 +96,29 @@ pub struct Reader<R> {
     input: R,
     offset: u64,
     buffer: Vec<u8>,
+    /// Events that are decoded and come next.
+    ready: VecDeque<Event>,
+    /// Events from the file's buffers, which come last.
+    unwritten: Vec<Event>,
+    /// For each thread that has any of those, the time of its latest event outside the buffers.
+    written_until: BTreeMap<u32, Option<u64>>,
+    /// How the file ended, held back until the unwritten events have been given.
+    ending: Option<Result<(), Error>>,
 }
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self, Error> {
-        let mut reader = Self { pid: 0, start_time: 0, input, offset: 24, buffer: Vec::new() };
+        let mut reader = Self {
+            pid: 0,
+            start_time: 0,
+            input,
+            offset: 24,
+            buffer: Vec::new(),
+            ready: VecDeque::new(),
+            unwritten: Vec::new(),
+            written_until: BTreeMap::new(),
+            ending: None,
+        };
         reader.fill(24)?;
         let mut header = Fields(reader.buffer.strip_prefix(MAGIC).ok_or(Error::Foreign)?);
         match header.u32().ok_or(Error::Cut(0))? {
@@ -90,8 +129,36 @@ impl<R: Read> Reader<R> {
         Ok(reader)
     }
 
-    /// The next record, or `None` if the file ends between two records.
+    /// The next record, or `None` if the file ends between two records. Runs and buffers are
+    /// given as their events.
     pub fn record(&mut self) -> Result<Option<Record>, Error> {
+        loop {
+            if let Some(event) = self.ready.pop_front() {
+                if let Some(until) = self.written_until.get_mut(&event.thread) {
+                    *until = Some(event.time);
+                }
+                return Ok(Some(Record::Event(event)));
+            }
+            if let Some(ending) = self.ending.take() {
+                return ending.map(|()| None);
+            }
+            match self.next_in_file() {
+                Ok(Some(Record::Unknown)) => {}
+                Ok(Some(record)) => return Ok(Some(record)),
+                ending => {
+                    self.ending = Some(ending.map(drop));
+                    // The process may have died after writing a buffer out and before emptying it.
+                    let until = std::mem::take(&mut self.written_until);
+                    self.unwritten.retain(|event| Some(event.time) > until[&event.thread]);
+                    self.unwritten.sort_by_key(|event| event.time);
+                    self.ready.extend(self.unwritten.drain(..));
+                }
+            }
+        }
+    }
+
+    /// Decodes one record. Events are put aside, and give `Unknown`.
+    fn next_in_file(&mut self) -> Result<Option<Record>, Error> {
         let start = self.offset;
         self.fill(3)?;
         let (kind, length) = match self.buffer[..] {
@@ -105,7 +172,21 @@ impl<R: Read> Reader<R> {
             return Err(Error::Cut(start));
         }
         self.offset += 3 + u64::from(length);
-        decode(kind, Fields(&self.buffer)).map(Some).ok_or(Error::Damaged(start))
+        let body = Fields(&self.buffer);
+        let record = match kind {
+            EVENT | RUN => events(kind, body, &mut self.ready).map(|()| Record::Unknown),
+            BUFFER => {
+                buffered(body).filter(|_| self.unwritten.len() < MOST_UNWRITTEN).map(|found| {
+                    for event in found {
+                        self.written_until.entry(event.thread).or_default();
+                        self.unwritten.push(event);
+                    }
+                    Record::Unknown
+                })
+            }
+            _ => decode(kind, body),
+        };
+        record.map(Some).ok_or(Error::Damaged(start))
     }
 
     fn fill(&mut self, length: u16) -> Result<(), Error> {
@@ -115,19 +196,52 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn decode(kind: u8, mut body: Fields) -> Option<Record> {
-    Some(match kind {
-        1 => Record::Event(Event {
-            time: body.u64()?,
-            thread: body.u32()?,
-            heap: body.u32()?,
+fn events(kind: u8, mut body: Fields, into: &mut VecDeque<Event>) -> Option<()> {
+    let (mut time, thread, heap) = (body.u64()?, body.u32()?, body.u32()?);
+    if kind == EVENT {
+        into.push_back(Event {
+            time,
+            thread,
+            heap,
             stack: body.u32()?,
             function: FUNCTIONS.get(usize::from(body.u8()?))?,
             alignment: 1u64.checked_shl(body.u8()?.into())?,
             address: body.u64()?,
             old_address: body.u64()?,
             size: body.u64()?,
-        }),
+        });
+    }
+    while kind == RUN && !body.0.is_empty() {
+        time = time.checked_add(body.u16()?.into())?;
+        let (call, block) = (body.u32()?, body.u64()?);
+        into.push_back(Event {
+            time,
+            thread,
+            heap,
+            stack: call & 0xff_ffff,
+            function: FUNCTIONS.get(call as usize >> 24 & 15)?,
+            alignment: 1 << (call >> 28),
+            address: block & 0xffff_ffff_ffff,
+            old_address: 0,
+            size: block >> 48,
+        });
+    }
+    Some(())
+}
+
+fn buffered(mut body: Fields) -> Option<VecDeque<Event>> {
+    let used = body.u16()?.into();
+    let (mut records, mut found) = (Fields(body.0.get(..used)?), VecDeque::new());
+    while let Some(kind) = records.u8() {
+        // The length of the last run may already count an event that was never finished.
+        let length = usize::from(records.u16()?).min(records.0.len());
+        events(kind, Fields(records.0.split_off(..length)?), &mut found)?;
+    }
+    Some(found)
+}
+
+fn decode(kind: u8, mut body: Fields) -> Option<Record> {
+    Some(match kind {
         2 => Record::Stack { id: body.u32()?, frames: std::iter::from_fn(|| body.u64()).collect() },
         3 => Record::Module(Module {
             bias: body.u64()?,
@@ -153,6 +267,10 @@ impl Fields<'_> {
 
     fn u8(&mut self) -> Option<u8> {
         self.take().map(u8::from_le_bytes)
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        self.take().map(u16::from_le_bytes)
     }
 
     fn u32(&mut self) -> Option<u32> {

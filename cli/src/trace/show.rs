@@ -1,6 +1,6 @@
 //! `slimguard show`. Memory grows with the number of distinct stacks, never with that of events.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::ops::RangeInclusive;
@@ -50,11 +50,16 @@ pub struct Args {
     #[arg(long, value_name = "RANGE", value_parser = |text: &str| range(text, text::number))]
     size: Option<Range>,
     /// Only calls of these functions
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = FUNCTIONS)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = function_names())]
     function: Vec<String>,
     /// Only events with this text in a function, file:line or module of their stack
     #[arg(long, value_name = "TEXT")]
     caller: Option<String>,
+}
+
+/// C and Rust each have a `realloc`.
+fn function_names() -> Vec<&'static str> {
+    Vec::from_iter(BTreeSet::from(FUNCTIONS))
 }
 
 fn nanoseconds(text: &str) -> Result<u64, String> {
@@ -142,7 +147,7 @@ impl View<'_> {
         let (site, totals) = &mut self.sites[stack.map_or(0, |stack| stack.site)];
         let Event { time, thread, function, address, old_address, size, alignment, .. } = *event;
         if self.args.summary {
-            if matches!(function, "free" | "delete" | "delete[]") {
+            if matches!(function, "free" | "delete" | "delete[]" | "dealloc") {
                 totals.frees += 1;
                 totals.freed += u128::from(size);
             } else if address != 0 {
@@ -231,7 +236,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     match problem {
         Some(cut @ Error::Cut(_)) => text::warn(format_args!("{cut}; read up to there")),
         Some(error) => return Err(error).with_context(name),
-        None if !ended => text::warn("the trace is cut short: the process did not reach exit()"),
+        None if !ended => text::warn("the trace has no end marker: the process did not reach exit(), or the file is cut short"),
         None => {}
     }
     Ok(Exit::SUCCESS)

@@ -1,7 +1,7 @@
 //! What differs between processors.
 
-pub(crate) use arch::stack_pointer;
 pub(super) use arch::{FP, SIGNAL_CONTEXT, SP, registers, strip_signature};
+pub(crate) use arch::{saved_registers, stack_pointer};
 
 use crate::os::probe::is_readable;
 
@@ -50,6 +50,20 @@ mod arch {
         Registers { pc, sp, fp, link: 0 }
     }
 
+    /// The registers in which callers may be keeping values.
+    #[inline(always)]
+    pub(crate) fn saved_registers() -> [usize; 6] {
+        let (a, b, c, d, e, f);
+        // SAFETY: this only reads registers.
+        unsafe {
+            asm!(
+                "mov rax, rbx", "mov rcx, rbp", out("rax") a, out("rcx") b,
+                out("r12") c, out("r13") d, out("r14") e, out("r15") f,
+            );
+        }
+        [a, b, c, d, e, f]
+    }
+
     pub(crate) fn strip_signature(address: usize) -> usize {
         address
     }
@@ -92,6 +106,21 @@ mod arch {
             );
         }
         Registers { pc, sp, fp, link }
+    }
+
+    /// The registers in which callers may be keeping values.
+    #[inline(always)]
+    pub(crate) fn saved_registers() -> [usize; 12] {
+        let mut saved = [0; 12];
+        // SAFETY: this only writes to the array.
+        unsafe {
+            asm!(
+                "stp x19, x20, [x0]", "stp x21, x22, [x0, 16]", "stp x23, x24, [x0, 32]",
+                "stp x25, x26, [x0, 48]", "stp x27, x28, [x0, 64]", "str x29, [x0, 80]",
+                in("x0") &mut saved,
+            );
+        }
+        saved
     }
 
     /// Removes the code that pointer authentication adds to a return address.

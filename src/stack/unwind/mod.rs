@@ -9,7 +9,7 @@ mod reader;
 mod rule;
 mod tables;
 
-pub(crate) use machine::stack_pointer;
+pub(crate) use machine::{saved_registers, stack_pointer};
 use rule::{Base, Rule, Saved};
 use tables::Tables;
 pub(super) use tables::link_map;

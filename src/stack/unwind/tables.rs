@@ -1,6 +1,7 @@
 //! Finds the entry of `.eh_frame` that describes an instruction.
 
 use core::ffi::c_int;
+use core::ops::Range;
 
 use super::super::module;
 use super::GOLDEN;
@@ -65,13 +66,13 @@ fn lock_free_lookup() -> Option<unsafe extern "C" fn(usize, *mut Object) -> c_in
     }
 }
 
-/// The loader's entry for the module around `instruction`, or zero; `None` if libc can't say
-/// without a lock.
-pub(crate) fn link_map(instruction: usize) -> Option<usize> {
+/// The loader's entry for the module around `instruction`, or zero, and the module's addresses;
+/// `None` if libc can't say without a lock.
+pub(crate) fn link_map(instruction: usize) -> Option<(usize, Range<usize>)> {
     let mut object = Object::default();
     // SAFETY: any address is allowed, and `object` has the layout that glibc fills in.
     let found = unsafe { lock_free_lookup()?(instruction, &mut object) } == 0;
-    Some(if found { object.link_map } else { 0 })
+    Some((if found { object.link_map } else { 0 }, object.start..object.end))
 }
 
 impl Tables {

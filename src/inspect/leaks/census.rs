@@ -1,0 +1,52 @@
+//! A copy of what the heaps know about their blocks, in memory that is in no heap.
+
+use super::Checkpoint;
+use crate::block::Block;
+use crate::heap::{registry, thread};
+use crate::os::MappedVec;
+use crate::stack::StackId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// No pointer to it has been found.
+    Unreached,
+    Reached,
+    /// A call is freeing or moving it. Until `realloc` has copied it, its pointers still count.
+    Busy,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) address: usize,
+    pub(super) size: usize,
+    pub(super) heap: u32,
+    pub(super) stack: StackId,
+    pub(super) since: Checkpoint,
+    pub(super) verdict: Verdict,
+}
+
+pub(super) struct Census(pub(super) MappedVec<Entry>);
+
+impl Census {
+    fn add(&mut self, block: &Block) -> Option<()> {
+        self.0.push(Entry {
+            address: block.address,
+            size: block.size,
+            heap: block.heap,
+            stack: block.history.allocated_at,
+            since: Checkpoint(block.history.checkpoint),
+            verdict: if block.state.is_live() { Verdict::Unreached } else { Verdict::Busy },
+        })
+    }
+
+    /// Visits one heap after another. `None` means out of memory.
+    pub(super) fn of_each_heap() -> Option<Self> {
+        let (mut census, mut complete) = (Self(MappedVec::new()), true);
+        registry::for_each(|handle| {
+            if let Some(heap) = registry::enter(handle, thread::existing()) {
+                heap.for_each_occupant(|block| complete &= census.add(block).is_some());
+            }
+        });
+        complete.then_some(census)
+    }
+}

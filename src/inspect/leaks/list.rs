@@ -1,0 +1,176 @@
+//! Blocks grouped by heap and stack.
+
+use core::cmp::Reverse;
+use core::fmt::{self, Write};
+
+use super::Amount;
+use super::census::{Census, Entry};
+use crate::HeapId;
+use crate::call::Function;
+use crate::heap::registry::{self, Handle};
+use crate::heap::{Name, check, general};
+use crate::inspect::Stack;
+use crate::options::BUILT_IN;
+use crate::os::{MappedVec, identity, process};
+use crate::record::{Family, State};
+use crate::stack::symbol;
+use crate::text::{Escaped, Message};
+
+/// How the file names of libc's parts and of the loader begin.
+const SYSTEM_MODULES: [&str; 9] =
+    ["libc.", "libc-", "ld-", "ld.", "ld64.", "libpthread", "libdl", "libresolv", "libnss_"];
+
+/// A list of blocks by call site, largest first. It is in no heap, and keeps no block alive.
+///
+/// It displays as a line for each site, followed by its stack.
+pub struct Leaks {
+    groups: MappedVec<Group>,
+    /// The blocks of each group are adjacent.
+    addresses: MappedVec<usize>,
+    are_lost: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Group {
+    heap: Handle,
+    name: Name,
+    stack: Stack,
+    bytes: usize,
+    first: usize,
+    count: usize,
+}
+
+/// The blocks that one stack allocated in one heap.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Site<'a> {
+    /// The sum of their sizes.
+    pub bytes: usize,
+    /// Their addresses.
+    pub blocks: &'a [usize],
+    /// Their heap.
+    pub heap: HeapId,
+    /// The name of their heap.
+    pub heap_name: &'a str,
+    /// Where they were allocated, or last reallocated.
+    pub stack: Stack,
+}
+
+impl Group {
+    fn site<'a>(&'a self, addresses: &'a [usize]) -> Site<'a> {
+        let blocks = addresses.get(self.first..self.first + self.count).unwrap_or_default();
+        let (heap, heap_name) = (HeapId(self.heap), self.name.as_str());
+        Site { bytes: self.bytes, blocks, heap, heap_name, stack: self.stack }
+    }
+}
+
+impl Leaks {
+    pub(super) fn new(
+        Census(mut entries): Census,
+        wanted: impl FnMut(&Entry) -> bool,
+        are_lost: bool,
+    ) -> Option<Self> {
+        entries.retain(wanted);
+        entries.sort_unstable_by_key(|entry| (entry.heap, entry.stack));
+        let mut list = Self { groups: MappedVec::new(), addresses: MappedVec::new(), are_lost };
+        list.addresses.reserve(entries.len())?;
+        for same in entries.chunk_by(|a, b| (a.heap, a.stack) == (b.heap, b.stack)) {
+            let Entry { heap, stack, .. } = *same.first()?;
+            list.groups.push(Group {
+                heap: Handle::of(heap),
+                name: registry::state(heap)?.name(),
+                stack: Stack(stack),
+                bytes: same.iter().map(|entry| entry.size).sum(),
+                first: list.addresses.len(),
+                count: same.len(),
+            })?;
+            same.iter().try_for_each(|entry| list.addresses.push(entry.address))?;
+        }
+        list.groups
+            .sort_unstable_by_key(|group| (Reverse((group.bytes, group.count)), group.first));
+        Some(list)
+    }
+
+    /// The sites, largest first.
+    pub fn sites(&self) -> impl ExactSizeIterator<Item = Site<'_>> {
+        self.groups.iter().map(|group| group.site(&self.addresses))
+    }
+
+    /// The sum of the sizes of all the blocks.
+    pub fn bytes(&self) -> usize {
+        self.sites().map(|site| site.bytes).sum()
+    }
+
+    /// The number of blocks.
+    pub fn blocks(&self) -> usize {
+        self.sites().map(|site| site.blocks.len()).sum()
+    }
+
+    /// Keeps only the sites that `keep` accepts, such as those of one heap.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Site<'_>) -> bool) {
+        self.groups.retain(|group| keep(&group.site(&self.addresses)));
+    }
+
+    /// Writes the list to standard error, or to the file of the `log` option.
+    pub fn log(&self) {
+        let (kind, pid) = (if self.are_lost { "lost" } else { "live" }, identity::process_id());
+        let total = Amount(self.bytes(), self.blocks());
+        let _ = write!(Message::new(), "slimguard: {kind} blocks (pid {pid}): {total}\n{self}");
+    }
+
+    /// Frees the blocks without running any destructor, and returns how many it freed.
+    ///
+    /// libc and the loader keep blocks for their own use. So unless a search found it lost, a
+    /// block is left alone if one of them allocated it, or if its call site is unknown.
+    ///
+    /// # Safety
+    /// Nothing has freed or reallocated a listed block since the list was made, and nothing will
+    /// use or free one again. That includes `std`, whose buffer for standard output is a block.
+    pub unsafe fn free(self) -> usize {
+        let mut freed = 0;
+        for site in self.sites().filter(|site| self.are_lost || !may_be_the_systems(site.stack)) {
+            for block in site.blocks.iter().filter_map(|&address| check::block_near(address)) {
+                let function = match block.state {
+                    State::Live(Family::New) => Function::Delete,
+                    State::Live(Family::NewArray) => Function::DeleteArray,
+                    _ => Function::Free,
+                };
+                general::free(block.address, None, crate::global::call(function), &BUILT_IN);
+                freed += 1;
+            }
+        }
+        freed
+    }
+}
+
+fn may_be_the_systems(stack: Stack) -> bool {
+    // Linked statically, a libc that calls us can't be told from the program.
+    let is_merged = cfg!(feature = "initial-exec") && process::auxiliary_value(libc::AT_BASE) == 0;
+    let is_system = |place: &symbol::Place| {
+        let name = place.module.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        SYSTEM_MODULES.iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    let in_system = |caller: &usize| symbol::locate_module(caller - 1, is_system) == Some(true);
+    is_merged || stack.frames().first().is_none_or(in_system)
+}
+
+impl fmt::Display for Leaks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.are_lost { "lost" } else { "live" };
+        self.sites().try_for_each(|site| {
+            let (amount, heap) = (Amount(site.bytes, site.blocks.len()), site.heap_name.as_bytes());
+            write!(
+                f,
+                "    {amount} {state}, heap \"{}\", allocated at:\n{}",
+                Escaped(heap),
+                site.stack
+            )
+        })
+    }
+}
+
+impl fmt::Debug for Leaks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.sites()).finish()
+    }
+}

@@ -1,0 +1,158 @@
+//! Lists of live blocks, grouped by where they were allocated.
+//!
+//! A block's call site and checkpoint are recorded only while its heap has `leaks`, `trace` or a
+//! `stack_depth`. Other blocks are listed with an empty stack, and count as older than every
+//! checkpoint.
+//!
+//! ```
+//! use slimguard::leaks::{self, Checkpoint};
+//! use slimguard::{Options, SlimGuard};
+//!
+//! #[global_allocator]
+//! static ALLOCATOR: SlimGuard = SlimGuard::with_options(Options::new().with_stack_depth(8));
+//!
+//! fn main() {
+//!     let before = Checkpoint::now();
+//!     std::mem::forget(std::hint::black_box(vec![0u8; 100]));
+//!     let found = leaks::live(before).unwrap();
+//!     assert_eq!((found.bytes(), found.blocks()), (100, 1));
+//!     print!("{found}");
+//! }
+//! ```
+
+mod census;
+#[expect(unsafe_code, reason = "frees the blocks of a list")]
+mod list;
+mod roots;
+#[expect(unsafe_code, reason = "reads all the memory of the process")]
+mod search;
+
+use core::fmt::{self, Write};
+
+use census::{Census, Verdict};
+pub use list::{Leaks, Site};
+
+use crate::heap::watch::CHECKPOINT;
+use crate::heap::{fork, registry};
+use crate::os::identity;
+use crate::stack;
+use crate::sync::Relaxed;
+use crate::text::{Message, Plural};
+
+/// A moment, to list only the blocks that any thread allocated or reallocated after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Checkpoint(pub(crate) u32);
+
+impl Checkpoint {
+    /// The start of the process, which all blocks come after.
+    pub const START: Self = Self(0);
+
+    /// This moment. After 2^32 - 1 checkpoints, new ones all equal the last.
+    pub fn now() -> Self {
+        let next = |number: u32| number.checked_add(1);
+        Self(CHECKPOINT.fetch_update(Relaxed, Relaxed, next).map_or(u32::MAX, |last| last + 1))
+    }
+}
+
+/// Why there is no list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no memory for it.
+    OutOfMemory,
+    /// The search for lost blocks needs `/proc` and a free file descriptor.
+    NoMemoryMap,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OutOfMemory => "there is no memory for the list of blocks",
+            Self::NoMemoryMap => "/proc/self/maps can't be read",
+        })
+    }
+}
+
+impl core::error::Error for Error {}
+
+/// The live blocks of all heaps that came after `since`.
+pub fn live(since: Checkpoint) -> Result<Leaks, Error> {
+    let census = Census::of_each_heap().ok_or(Error::OutOfMemory)?;
+    let wanted = |entry: &census::Entry| entry.verdict != Verdict::Busy && entry.since >= since;
+    Leaks::new(census, wanted, false).ok_or(Error::OutOfMemory)
+}
+
+/// Those of the [`live`] blocks that no pointer leads to, from any thread, static or mapping.
+///
+/// Other threads are paused during the search, by a signal that can end a sleep early.
+#[inline(never)]
+pub fn lost(since: Checkpoint) -> Result<Leaks, Error> {
+    let registers = stack::saved_registers();
+    let census = search::run(core::hint::black_box(&registers).as_ptr().addr());
+    core::hint::black_box(&registers);
+    let wanted =
+        |entry: &census::Entry| entry.verdict == Verdict::Unreached && entry.since >= since;
+    Leaks::new(census?, wanted, true).ok_or(Error::OutOfMemory)
+}
+
+pub(super) fn after_fork_in_child() {
+    roots::IS_FORKED.store(true, Relaxed);
+}
+
+fn wants_report(heap: u32) -> bool {
+    registry::state(heap).is_some_and(|heap| heap.options().leaks)
+}
+
+/// Writes the report of `docs/trace-format.md`, if any heap has `leaks=on`.
+#[inline(never)]
+pub(super) fn report_at_exit() {
+    let mut wanted = false;
+    registry::for_each(|handle| wanted |= wants_report(handle.0 as u32));
+    if wanted && !fork::all_locks_open_soon() {
+        let _ = write_failure("exit interrupted the allocator");
+    } else if wanted {
+        let registers = stack::saved_registers();
+        let here = core::hint::black_box(&registers).as_ptr().addr();
+        let _ = write_report(search::run(stack::outside_exit().unwrap_or(here)));
+        core::hint::black_box(&registers);
+    }
+}
+
+#[inline(never)]
+fn write_report(census: Result<Census, Error>) -> fmt::Result {
+    let (mut bytes, mut blocks) = (0, 0);
+    let mut last_heap = None;
+    let wanted = |entry: &census::Entry| {
+        let known = last_heap.filter(|&(heap, _)| heap == entry.heap);
+        let (_, on) =
+            *last_heap.insert(known.unwrap_or_else(|| (entry.heap, wants_report(entry.heap))));
+        if on && entry.verdict == Verdict::Reached {
+            (bytes, blocks) = (bytes + entry.size, blocks + 1);
+        }
+        on && entry.verdict == Verdict::Unreached
+    };
+    let lost = census.and_then(|census| Leaks::new(census, wanted, true).ok_or(Error::OutOfMemory));
+    let lost = match lost {
+        Ok(lost) => lost,
+        Err(error) => return write_failure(error),
+    };
+    let (mut out, pid) = (Message::new(), identity::process_id());
+    writeln!(out, "slimguard: leak report (pid {pid})")?;
+    writeln!(out, "    lost: {}", Amount(lost.bytes(), lost.blocks()))?;
+    writeln!(out, "    still reachable: {}", Amount(bytes, blocks))?;
+    writeln!(out, "{lost}slimguard: end of leak report (pid {pid})")
+}
+
+fn write_failure(reason: impl fmt::Display) -> fmt::Result {
+    let pid = identity::process_id();
+    writeln!(Message::new(), "slimguard: can't look for leaks (pid {pid}): {reason}")
+}
+
+/// Bytes and blocks.
+struct Amount(usize, usize);
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", Plural(self.0, "byte"), Plural(self.1, "block"))
+    }
+}

@@ -1,0 +1,124 @@
+//! The search for lost blocks: any aligned word that points into a block keeps it reachable.
+
+use core::ops::Range;
+
+use super::census::{Census, Entry, Verdict};
+use super::{Error, roots};
+use crate::heap::fork;
+use crate::os::maps::Pages;
+use crate::os::threads::Pause;
+use crate::os::{MappedVec, page_size};
+
+const WORD: usize = size_of::<usize>();
+/// Blocks are indexed by the ranges of this length that they start in.
+const SPAN_BITS: u32 = 12;
+
+/// Takes a census and gives each block its verdict. This thread's stack counts from `stack` up.
+#[inline(never)]
+pub(super) fn run(stack: usize) -> Result<Census, Error> {
+    // With the locks held first, no thread is paused half-way through changing a heap's shape.
+    fork::holding_all_locks(|| {
+        let pause = Pause::begin();
+        let mut census = Census::of_each_heap().ok_or(Error::OutOfMemory)?;
+        let mut search = Search::new(&mut census.0).ok_or(Error::OutOfMemory)?;
+        let pages = Pages::open();
+        // SAFETY: the range is readable, and no thread that could unmap it is running.
+        roots::visit(stack, &pause, &pages, |range| unsafe { search.read(range) })?;
+        pause.threads().for_each(|thread| search.reach(thread.stack_pointer));
+        search.reach(stack);
+        search.follow(&pages);
+        Ok(census)
+    })
+}
+
+struct Search<'a> {
+    /// In the order of their addresses.
+    entries: &'a mut [Entry],
+    /// From the first block to the end of the last.
+    bounds: Range<usize>,
+    /// A hash table from each span that a block starts in to the first such block, plus one.
+    spans: MappedVec<u32>,
+    /// The blocks that were reached and are still to be read. It has room for all.
+    pending: MappedVec<u32>,
+}
+
+impl<'a> Search<'a> {
+    fn new(entries: &'a mut [Entry]) -> Option<Self> {
+        u32::try_from(entries.len() + 1).ok()?;
+        entries.sort_unstable_by_key(|entry| entry.address);
+        let end = entries.last().map_or(0, |last| last.address + last.size + 1);
+        let bounds = entries.first().map_or(0, |first| first.address)..end;
+        let (mut spans, mut pending) = (MappedVec::new(), MappedVec::new());
+        pending.reserve(entries.len())?;
+        let groups = || entries.chunk_by(|a, b| a.address >> SPAN_BITS == b.address >> SPAN_BITS);
+        (0..(4 * groups().count()).next_power_of_two()).try_for_each(|_| spans.push(0))?;
+        let mut first = 0;
+        for group in groups() {
+            let cell = cell(group.first()?.address, spans.len());
+            *spans.get_mut(cell)? = first + 1;
+            first += group.len() as u32;
+        }
+        for (index, _) in entries.iter().enumerate().filter(|(_, e)| e.verdict == Verdict::Busy) {
+            pending.push(index as u32)?;
+        }
+        Some(Self { entries, bounds, spans, pending })
+    }
+
+    /// The last block that starts at or before `address`.
+    fn find(&self, address: usize) -> Option<usize> {
+        let is_before = |entry: &Entry| entry.address <= address;
+        // The table saves most cache misses. It has collisions, and spans where no block starts.
+        let first = (*self.spans.get(cell(address, self.spans.len()))? as usize).wrapping_sub(1);
+        let (skipped, rest) = match self.entries.get(first..) {
+            Some(rest @ [entry, ..]) if entry.address >> SPAN_BITS == address >> SPAN_BITS => {
+                let far = |&len: &usize| rest.get(len).is_none_or(|entry| !is_before(entry));
+                let len = (4..).map(|bits| 1 << bits).find(far)?;
+                (first, rest.get(..len).unwrap_or(rest))
+            }
+            _ => (0, &*self.entries),
+        };
+        (skipped + rest.partition_point(is_before)).checked_sub(1)
+    }
+
+    #[inline]
+    fn reach(&mut self, address: usize) {
+        if self.bounds.contains(&address)
+            && crate::query::is_ours(address as *const u8)
+            && let Some(index) = self.find(address)
+            && let Some(entry) = self.entries.get_mut(index)
+            && address - entry.address < entry.size.max(1)
+            && entry.verdict == Verdict::Unreached
+        {
+            entry.verdict = Verdict::Reached;
+            let _ = self.pending.push(index as u32);
+        }
+    }
+
+    /// # Safety
+    /// The range is readable.
+    unsafe fn read(&mut self, range: Range<usize>) {
+        for word in range.start.div_ceil(WORD)..range.end / WORD {
+            // SAFETY: it is aligned and in the range. Whatever bits it holds are only a number.
+            self.reach(unsafe { ((word * WORD) as *const usize).read_volatile() });
+        }
+    }
+
+    fn follow(&mut self, pages: &Pages) {
+        while let Some(&entry) = self.pending.pop().and_then(|i| self.entries.get(i as usize)) {
+            let range = entry.address..entry.address + entry.size;
+            if entry.size < page_size() && entry.verdict != Verdict::Busy {
+                // SAFETY: the block is live, and shares each of its pages with memory of ours.
+                unsafe { self.read(range) }
+            } else {
+                // The program may have protected pages of it, or never have touched them.
+                // SAFETY: the part is readable, and no thread that could unmap it is running.
+                pages.visit(range, false, |_| false, |part| unsafe { self.read(part) });
+            }
+        }
+    }
+}
+
+fn cell(address: usize, cells: usize) -> usize {
+    let span = address >> SPAN_BITS;
+    span.wrapping_add((span >> 16).wrapping_mul(0x9e37_79b9)) & (cells - 1)
+}

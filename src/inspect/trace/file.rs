@@ -1,0 +1,174 @@
+//! Writes the trace file, with each heap, module and stack before the first event that needs it.
+
+use core::fmt::Write;
+
+use super::format::{self, PREFIX_BYTES};
+use super::lane::BUFFER_BYTES;
+use super::path::{self, Path};
+use crate::os::file::Descriptor;
+use crate::os::window::Window;
+use crate::os::{Errno, MappedVec, clock, identity};
+use crate::stack::{self, StackId, symbol::Place};
+use crate::text::{Escaped, Message};
+
+static ZEROS: [u8; 1024] = [0; 1024];
+
+pub(super) struct File {
+    descriptor: Descriptor,
+    fingerprint: u64,
+    path: Path,
+    /// The bytes in whole records.
+    len: usize,
+    /// The events that could not be written, and that the file doesn't tell of yet.
+    unreported: u64,
+    complained: bool,
+    /// The start, end and a hash of the path of each module that the file has.
+    modules: MappedVec<[usize; 3]>,
+}
+
+fn complain(action: &str, path: &[u8], error: Errno) {
+    let (path, reason, number) = (Escaped(path), error.reason(), error.0);
+    let _ = writeln!(
+        Message::new(),
+        "slimguard: can't {action} the trace file \"{path}\": {reason} (errno {number})"
+    );
+}
+
+impl File {
+    /// Starts this process's file, or says why that failed.
+    pub(super) fn create(template: &[u8], forked: bool) -> Option<Self> {
+        let mut path = Path::new();
+        let opened = path::open(&mut path, template, forked);
+        let descriptor = opened.map_err(|error| complain("open", path.get(), error)).ok()?;
+        let mut file = Self {
+            descriptor,
+            fingerprint: descriptor.fingerprint().unwrap_or(0),
+            path,
+            len: 0,
+            unreported: 0,
+            complained: false,
+            modules: MappedVec::new(),
+        };
+        file.append([&format::header(identity::process_id(), clock::calendar())[..]]).map(|()| file)
+    }
+
+    /// Daemons close descriptors that they don't know, and then reuse the numbers.
+    fn is_ours(&self, descriptor: Descriptor) -> bool {
+        match descriptor.fingerprint() {
+            Ok(found) => found == self.fingerprint,
+            Err(Errno(number)) => number != libc::EBADF,
+        }
+    }
+
+    fn descriptor(&mut self) -> Result<Descriptor, Errno> {
+        if !self.is_ours(self.descriptor) {
+            let reopened = path::reopen(&self.path)?;
+            if !self.is_ours(reopened) {
+                reopened.close();
+                return Err(Errno(libc::ESTALE));
+            }
+            self.descriptor = reopened;
+        }
+        Ok(self.descriptor)
+    }
+
+    /// Appends all of the parts, or nothing.
+    fn append<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>) -> Option<()> {
+        let written = self.descriptor().and_then(|descriptor| {
+            let write = |len, part: &[u8]| descriptor.write_all(part).map(|()| len + part.len());
+            let len = parts.into_iter().try_fold(self.len, write);
+            len.inspect_err(|_| _ = descriptor.truncate(self.len))
+        });
+        match written {
+            Ok(len) => self.len = len,
+            Err(_) if self.complained => {}
+            Err(error) => {
+                self.complained = true;
+                complain("write", self.path.get(), error);
+            }
+        }
+        written.ok().map(drop)
+    }
+
+    fn record(&mut self, kind: u8, body: &[&[u8]]) -> Option<()> {
+        let prefix = format::prefix(kind, body.iter().map(|part| part.len()).sum());
+        self.append([&prefix[..]].into_iter().chain(body.iter().copied()))
+    }
+
+    /// Appends records of events, and returns whether that worked.
+    pub(super) fn events(&mut self, records: &[u8], count: u64) -> bool {
+        let written = self.report_dropped().and_then(|()| self.append([records])).is_some();
+        self.note_dropped(if written { 0 } else { count });
+        written
+    }
+
+    pub(super) fn note_dropped(&mut self, count: u64) {
+        self.unreported += count;
+    }
+
+    fn report_dropped(&mut self) -> Option<()> {
+        if self.unreported != 0 {
+            self.record(format::DROPPED, &[&self.unreported.to_le_bytes()])?;
+            self.unreported = 0;
+        }
+        Some(())
+    }
+
+    pub(super) fn end(&mut self) {
+        let _ = self.report_dropped().and_then(|()| self.record(format::END, &[]));
+    }
+
+    /// A buffer that is part of the file, so that the events in it outlive the process.
+    pub(super) fn buffer(&mut self) -> Option<Window> {
+        if !self.descriptor().ok()?.is_regular() {
+            return None;
+        }
+        let (start, prefix) =
+            (self.len + PREFIX_BYTES, format::prefix(format::BUFFER, BUFFER_BYTES));
+        let body = core::iter::repeat_n(&ZEROS[..], BUFFER_BYTES / ZEROS.len());
+        self.append([&prefix[..]].into_iter().chain(body))?;
+        Window::of_file(self.descriptor, start, BUFFER_BYTES)
+    }
+
+    pub(super) fn heap(&mut self, id: u32, name: &str) -> Option<()> {
+        self.record(format::HEAP, &[&id.to_le_bytes(), name.as_bytes()])
+    }
+
+    pub(super) fn stack(&mut self, id: StackId) -> Option<()> {
+        const FRAMES_AT: usize = PREFIX_BYTES + 4;
+        let mut record = [0; FRAMES_AT + 8 * stack::MAX_DEPTH];
+        let frames = stack::frames(id);
+        record[..PREFIX_BYTES]
+            .copy_from_slice(&format::prefix(format::STACK, 4 + 8 * frames.len()));
+        record[PREFIX_BYTES..FRAMES_AT].copy_from_slice(&id.0.to_le_bytes());
+        for (bytes, frame) in record[FRAMES_AT..].chunks_exact_mut(8).zip(frames) {
+            bytes.copy_from_slice(&frame.wrapping_sub(1).to_le_bytes());
+        }
+        self.append([record.get(..FRAMES_AT + 8 * frames.len())?])
+    }
+
+    /// Writes the module around an instruction, unless the file has it.
+    pub(super) fn module(&mut self, instruction: usize, place: &Place) -> Option<()> {
+        let hash = |hash: usize, &byte: &u8| hash.wrapping_mul(257).wrapping_add(byte.into());
+        let (start, end) = (place.range.start, place.range.end);
+        let key = [start, end, place.module.iter().fold(0, hash)];
+        let mut overlapping =
+            self.modules.iter().rev().filter(|old| old[0] < end && start < old[1]);
+        if overlapping.next() == Some(&key) {
+            return Some(());
+        }
+        let mut path = Path::new();
+        path::absolute(&mut path, place.module).ok()?;
+        let [bias, start, end] = [instruction - place.offset, start, end].map(usize::to_le_bytes);
+        self.record(format::MODULE, &[&bias, &start, &end, path.get()])?;
+        self.modules.push(key)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if self.is_ours(self.descriptor) {
+            self.descriptor.close();
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The leak report at exit, and the lists of blocks.
+
+use crate::support::*;
+
+const NONE_LOST: &str = "    lost: 0 bytes in 0 blocks\n";
+const SETTINGS: [&str; 4] = ["preset=light", "preset=default", "preset=strict", "isolate=2"];
+
+fn leaks(case: &[&str], options: &str) -> Outcome {
+    preloaded(fixture("leaks.c")).args(case).options(format!("leaks=on,{options}")).run()
+}
+
+#[test]
+fn the_report_groups_lost_blocks_by_site_largest_first() {
+    let outcome = leaks(&["three_sites"], "");
+    let (pid, frame) = (outcome.pid, "      #0 ");
+    let lines: Vec<_> = outcome.succeeded().stderr.lines().collect();
+    assert_eq!(lines.iter().filter(|line| line.starts_with(frame)).count(), 3);
+    assert_eq!(
+        Vec::from_iter(lines.into_iter().filter(|line| !line.starts_with(frame))),
+        [
+            &format!("slimguard: leak report (pid {pid})"),
+            "    lost: 307500 bytes in 5 blocks",
+            "    still reachable: 77 bytes in 1 block",
+            "    307200 bytes in 1 block lost, heap \"default\", allocated at:",
+            "    300 bytes in 3 blocks lost, heap \"default\", allocated at:",
+            "    0 bytes in 1 block lost, heap \"default\", allocated at:",
+            &format!("slimguard: end of leak report (pid {pid})"),
+        ]
+    );
+}
+
+#[test]
+fn dropped_pointers_keep_nothing_reachable() {
+    let cases: [&[&str]; 5] = [
+        &["cycle"],
+        &["behind_a_freed_block", "64"],
+        &["behind_a_freed_block", "500000"],
+        &["in_ended_threads"],
+        &["beside_sleeping_threads"],
+    ];
+    // An emulator's own threads can't be paused, and its memory has copies of registers.
+    for case in cases.iter().take(if emulated() { 3 } else { 5 }) {
+        for options in SETTINGS {
+            leaks(case, options).succeeded().says("    lost: 80 bytes in ");
+        }
+    }
+}
+
+#[test]
+fn a_deeper_stack_names_the_callers() {
+    leaks(&["beside_sleeping_threads"], "stack_depth=8").says("(lose+0x").says("(main+0x");
+}
+
+#[test]
+fn clean_programs_lose_nothing() {
+    let cases = [
+        "everywhere_a_pointer_can_be",
+        "what_libc_keeps",
+        "exit_from_a_function",
+        "main_ends_first",
+        "fork_beside_threads",
+    ];
+    for (case, options) in cases.iter().flat_map(|case| SETTINGS.map(|options| (case, options))) {
+        leaks(&[case], options).succeeded().says(NONE_LOST).never_says("allocated at");
+    }
+}
+
+#[test]
+fn threads_that_are_busy_at_exit_lose_nothing() {
+    for options in SETTINGS.iter().cycle().take(if emulated() { 2 } else { 24 }) {
+        leaks(&["busy_threads"], options).succeeded().says(NONE_LOST);
+    }
+}
+
+#[test]
+fn only_heaps_that_ask_are_reported_but_all_are_searched() {
+    let outcome = program(linked_fixture("inspect.c")).arg("one_heap_reports").run();
+    outcome.succeeded().says("lost: 22 bytes in 1 block\n    still reachable: 11 bytes in 1 block");
+    outcome.says(r#"heap "a \"name\"""#);
+}
+
+#[test]
+fn c_lists_and_frees_blocks_since_a_checkpoint() {
+    if emulated() {
+        return skip("an emulator's own threads can't be paused");
+    }
+    for options in ["stack_depth=1", "stack_depth=4,preset=strict"] {
+        let run = program(linked_fixture("inspect.c")).arg("since_a_checkpoint").options(options);
+        let outcome = run.run();
+        outcome.succeeded().says("): 3005 bytes in 4 blocks\n    3000 bytes in 3 blocks lost");
+        assert_eq!(outcome.messages().len(), 1);
+    }
+}
+
+#[test]
+fn rust_programs_get_the_same_report_and_lists() {
+    let run = |case, options| program(rust_fixture("inspect")).arg(case).options(options).run();
+    run("clean", "leaks=on").succeeded().says(NONE_LOST);
+    run("lose", "leaks=on").succeeded().says("1234 bytes in 1 block lost").says("#0 ");
+    if !emulated() {
+        run("lists", "stack_depth=4").clean();
+    }
+}
