@@ -181,10 +181,15 @@ impl Entropy {
 
     /// The class that serves the sizes of `tight` while they are rare.
     pub(crate) fn stand_in(self, tight: Class) -> Class {
+        // Each class in use keeps a pool resident, so few of them stand in. The longer the slots,
+        // the fewer, since the pages at the end of a long slot cost nothing until they are touched.
+        let is_chosen = |slot: usize| match slot {
+            ..=256 => slot.is_power_of_two(),
+            257..=3072 => slot >> slot.trailing_zeros() <= 3,
+            _ => slot >> slot.trailing_zeros() == 5,
+        };
         let size = self.capacity(tight, QUANTUM);
-        // Sharing one class among these sizes saves a short program four regions.
-        let size = if (79..206).contains(&size) { 206 } else { size };
-        self.roomy(size, QUANTUM).unwrap_or(tight)
+        self.roomy(size, QUANTUM).find(|class| is_chosen(class.slot_size())).unwrap_or(tight)
     }
 
     /// The class for a small block with no tight one, aligned to at most [`MAX_ALIGN`].
@@ -192,15 +197,13 @@ impl Entropy {
         let padded = size + CANARY_BYTES + align.max(QUANTUM) - QUANTUM;
         let aligned = Class((TIGHT + COARSE + Class::coarse_index(padded)) as u16);
         let is_worthwhile = |roomy: &Class| roomy.slot_size() <= 2 * aligned.slot_size();
-        self.roomy(size, align).filter(is_worthwhile).unwrap_or(aligned)
+        self.roomy(size, align).next().filter(is_worthwhile).unwrap_or(aligned)
     }
 
-    fn roomy(self, size: usize, align: usize) -> Option<Class> {
-        if self.full_pools {
-            return None;
-        }
-        let first = Class::coarse_index(size + CANARY_BYTES);
-        (first..COARSE.min(first + 24)).map(|i| Class((TIGHT + i) as u16)).find(|&class| {
+    /// The roomy classes that have room for a block at every offset, shortest first.
+    fn roomy(self, size: usize, align: usize) -> impl Iterator<Item = Class> {
+        let first = if self.full_pools { COARSE } else { Class::coarse_index(size + CANARY_BYTES) };
+        (first..COARSE).map(|i| Class((TIGHT + i) as u16)).filter(move |&class| {
             self.capacity(class, align) >= size
                 && align << self.offset_bits(class) <= Self::MAX_REACH
         })

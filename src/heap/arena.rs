@@ -1,11 +1,11 @@
 //! A heap's arenas and bins, and the policies that span them.
 
-use super::{HeapState, Route};
+use super::{HeapState, Route, thread};
 use crate::class::{CLASSES, Class, Kind};
 use crate::large;
 use crate::os::{Link, Lock, store};
 use crate::region::{Owner, page_map};
-use crate::small::bin::{Bin, Terms};
+use crate::small::bin::{Bin, Draw, Terms};
 use crate::small::pool::Slot;
 use crate::sync::{AtomicUsize, Relaxed};
 
@@ -84,21 +84,23 @@ impl HeapState {
     pub(super) fn put_back(&self, class: Class, mut slots: &mut [Slot]) {
         while let Some(&first) = slots.first() {
             let arena = arena_of(first);
-            let others = if super::thread::uses_one_arena() { 0 } else { sort_out(slots, arena) };
+            let others = if thread::uses_one_arena() { 0 } else { sort_out(slots, arena) };
             let (rest, home) = slots.split_at_mut(others);
             self.with_bin(arena, class, |bin, terms| bin.shelf.put(home, terms));
             slots = rest;
         }
     }
 
-    /// Moves a size to its tight class once that pays. `out` is the stand-in's slots in use.
-    pub(super) fn note_draws(&self, route: Route, drawn: usize, out: usize) {
+    /// Moves a size to its tight class once that pays. A draw is put down to the size that caused
+    /// it, which samples the sizes that share a stand-in.
+    pub(super) fn note_draw(&self, route: Route, draw: Draw) {
         let is_stand_in = route.class != route.tight;
         let Some(demand) = self.demand.get(route.tight.index()).filter(|_| is_stand_in) else {
             return;
         };
         let entropy = self.mode().entropy();
-        let seen = (demand.load(Relaxed) as usize + drawn).min(1 << 30);
+        let more = if route.tight.is_narrow() { draw.count } else { draw.rise };
+        let seen = (demand.load(Relaxed) as usize + more).min(1 << 30);
         demand.store(seen as u32, Relaxed);
         let pays = if route.tight.is_narrow() {
             // These pools are cheap and have the fast path, so frequent use is enough. By then the
@@ -106,8 +108,10 @@ impl HeapState {
             seen >= (2 << entropy.bits).max(512)
         } else {
             let (tight, roomy) = (route.tight.slot_size(), route.class.slot_size());
-            let saving = seen.min(out) * roomy.saturating_sub(tight);
-            saving >= tight << entropy.pool_bits(route.tight)
+            let saving = seen * roomy.saturating_sub(tight);
+            // Moving early strands less in the stand-in. Long slots waste only addresses there.
+            let weight = if tight <= 8 << 10 { 8 } else { 1 };
+            weight * saving >= (2 * tight) << entropy.pool_bits(route.tight)
         };
         if pays {
             self.set_route(route.tight, route.tight);
@@ -131,6 +135,9 @@ impl HeapState {
             && self.mode().release()
         {
             large::shrink_stock(most);
+            if self.ledger.has_aged(most) {
+                self.rest_idle_bins();
+            }
             if self.ledger.surplus() > most {
                 self.sweep(most / 2);
             }
@@ -151,6 +158,19 @@ impl HeapState {
                 }
             });
         }
+    }
+
+    /// Winds down the bins that have gone out of use.
+    #[cold]
+    fn rest_idle_bins(&self) {
+        if let Some(thread) = thread::existing().filter(|_| self.id == 0) {
+            thread.shed_cache();
+        }
+        self.for_each_bin(|bin| {
+            if bin.has_turned_idle() || bin.has_collapsed() {
+                self.wind_down(bin);
+            }
+        });
     }
 
     /// Releases all that a bin can, and has its sizes earn their own class again.

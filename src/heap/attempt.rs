@@ -163,12 +163,12 @@ impl Attempt {
         }
         let last_freed = self.thread.map(|thread| thread.last_freed.get());
         let avoid = last_freed.filter(|(class, _)| *class == route.class).map(|(_, base)| base);
-        let (slot, out) = thread::with_random(self.thread, |random| {
+        let (slot, draw) = thread::with_random(self.thread, |random| {
             self.heap.with_bin(self.heap.arena, route.class, |bin, terms| {
-                Some((bin.draw_one(avoid, terms, random)?, bin.out()))
+                bin.draw_one(avoid, terms, random)
             })?
         })?;
-        self.heap.note_draws(route, 1, out);
+        self.heap.note_draw(route, draw);
         self.heap.after_growth();
         Some(slot)
     }

@@ -9,7 +9,7 @@ use core::slice;
 use super::thread::{self, Thread};
 use super::{DEFAULT, Route, arena};
 use crate::class::Class;
-use crate::os::store;
+use crate::os::{self, memory, store};
 use crate::small::pool::Slot;
 
 /// A batch has at most this many slots, and about this many bytes.
@@ -145,6 +145,8 @@ impl Thread {
     #[inline(never)]
     fn refill(&self, route: Route) -> Option<()> {
         let (lists, class) = (self.lists(route.class), route.class);
+        // This follows the last refill's growth, since it may empty the lists.
+        DEFAULT.after_growth();
         lists.grow(class);
         self.send_strangers_home(class);
         let (middle, top) = (lists.middle.get(), lists.top.get());
@@ -157,20 +159,17 @@ impl Thread {
         };
         let reused = freed.len().min(batch.len());
         batch[..reused].copy_from_slice(&freed[freed.len() - reused..]);
-        let (drawn, out) = DEFAULT.with_bin(self.arena(), class, |bin, terms| {
-            let drawn = self.with_random(|random| bin.draw(batch, reused, terms, random))?;
-            Some((drawn, bin.out()))
+        let draw = DEFAULT.with_bin(self.arena(), class, |bin, terms| {
+            self.with_random(|random| bin.draw(batch, reused, terms, random))
         })??;
+        let drawn = draw.count;
         if drawn < batch.len() {
             let missing = batch.len() - drawn;
             batch.copy_within(..drawn, missing);
         }
         lists.top.set(top.wrapping_sub(reused));
         lists.next.set(middle.wrapping_sub(drawn));
-        DEFAULT.note_draws(route, drawn, out);
-        if drawn > reused {
-            DEFAULT.after_growth();
-        }
+        DEFAULT.note_draw(route, draw);
         super::watch::offer_to_work();
         Some(())
     }
@@ -213,7 +212,7 @@ impl Thread {
 
     /// Returns every cached slot, and the lists' storage.
     pub(super) fn empty_cache(&self) {
-        for (class, lists) in Class::all().zip(&self.lists).filter(|(_, lists)| lists.batch() > 0) {
+        for (class, lists) in self.lists_in_use() {
             // SAFETY: they are the outer cursors of the two lists.
             DEFAULT.put_back(class, unsafe { Lists::between(lists.next.get(), lists.top.get()) });
             lists.next.set(lists.middle.get());
@@ -223,9 +222,37 @@ impl Thread {
         DEFAULT.after_free();
     }
 
+    /// Returns every cached slot but the newest freed one of each class, which must not be drawn
+    /// next. That one gives up its whole pages instead.
+    pub(super) fn shed_cache(&self) {
+        for (class, lists) in self.lists_in_use() {
+            // SAFETY: they are the outer cursors of the two lists.
+            let slots = unsafe { Lists::between(lists.next.get(), lists.top.get()) };
+            let newest = slots.last().copied().filter(|_| lists.top.get() != lists.middle.get());
+            let others = slots.len() - usize::from(newest.is_some());
+            DEFAULT.put_back(class, &mut slots[..others]);
+            lists.next.set(lists.middle.get());
+            lists.top.set(lists.middle.get());
+            if let Some(slot) = newest {
+                lists.add(slot);
+                let page = os::page_size();
+                let (start, end) =
+                    (slot.base.next_multiple_of(page), slot.base + class.slot_size() - 1);
+                if others > 0 && start + 2 * page <= end {
+                    // SAFETY: the pages lie inside a free slot that only this thread holds.
+                    unsafe { memory::discard(start, end / page * page - start) };
+                }
+            }
+        }
+    }
+
+    fn lists_in_use(&self) -> impl Iterator<Item = (Class, &Lists)> {
+        Class::all().zip(&self.lists).filter(|(_, lists)| lists.batch() > 0)
+    }
+
     /// Returns the slots that were drawn and not yet handed out.
     pub(super) fn forget_draws(&self) {
-        for (class, lists) in Class::all().zip(&self.lists).filter(|(_, lists)| lists.batch() > 0) {
+        for (class, lists) in self.lists_in_use() {
             // SAFETY: they are the cursors of the drawn list.
             DEFAULT
                 .put_back(class, unsafe { Lists::between(lists.next.get(), lists.middle.get()) });

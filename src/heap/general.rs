@@ -177,7 +177,7 @@ pub(super) fn reclaim(thread: Option<&Thread>) {
 pub(crate) fn trim(heap: &Entered) -> usize {
     let before = heap.ledger.committed();
     if let Some(thread) = thread::existing().filter(|_| heap.id == 0) {
-        thread.empty_cache();
+        thread.shed_cache();
     }
     before.saturating_sub(heap.ledger.committed()) + heap.trim()
 }

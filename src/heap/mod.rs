@@ -106,7 +106,7 @@ pub(crate) struct HeapState {
     stack_depth: AtomicU8,
     /// For each tight class, the number plus one of the class that serves its sizes now, or zero.
     routes: [AtomicU8; TIGHT],
-    /// For each tight class, about how many slots its stand-in has drawn for it.
+    /// For each tight class, an estimate of its use while it has a stand-in.
     demand: [AtomicU32; TIGHT],
     arenas: [Link<Arena>; MAX_ARENAS],
     pub(crate) ledger: Ledger,

@@ -15,6 +15,17 @@ pub(crate) struct Terms<'a> {
     pub(crate) quarantine: usize,
 }
 
+/// The outcome of a draw.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Draw {
+    pub(crate) count: usize,
+    /// By how much it raised the recent peak of slots that are out.
+    pub(crate) rise: usize,
+}
+
+/// The longest that a bin may be idle and keep its pool, in calls of `has_turned_idle`.
+const MOST_PATIENCE: u8 = 16;
+
 pub(crate) struct Bin {
     pub(crate) pool: Pool,
     pub(crate) shelf: Shelf,
@@ -24,13 +35,17 @@ pub(crate) struct Bin {
     pub(crate) peak: usize,
     /// The last slot that was freed without a cache.
     last_freed: usize,
+    /// How many times `has_turned_idle` was asked since the last draw.
+    quiet_for: u8,
+    /// Doubles each time that the bin turns out to have been rested too soon.
+    patience: u8,
 }
 
 impl Bin {
     pub(crate) fn new(class: Class, owner: Owner, shape: Shape) -> Self {
         let pool = Pool::new(shape.entropy.pool_bits(class), shape.entropy.offset_bits(class));
         let shelf = Shelf::new(class, owner, shape);
-        Self { pool, shelf, recent_peak: 0, peak: 0, last_freed: 0 }
+        Self { pool, shelf, recent_peak: 0, peak: 0, last_freed: 0, quiet_for: 0, patience: 2 }
     }
 
     /// The slots that are live, cached or retired.
@@ -39,7 +54,7 @@ impl Bin {
     }
 
     /// Draws slots into `batch`, whose first `freed` entries are freed slots that the pool gets
-    /// in exchange. Returns how many were drawn. `None` is out of memory, and changes no entry.
+    /// in exchange. `None` is out of memory, and changes no entry.
     #[inline]
     pub(crate) fn draw(
         &mut self,
@@ -47,15 +62,14 @@ impl Bin {
         freed: usize,
         terms: Terms,
         random: &mut Random,
-    ) -> Option<usize> {
+    ) -> Option<Draw> {
         self.pool.fill(|out| self.shelf.take(out, terms, random))?;
         let mut count = freed;
         if freed < batch.len() {
             count += self.shelf.take(&mut batch[freed..], terms, random);
-            self.note_peak();
         }
         self.pool.exchange(&mut batch[..count], random);
-        (count > 0).then_some(count)
+        (count > 0).then(|| self.note_draw(count))
     }
 
     /// Draws one slot for a caller with no cache. It is not the one at `avoid`, or, if that is of
@@ -65,13 +79,12 @@ impl Bin {
         avoid: Option<usize>,
         terms: Terms,
         random: &mut Random,
-    ) -> Option<Slot> {
+    ) -> Option<(Slot, Draw)> {
         let avoid = avoid.unwrap_or(self.last_freed);
         self.pool.fill(|out| self.shelf.take(out, terms, random))?;
         let mut fresh = [Slot::NONE];
         (self.shelf.take(&mut fresh, terms, random) == 1).then_some(())?;
-        self.note_peak();
-        Some(self.pool.exchange_avoiding(fresh[0], avoid, random))
+        Some((self.pool.exchange_avoiding(fresh[0], avoid, random), self.note_draw(1)))
     }
 
     /// Takes back a slot from a caller with no cache.
@@ -80,14 +93,26 @@ impl Bin {
         self.shelf.put(&[slot], terms);
     }
 
-    fn note_peak(&mut self) {
-        self.recent_peak = self.recent_peak.max(self.out());
+    #[inline]
+    fn note_draw(&mut self, count: usize) -> Draw {
+        if core::mem::take(&mut self.quiet_for) >= self.patience {
+            self.patience = (2 * self.patience).min(MOST_PATIENCE);
+        }
+        let rise = self.out().saturating_sub(self.recent_peak);
+        self.recent_peak += rise;
         self.peak = self.peak.max(self.recent_peak);
+        Draw { count, rise }
     }
 
     /// Whether most blocks are gone. The pool's slots then lie scattered, and each keeps a page.
     pub(crate) fn has_collapsed(&self) -> bool {
         self.recent_peak > 2 * self.pool.size() && self.out() < self.recent_peak / 8
+    }
+
+    /// True once, when nothing was drawn during the last few calls.
+    pub(crate) fn has_turned_idle(&mut self) -> bool {
+        self.quiet_for = self.quiet_for.saturating_add(1);
+        self.quiet_for == self.patience
     }
 
     /// Returns the pool's slots to the bitmaps. The next draw fills a new pool first.

@@ -7,7 +7,7 @@
 use crate::sync::{AtomicUsize, Relaxed};
 
 const LEAST_ALLOWANCE: usize = 1 << 20;
-/// The allowance is at most twice the memory in use, or this if that is more.
+/// What is added to it is at most twice the memory in use, or this if that is more.
 const IDLE_ALLOWANCE: usize = 8 << 20;
 /// At the peak it is this share of the heap, but at least `LEAST_AT_PEAK`.
 const SHARE_AT_PEAK: usize = 32;
@@ -21,6 +21,7 @@ pub(crate) struct Ledger {
     /// The part of `committed` that is large blocks, and the most that it has been.
     large: AtomicUsize,
     large_peak: AtomicUsize,
+    aged_at: AtomicUsize,
     /// Bytes that came back to bitmaps since their last sweep, less those taken again.
     surplus: AtomicUsize,
     /// Bytes added to the allowance.
@@ -36,6 +37,7 @@ impl Ledger {
             peak: AtomicUsize::new(0),
             large: AtomicUsize::new(0),
             large_peak: AtomicUsize::new(0),
+            aged_at: AtomicUsize::new(0),
             surplus: AtomicUsize::new(0),
             regret: AtomicUsize::new(0),
             quarantined: AtomicUsize::new(0),
@@ -43,8 +45,8 @@ impl Ledger {
     }
 
     pub(crate) fn reset(&self) {
-        let Self { committed, peak, large, large_peak, surplus, regret, .. } = self;
-        for count in [committed, peak, large, large_peak, surplus, regret] {
+        let Self { committed, peak, aged_at, large, large_peak, surplus, regret, .. } = self;
+        for count in [committed, peak, aged_at, large, large_peak, surplus, regret] {
             count.store(0, Relaxed);
         }
     }
@@ -90,15 +92,29 @@ impl Ledger {
         self.regret.store((self.regret.load(Relaxed) + bytes).min(self.most_allowed()), Relaxed);
     }
 
+    fn in_use(&self) -> usize {
+        self.committed().saturating_sub(self.surplus())
+    }
+
+    /// Whether the peak has risen by `step` since this was last true. Growth is the heap's clock.
+    pub(crate) fn has_aged(&self, step: usize) -> bool {
+        let peak = self.peak.load(Relaxed);
+        let has_aged = peak >= self.aged_at.load(Relaxed) + step;
+        if has_aged {
+            self.aged_at.store(peak, Relaxed);
+        }
+        has_aged
+    }
+
     fn most_allowed(&self) -> usize {
-        (2 * self.committed().saturating_sub(self.surplus())).max(IDLE_ALLOWANCE)
+        (2 * self.in_use()).max(IDLE_ALLOWANCE)
     }
 
     /// After slots came back: the surplus to sweep down to, if there is too much.
     #[inline]
     pub(crate) fn aim_after_free(&self) -> Option<usize> {
         let regret = self.regret.load(Relaxed).min(self.most_allowed());
-        let allowance = LEAST_ALLOWANCE + regret;
+        let allowance = LEAST_ALLOWANCE.max(self.in_use() / 2) + regret;
         (self.surplus() > allowance).then(|| {
             self.regret.store(regret - regret / 8, Relaxed);
             allowance / 2

@@ -50,8 +50,8 @@ impl Shelf {
             self.set_current_aside(terms);
         }
         let (mut run, mut swept) = (Run::default(), 0);
-        while let Some(slab) = self.slabs.oldest(Queue::Spare).or(self.slabs.oldest(Queue::Touched))
-        {
+        let mut next = self.next_to_sweep(None);
+        while let Some(slab) = next {
             if swept >= bytes && bytes < self.surplus {
                 return self.set_surplus(self.surplus.saturating_sub(swept), terms);
             }
@@ -64,8 +64,19 @@ impl Shelf {
                 (false, _) => Queue::Thinned,
             };
             self.slabs.enqueue(slab, Some(queue));
+            next = self.next_to_sweep(Some(slab));
         }
         self.set_surplus(0, terms);
+    }
+
+    /// Empty slabs go first, and each run of them in order of address, so that it takes one call.
+    fn next_to_sweep(&self, last: Option<usize>) -> Option<usize> {
+        let is_spare =
+            |slab: &usize| self.slabs.get(*slab).is_some_and(|s| s.queue == Some(Queue::Spare));
+        let first_of_run = |slab: usize| (0..=slab).rev().take_while(is_spare).last();
+        (last.map(|slab| slab + 1).filter(is_spare))
+            .or_else(|| self.slabs.oldest(Queue::Spare).and_then(first_of_run))
+            .or_else(|| self.slabs.oldest(Queue::Touched))
     }
 
     fn set_current_aside(&mut self, terms: Terms) {

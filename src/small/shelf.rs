@@ -181,11 +181,11 @@ impl Shelf {
         Some(slab)
     }
 
-    /// Whether canaries are about to touch every page of a new slab anyway.
+    /// Whether canaries are about to touch most pages of a new slab anyway.
     fn will_be_touched(&self) -> bool {
-        let is_busy = self.taken > 1 << self.shape.entropy.bits
+        let is_busy = self.taken > 2 << self.shape.entropy.pool_bits(self.class)
             || self.class.is_narrow() && !self.shape.entropy.full_pools;
-        is_busy && self.class.kind() == Kind::Tight && self.geometry.slot_size <= 2 * 4096
+        is_busy && self.class.kind() == Kind::Tight && self.geometry.slot_size <= 3 * 4096
     }
 
     /// Starts on a slab that was never used.
