@@ -50,9 +50,11 @@ fn the_signal_is_opt_in_and_lists_live_blocks() {
 
 #[test]
 fn a_signal_that_interrupts_the_allocator_is_answered() {
-    let log = scratch("statistics-signal").join("log");
-    let run = case("signalled_while_busy").args([&log]);
-    run.options(format!("stats_signal=USR2,log={log:?}")).run().clean();
-    let text = std::fs::read_to_string(log).unwrap();
-    assert_eq!(text.matches("slimguard: end of live blocks").count(), 100);
+    for heap_options in ["", "trace=on"] {
+        let log = scratch("statistics-signal").join("log");
+        let run = case("signalled_while_busy").args([&log]).arg(heap_options);
+        run.options(format!("stats_signal=USR2,log={log:?},{heap_options}")).run().clean();
+        let text = std::fs::read_to_string(log).unwrap();
+        assert_eq!(text.matches("slimguard: end of live blocks").count(), 100);
+    }
 }

@@ -11,6 +11,7 @@ use super::{Format, gather};
 use crate::heap::registry::{self, Handle};
 use crate::heap::watch::WORK_IS_WAITING;
 use crate::heap::{DEFAULT, fork};
+use crate::inspect::trace::recorder;
 use crate::os::{MappedVec, identity, signal};
 use crate::stack::{self, StackId};
 use crate::sync::SeqCst;
@@ -44,7 +45,8 @@ pub(in crate::inspect) fn exiting() {
 /// Writes what a signal asked for, if that is safe now and no other thread has.
 #[cold]
 pub(in crate::inspect) fn answer_signal() {
-    if fork::this_thread_holds_no_lock() && WORK_IS_WAITING.swap(false, SeqCst) {
+    let is_safe = fork::this_thread_holds_no_lock() && recorder::this_thread_holds_no_lock();
+    if is_safe && WORK_IS_WAITING.swap(false, SeqCst) {
         let out = &mut Message::new();
         let _ = write::write(out, Format::Text, |_| true).and_then(|()| write_live_blocks(out));
     }

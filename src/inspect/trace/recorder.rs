@@ -179,6 +179,17 @@ pub(in crate::inspect) fn before_fork() {
     SINK.hold();
 }
 
+/// As `fork::this_thread_holds_no_lock`, for the locks here. A thread can wait for one of them
+/// while it holds a named heap's gate.
+pub(in crate::inspect) fn this_thread_holds_no_lock() -> bool {
+    let all_open = LANES.iter().all(|shared| shared.lane.is_seen_open()) && SINK.is_seen_open();
+    if all_open {
+        LANES.iter().for_each(|shared| shared.lane.wake_one());
+        SINK.wake_one();
+    }
+    all_open
+}
+
 #[expect(unsafe_code, reason = "releases locks that no guard holds")]
 pub(in crate::inspect) fn after_fork(in_child: bool) {
     // SAFETY: the heap calls this only after `before_fork`, which took these.
