@@ -74,7 +74,7 @@ fn a_crowded_table_keeps_mappings_vacant_until_the_crowd_is_gone() {
         let id = add(&mut table, (number + 1) << 30, len, false);
         table.hold(id);
     }
-    assert_eq!(due(&mut table, false), []);
+    assert!(due(&mut table, false).is_empty());
     assert_eq!(table.find(1 << 30).unwrap().1.block.state, State::Unused);
     for wanted in [3, 9, 33, 100].map(|pages| round_to_step(pages * PAGE)) {
         let mapping = table.take_vacant(wanted).unwrap();

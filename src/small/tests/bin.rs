@@ -6,7 +6,7 @@ use crate::small::pool::Slot;
 use crate::small::shelf::Shape;
 
 fn draw_one(rig: &mut Rig, avoid: Option<usize>) -> Slot {
-    rig.bin.draw_one(avoid, rig.terms(), &mut rig.random).unwrap()
+    rig.bin.draw_one(avoid, rig.terms(), &mut rig.random).unwrap().0
 }
 
 #[test]
@@ -17,7 +17,8 @@ fn the_pool_is_full_at_every_draw_and_no_slot_is_in_two_places() {
         let mut batch = held.split_off(held.len() - rig.random.below(held.len().min(8) + 1));
         let freed = batch.len();
         batch.resize(8, Slot::NONE);
-        assert_eq!(rig.bin.draw(&mut batch, freed, rig.terms(), &mut rig.random), Some(8));
+        let draw = rig.bin.draw(&mut batch, freed, rig.terms(), &mut rig.random).unwrap();
+        assert_eq!(draw.count, 8);
         held.extend(batch);
         peak = held.len().max(peak);
         assert_eq!(
