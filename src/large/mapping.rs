@@ -181,7 +181,8 @@ impl Mapping {
     /// # Safety
     /// Nothing refers to the mapping.
     pub(super) unsafe fn seal(&mut self, may_split: bool) {
-        let prefers_guard = self.len <= LONGEST_GUARD && !self.fences.contains(&Fence::Protected);
+        let is_protected = self.fences.contains(&Fence::Protected);
+        let prefers_guard = self.len <= LONGEST_GUARD && !is_protected;
         // SAFETY: the range is ours, and its contents are not needed.
         unsafe {
             if prefers_guard && guard::install_region(self.start, self.len) {
@@ -192,9 +193,15 @@ impl Mapping {
                 return;
             }
             memory::discard(self.start, self.len);
+            // Extending a protected guard over the rest takes no further mapping.
+            if is_protected && memory::protect(self.start, self.len, Access::None) {
+                return;
+            }
             // A guard of its own may not be granted, which the statistics then show.
-            self.open_guards(false);
-            self.fences[0] = guard::close(self.start, self.len);
+            match guard::close(self.start, self.len) {
+                Fence::Open => {}
+                fence => core::mem::replace(&mut self.fences[0], fence).forget(),
+            }
         }
     }
 

@@ -108,7 +108,7 @@ impl Claimed {
 
     /// Gives the block back with a new size, without copying it. Returns its address, and the
     /// bytes that it may keep resident.
-    pub(crate) fn resize(self, request: Request, mode: Mode) -> Result<(usize, usize), Self> {
+    pub(crate) fn resize(mut self, request: Request, mode: Mode) -> Result<(usize, usize), Self> {
         let Entry { mapping: old, block, is_isolated, .. } = self.entry;
         let keeps_alignment = request.align <= page_size() && block.address % request.align == 0;
         if is_isolated || block.state == State::Damaged || !keeps_alignment {
@@ -124,6 +124,8 @@ impl Claimed {
             && unsafe { mapping.set_data_len(data_len, place::data_len(0, request.size / 2)) };
         large.table.update(self.id, mapping);
         if !resized {
+            // The attempt may have changed the fences, and what is charged for them.
+            self.entry.mapping = mapping;
             return Err(self);
         }
         let address = mapping.data().start + offset;
