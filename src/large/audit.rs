@@ -16,7 +16,7 @@ pub(crate) fn audit(census: &mut Census) {
         assert!(found(range.start) && found(range.end - 1), "the index lacks {range:x?}");
         assert!(!found(range.start - 1) && !found(range.end), "the index goes beyond {range:x?}");
         census.note((id, &range, block.address, block.size, block.state.is_live()));
-        census.mappings.push(range.clone());
+        add_mapping(&entry.mapping, census);
         if block.state.is_live() {
             assert!(data.start < block.address && block.address + block.size <= data.end);
             audit_guards(&entry.mapping);
@@ -34,8 +34,14 @@ pub(crate) fn audit(census: &mut Census) {
     for mapping in large.stock.mappings.iter().flatten() {
         assert!(large.table.find(mapping.start).is_none(), "a stocked mapping is in the index");
         audit_guards(mapping);
-        census.mappings.push(mapping.range());
+        add_mapping(mapping, census);
     }
+}
+
+fn add_mapping(mapping: &Mapping, census: &mut Census) {
+    let fences = mapping.fences.iter().filter(|&&fence| fence == Fence::Protected);
+    census.splits += fences.count() + usize::from(mapping.is_split);
+    census.mappings.push(mapping.range());
 }
 
 fn audit_guards(mapping: &Mapping) {

@@ -26,7 +26,7 @@ pub(crate) struct Mapping {
     back: usize,
     pub(crate) fences: [Fence; 2],
     /// It can't merge with its neighbours, and is charged to the budget of mappings.
-    is_split: bool,
+    pub(super) is_split: bool,
 }
 
 impl Mapping {

@@ -117,6 +117,11 @@ pub(crate) fn refund_split() {
     SPLITS.fetch_sub(1, Relaxed);
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn splits() -> usize {
+    SPLITS.load(Relaxed)
+}
+
 /// How many fences were asked for and not made.
 pub(crate) fn skipped() -> usize {
     SKIPPED.load(Relaxed)

@@ -49,6 +49,8 @@ pub(crate) fn audit(
     for (index, slab) in shelf.slabs.iter().enumerate() {
         audit_access(shelf, index, shape);
         audit_slots(shelf, index, loose, census);
+        census.splits +=
+            [slab.guard, slab.closed].iter().filter(|&&f| f == Fence::Protected).count();
         taken += (slab.usable - slab.free) as usize;
         pages += (shelf.all_pages() & !slab.released).count_ones() as usize;
     }
@@ -60,7 +62,7 @@ fn audit_regions(shelf: &Shelf, heap: u32, census: &mut Census) {
     let mut regions: std::vec::Vec<_> =
         shelf.slabs.iter().map(|slab| slab.region).chain(shelf.growing).collect();
     regions.dedup_by(|a, b| core::ptr::eq(*a, *b));
-    assert_eq!(shelf.mapped, regions.iter().map(|region| region.len()).sum());
+    assert_eq!(shelf.mapped, regions.iter().map(|region| region.len()).sum::<usize>());
     for region in regions {
         let range = region.start()..region.start() + region.len();
         for address in [range.start, range.end - 1] {

@@ -28,6 +28,8 @@ pub(crate) struct Census {
     pub(crate) metadata: Vec<usize>,
     /// The ranges that records say are zero.
     pub(crate) wiped: Vec<Range<usize>>,
+    /// The splits of mappings that should be charged to the budget.
+    pub(crate) splits: usize,
     digest: DefaultHasher,
 }
 
@@ -77,6 +79,7 @@ pub(super) fn audit(model: &Model) -> u64 {
         let is_wiped = contents::is_blank(range.start, range.len());
         assert!(is_wiped || model.harm.has_stray_write(range.clone()), "{range:x?} is not wiped");
     }
+    assert_eq!(os::guard::splits(), census.splits, "the budget of mappings");
     audit_address_space(&mut census);
     census.digest.finish()
 }

@@ -10,7 +10,7 @@ use super::audit::audit;
 use super::isolate::{self, alone, setting};
 use super::model::Model;
 use super::script::{Misuse, Pointer, Size, Step};
-use super::system::{GuardRegions, Machine, system};
+use super::system::{GuardRegions, Machine, boot, system};
 use crate::call::Function;
 
 /// Pools of two slots and slabs of one page, so that a few calls reach every state of a slab.
@@ -122,21 +122,14 @@ impl Model {
 }
 
 fn every_sequence(heap: usize, guard_regions: GuardRegions, more_options: &str) {
-    let machine = Machine {
-        seed: 0,
-        page_size: 4096,
-        guard_regions,
-        follows_hints: true,
-        discards: true,
-        moves_pages: true,
-        tells_if_alone: heap == 0,
-    };
+    let machine = Machine { guard_regions, tells_if_alone: heap == 0, ..Machine::USUAL };
     let (options, depth) =
         (std::format!("{TINY},{more_options}"), setting("SLIMGUARD_SPEC_DEPTH", 2));
     // Without failures there are far fewer sequences, so they can be one call longer.
     for (depth, may_fail) in [(depth, true), (depth + 1, false)] {
         let outcome = isolate::in_child(|| {
-            let mut model = Model::start(machine, &options);
+            boot(machine);
+            let mut model = Model::start(&options);
             if heap != 0 {
                 model.step(&Step::Create { heap, options: options.clone() });
             }

@@ -235,6 +235,7 @@ impl Model {
             return;
         }
         contents::bytes(block..block + 1)[0] = STRAY;
+        self.has_litter = true;
         if options.wipe && !is_retired {
             self.harm.stray_writes.insert(block, options.verify != 0);
             if checks_at_once {

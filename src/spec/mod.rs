@@ -7,7 +7,7 @@
 //! | `audit` | The invariants of the allocator's own data, and their agreement with the model |
 //! | `system` | A simulated operating system that may fail at any call |
 //! | `isolate` | A fresh process for each case |
-//! | `sampled`, `bounded` | Random scripts, and every short one |
+//! | `sampled`, `bounded`, `scenarios` | Random scripts, every short one, and a few long ones |
 //!
 //! Only tests and fuzz targets have this module.
 
@@ -21,6 +21,8 @@ mod model;
 mod ranges;
 #[cfg(test)]
 mod sampled;
+#[cfg(test)]
+mod scenarios;
 mod script;
 pub(crate) mod system;
 

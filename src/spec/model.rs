@@ -1,7 +1,8 @@
 //! What callers may rely on. Each step calls the real allocator and asserts what must come of it.
 //!
 //! - A block is aligned, accessible, disjoint from all others, and keeps its contents.
-//! - A zeroed block is zero, and a freed one is wiped or inaccessible.
+//! - A zeroed block is zero, and a freed one is wiped or inaccessible. So while `wipe` has always
+//!   been on, no block shows another's contents or a canary, even where it grows.
 //! - A request fails only if it is impossible, over the limit, or the system failed meanwhile.
 //!   A failure leaves every block as it was.
 //! - Queries know each block's exact size and heap.
@@ -15,7 +16,7 @@ use std::vec::Vec;
 
 use super::misuse::{self, Harm};
 use super::script::{HEAPS, Script, Size, Step};
-use super::system::{self, LONGEST_MAPPING, Machine, system};
+use super::system::{self, LONGEST_MAPPING, system};
 use super::{audit, contents, isolate};
 use crate::call::{Call, Function};
 use crate::{Heap, Options, SlimGuard, query, raw};
@@ -55,10 +56,17 @@ pub(super) struct Model {
     /// For each thread that waits for the running one, the address of its state, or zero.
     pub(super) waiting: Vec<usize>,
     tags: usize,
+    /// Whether anything was left in freed memory, by `wipe=off` or by a stray write.
+    pub(super) has_litter: bool,
 }
 
 pub(super) fn run(script: &Script) {
-    let mut model = Model::start(script.machine, &script.options);
+    system::boot(script.machine);
+    // A failure at the head of a script hits the allocator's start.
+    if let Some(&Step::Fail { spared, count }) = script.steps.first() {
+        system().fail(spared, count);
+    }
+    let mut model = Model::start(&script.options);
     model.play(&script.steps);
     model.finish();
 }
@@ -77,10 +85,9 @@ fn say_if_alone(is_alone: bool) {
 }
 
 impl Model {
-    /// Starts the system and the allocator, in a process that has used neither.
-    pub(super) fn start(machine: Machine, options: &str) -> Self {
-        system::boot(machine);
-        say_if_alone(machine.tells_if_alone);
+    /// Starts the allocator, on a system that has just booted.
+    pub(super) fn start(options: &str) -> Self {
+        say_if_alone(system::machine().unwrap().tells_if_alone);
         misuse::listen();
         let (mut model, options) = (Self::default(), parse(options));
         crate::heap::thread::get(&options);
@@ -117,6 +124,7 @@ impl Model {
     }
 
     pub(super) fn step(&mut self, step: &Step) {
+        self.has_litter |= self.heaps.iter().flatten().any(|heap| !heap.options.wipe);
         match *step {
             Step::Allocate { heap, function, size, align, count } => {
                 let count = count.min(1 + MOST_BYTES_IN_A_STEP / size.max(align));
@@ -202,6 +210,7 @@ impl Model {
             self.admit(block, align, Live { size, heap: owner, function, tag: 0 });
             assert!(!function.zeroes() || contents::is_blank(block, size), "not zeroed");
             self.expect_no_stray_write(block, size);
+            self.expect_no_litter(owner, block..block + size);
             self.fill(block);
         }
     }
@@ -241,6 +250,11 @@ impl Model {
         self.known(live.heap).bytes += live.size;
         self.blocks.insert(block, live);
         self.order.push(block);
+    }
+
+    fn expect_no_litter(&mut self, heap: usize, new: core::ops::Range<usize>) {
+        let is_excused = self.has_litter || self.known(heap).options.junk;
+        assert!(is_excused || contents::is_blank(new.start, new.len()), "old contents show");
     }
 
     fn fill(&mut self, block: usize) {
@@ -322,6 +336,7 @@ impl Model {
         );
         self.admit(new, align, Live { size, function: Function::Realloc, ..old });
         assert!(contents::are_kept(new, old.size, old.tag, size), "realloc lost the contents");
+        self.expect_no_litter(old.heap, new + old.size.min(size)..new + size);
         self.harm.cover(new..new + size);
         self.fill(new);
     }

@@ -44,6 +44,19 @@ pub(crate) struct Machine {
     pub(super) tells_if_alone: bool,
 }
 
+#[cfg(test)]
+impl Machine {
+    pub(super) const USUAL: Self = Self {
+        seed: 0,
+        page_size: 4096,
+        guard_regions: GuardRegions::Work,
+        follows_hints: true,
+        discards: true,
+        moves_pages: true,
+        tells_if_alone: true,
+    };
+}
+
 pub(crate) struct System {
     machine: Machine,
     mapped: Ranges,

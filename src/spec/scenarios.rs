@@ -1,0 +1,78 @@
+//! Scripts for the states that take too many calls for a random one to reach.
+
+use std::vec::Vec;
+use std::{format, vec};
+
+use super::isolate::{alone, in_child};
+use super::model;
+use super::script::{Script, Size, Step};
+use super::system::{GuardRegions, Machine};
+use crate::call::Function;
+
+/// Plays the steps with guard regions and without.
+fn play(options: &str, steps: &[Step]) {
+    for guard_regions in [GuardRegions::Work, GuardRegions::Refused] {
+        let machine = Machine { guard_regions, ..Machine::USUAL };
+        let script = Script { machine, options: options.into(), steps: steps.into() };
+        in_child(|| model::run(&script)).unwrap_or_else(|complaint| panic!("{script}{complaint}"));
+    }
+}
+
+fn allocate(size: usize, count: usize) -> Step {
+    Step::Allocate { heap: None, function: Function::Malloc, size, align: 16, count }
+}
+
+fn free(count: usize, gap: usize) -> Step {
+    Step::Free { block: 0, count, gap, is_rust: false }
+}
+
+fn resize(size: usize) -> Step {
+    Step::Reallocate { block: 0, size: Size::Exactly(size), align: 16, is_rust: false }
+}
+
+/// Guards thin out, and freed mappings are kept for reuse rather than unmapped.
+#[test]
+fn a_crowd_of_large_blocks() {
+    let mut steps = vec![allocate(100, 8800), free(200, 9), Step::Audit, allocate(100, 50)];
+    steps.extend([Step::Fail { spared: 3, count: 20 }, allocate(100, 50), resize(9000)]);
+    alone(|| play("large_threshold=1", &steps));
+}
+
+/// Freed pages are stocked, and the blocks made of them grow and shrink.
+#[test]
+fn churn_of_large_blocks() {
+    let round = |n: usize| {
+        let size = 5000 + 4099 * (n % 5);
+        [
+            allocate(size, 3),
+            resize(size / 3),
+            resize(size),
+            resize(size / 2),
+            free(3, 0),
+            Step::Audit,
+        ]
+    };
+    alone(|| play("large_threshold=1K", &(0..20).flat_map(round).collect::<Vec<_>>()));
+}
+
+/// Sizes earn their tight classes, slabs thin out and empty, and regions are unmapped.
+#[test]
+fn growth_and_collapse() {
+    let mut steps = Vec::new();
+    for (size, count) in [(200, 3000), (1500, 2000), (9000, 340), (1500, 500)] {
+        steps.extend([allocate(size, count), free(count / 2, 1), Step::Audit]);
+        steps.extend([Step::Thread { steps: 1 }, free(count / 2 - 9, 0), Step::Audit]);
+        steps.extend([allocate(1 << 40, 1), Step::Audit]);
+    }
+    alone(|| {
+        ["quarantine=0", "quarantine=200K,overprovision=3"].iter().for_each(|o| play(o, &steps))
+    });
+}
+
+#[test]
+fn the_highest_entropies() {
+    let steps = [1, 256, 257, 5000, 70_000].map(|size| allocate(size, 20));
+    alone(|| {
+        [12, 15].iter().for_each(|bits| play(&format!("entropy={bits},guard_interval=32"), &steps))
+    });
+}
