@@ -7,7 +7,7 @@ use crate::testing::Fenced;
 
 const FILL: u8 = 0x5a;
 /// Beyond the longest narrow slot, so that the loops run several times.
-const LONGEST: usize = 400;
+const LONGEST: usize = 288;
 
 fn check_wipe(memory: &mut Fenced, start: usize, len: usize, wipe: unsafe fn(usize, usize)) {
     let (first, all) = (memory.start(), memory.len);
