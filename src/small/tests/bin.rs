@@ -4,6 +4,7 @@ use super::{PLAIN, Rig, bases, usual_class};
 use crate::class::Entropy;
 use crate::small::pool::Slot;
 use crate::small::shelf::Shape;
+use crate::testing::{alone, class_of};
 
 fn draw_one(rig: &mut Rig, avoid: Option<usize>) -> Slot {
     rig.bin.draw_one(avoid, rig.terms(), &mut rig.random).unwrap().0
@@ -63,4 +64,42 @@ fn a_bin_has_collapsed_only_when_most_of_many_blocks_are_gone() {
     assert_eq!((rig.bin.shelf.taken, rig.bin.out(), rig.bin.peak), (2, 2, 400));
     draw_one(&mut rig, None);
     assert_eq!(rig.bin.pool.slots().len(), 16);
+}
+
+#[test]
+fn a_bin_turns_idle_once_and_later_after_each_false_alarm() {
+    let mut rig = Rig::new(usual_class(), PLAIN);
+    let waits = [(); 10].map(|()| {
+        draw_one(&mut rig, None);
+        let turns: Vec<_> = (0..600).filter(|_| rig.bin.has_turned_idle()).collect();
+        assert_eq!(turns.len(), 1);
+        turns[0]
+    });
+    assert!(waits.is_sorted() && 0 < waits[0] && waits[0] < waits[9], "{waits:?}");
+}
+
+#[test]
+fn a_bin_that_runs_out_of_memory_loses_no_slot_and_recovers() {
+    alone(|| {
+        let mut rig = Rig::new(class_of(30_000), PLAIN);
+        let mut held = Vec::with_capacity(1000);
+        held.push(draw_one(&mut rig, None));
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the calls only read and write the limits.
+        let ran_out = unsafe {
+            libc::getrlimit(libc::RLIMIT_AS, &mut limit);
+            libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: 0, ..limit });
+            let mut draw = || Some(rig.bin.draw_one(None, rig.terms(), &mut rig.random)?.0);
+            held.extend(core::iter::from_fn(&mut draw).take(500));
+            let ran_out = draw().is_none();
+            libc::setrlimit(libc::RLIMIT_AS, &limit);
+            ran_out
+        };
+        if !ran_out {
+            return std::eprintln!("skipped: this system ignores RLIMIT_AS");
+        }
+        assert_eq!((rig.bin.pool.slots().len(), rig.bin.out()), (16, held.len()));
+        held.push(draw_one(&mut rig, None));
+        assert_eq!(bases(&[&held, rig.bin.pool.slots()].concat()).len(), held.len() + 16);
+    });
 }

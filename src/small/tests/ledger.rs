@@ -66,3 +66,14 @@ fn only_a_new_peak_asks_for_a_sweep() {
     ledger.commit(MIB);
     assert_eq!(ledger.aim_after_growth(), None);
 }
+
+#[test]
+fn a_heap_ages_by_the_growth_of_its_peak() {
+    let ledger = Ledger::new();
+    let ages = [(); 6].map(|()| {
+        ledger.commit(MIB);
+        ledger.aim_after_growth();
+        ledger.has_aged(3 * MIB)
+    });
+    assert_eq!(ages, [false, false, true, false, false, true]);
+}

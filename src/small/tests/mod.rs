@@ -5,6 +5,7 @@ mod ledger;
 mod life;
 mod pool;
 mod quick;
+mod region;
 mod release;
 mod shelf;
 mod slab;
