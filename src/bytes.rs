@@ -107,6 +107,16 @@ pub(crate) unsafe fn is_zero(start: usize, len: usize) -> bool {
     }
 }
 
+/// Asks for the cache lines of a range of up to five lines, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch_short(start: usize, len: usize) {
+    prefetch(start);
+    prefetch(start.wrapping_add(len - 1));
+    if len > LINE {
+        (1..4).for_each(|line| prefetch(start.wrapping_add((line * LINE).min(len - 1))));
+    }
+}
+
 /// Asks for the cache line of an address, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {

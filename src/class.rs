@@ -51,6 +51,18 @@ const SLOT_SIZES: [u32; CLASSES] = {
     sizes
 };
 
+/// The longest block that fits at every offset of each tight class.
+const TIGHT_CAPACITIES: [u32; TIGHT] = {
+    let mut capacities = [0; TIGHT];
+    let mut i = 0;
+    while i < TIGHT {
+        let reach = (QUANTUM << Class(i as u16).tight_offset_bits()) - QUANTUM;
+        capacities[i] = SLOT_SIZES[i] - (reach + CANARY_BYTES) as u32;
+        i += 1;
+    }
+    capacities
+};
+
 impl Class {
     pub(crate) const ZERO: Self = Self(CLASSES as u16 - 1);
 
@@ -115,9 +127,9 @@ impl Class {
     /// The bits of offset in a tight class. A full pool of long slots would cost megabytes, and
     /// a few offsets cost them about 2%.
     #[inline(always)]
-    fn tight_offset_bits(self) -> u32 {
+    const fn tight_offset_bits(self) -> u32 {
         const BY_GROUP: [u8; 16] = [0, 0, 0, 0, 2, 2, 3, 3, 4, 4, 4, 0, 0, 0, 0, 0];
-        BY_GROUP[self.index() / 16 % 16].into()
+        BY_GROUP[self.0 as usize / 16 % 16] as u32
     }
 }
 
@@ -173,8 +185,8 @@ impl Entropy {
             return Some(Class::narrow(size, align).0);
         }
         let mut index = Class::fine_index(size + CANARY_BYTES).max(NARROW);
-        if index < TIGHT && size > self.capacity(Class(index as u16), QUANTUM) {
-            index += 1;
+        if !self.full_pools {
+            index += usize::from(size > *TIGHT_CAPACITIES.get(index)? as usize);
         }
         (index < TIGHT).then_some(Class(index as u16))
     }

@@ -14,9 +14,9 @@ use crate::small::pool::Slot;
 
 /// A batch has at most this many slots, and about this many bytes.
 const BATCH_SLOTS: usize = 64;
-const BATCH_BYTES: usize = 16 << 10;
-/// Batches start short, so that a thread that does little holds little.
-const FIRST_BATCH: usize = 2;
+const BATCH_BYTES: usize = 8 << 10;
+/// A thread earns a slot in each batch by moving this many, so one that does little holds little.
+const EARNED_BY: usize = 512;
 
 /// Two lists in one piece of storage. All zero bytes are two lists that are both empty and full.
 ///
@@ -41,6 +41,16 @@ impl Lists {
         let next = self.next.get();
         // SAFETY: `refill` wrote the entries from `next` to `middle`.
         (next != self.middle.get()).then(|| unsafe { next.read() })
+    }
+
+    /// The slot after the one that `peek` shows. It is only a hint, and may be any slot or none.
+    ///
+    /// # Safety
+    /// `peek` shows a slot.
+    #[inline(always)]
+    pub(super) unsafe fn upcoming(&self) -> Slot {
+        // SAFETY: the freed list's storage follows, and starts out zeroed.
+        unsafe { self.next.get().add(1).read() }
     }
 
     /// Takes the slot that `peek` showed.
@@ -109,14 +119,12 @@ impl Lists {
         }
     }
 
-    /// Doubles the batch, up to the limit for `class`.
+    /// Doubles the batch, if that is within `most` slots and the limit for `class`.
     #[inline]
-    fn grow(&self, class: Class) {
-        let (batch, bytes) = (self.batch(), class.slot_size());
-        if batch == 0 {
-            self.rehouse(if FIRST_BATCH * bytes <= BATCH_BYTES { FIRST_BATCH } else { 1 });
-        } else if batch < BATCH_SLOTS && 2 * batch * bytes <= BATCH_BYTES {
-            self.rehouse(2 * batch);
+    fn grow(&self, class: Class, most: usize) {
+        let double = 2 * self.batch();
+        if double <= most && double * class.slot_size() <= BATCH_BYTES {
+            self.rehouse(double.max(1));
         }
     }
 }
@@ -147,7 +155,7 @@ impl Thread {
         let (lists, class) = (self.lists(route.class), route.class);
         // This follows the last refill's growth, since it may empty the lists.
         DEFAULT.after_growth();
-        lists.grow(class);
+        self.earn(class);
         self.send_strangers_home(class);
         let (middle, top) = (lists.middle.get(), lists.top.get());
         // SAFETY: these are the two parts of the storage, and the first is all handed out.
@@ -172,6 +180,15 @@ impl Thread {
         DEFAULT.note_draw(route, draw);
         super::watch::offer_to_work();
         Some(())
+    }
+
+    /// Counts a batch that is about to be moved, and lengthens the next if that is earned.
+    #[inline]
+    fn earn(&self, class: Class) {
+        let lists = self.lists(class);
+        let moved = (self.moved.get() + lists.batch()).min(BATCH_SLOTS * EARNED_BY);
+        self.moved.set(moved);
+        lists.grow(class, moved / EARNED_BY);
     }
 
     /// Keeps other arenas' slots out of this thread's pool, where two threads would end up
@@ -202,7 +219,7 @@ impl Thread {
         // SAFETY: they are the cursors of the freed list.
         DEFAULT.put_back(class, unsafe { Lists::between(lists.middle.get(), lists.top.get()) });
         lists.top.set(lists.middle.get());
-        lists.grow(class);
+        self.earn(class);
         if !lists.add(slot) {
             DEFAULT.put_back(class, &mut [slot]);
         }

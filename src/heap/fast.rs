@@ -42,7 +42,7 @@ pub(crate) fn free(address: usize, size: Option<usize>, call: Call, options: &Op
         && let Some(region) = page_map::lookup(address)
         && let Some(claimed) = claim::<AtomicU8>(thread, region, address, size, call, Mode::USUAL)
     {
-        return cache(thread, region.class(), claimed.free(Mode::USUAL));
+        return cache(thread, region.narrow_class(), claimed.free(Mode::USUAL));
     }
     free_other(address, size, call, options);
 }
@@ -121,6 +121,7 @@ fn allocate_narrow(
     // `Class::narrow` left room for the canaries.
     unsafe {
         let cell = slot.cell_as::<AtomicU8>();
+        bytes::prefetch_short(lists.upcoming().base.wrapping_sub(1), slot_size);
         cell.verify(slot.base, slot_size, mode).then_some(())?;
         lists.advance();
         Some(quick::hand_out(cell, slot.base, slot_size, record, mode, |_| {
@@ -150,6 +151,10 @@ fn allocate_small(
     // and the route left room for the canaries at every offset.
     unsafe {
         let cell = slot.cell_as::<AtomicU32>();
+        let (upcoming, lot) = thread.lists(route.class).upcoming().split();
+        bytes::prefetch(upcoming.record);
+        bytes::prefetch(upcoming.base + lot * QUANTUM + size);
+        bytes::prefetch_short(upcoming.base.wrapping_sub(1), NARROW_LIMIT + QUANTUM);
         cell.verify(slot.base, slot_size, mode).then_some(())?;
         thread.lists(route.class).advance();
         let is_fresh = function.zeroes() && Record::from_wide(cell.get().0).state == State::Unused;

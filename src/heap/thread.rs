@@ -31,8 +31,10 @@ static SEVERAL_ARENAS: AtomicBool = AtomicBool::new(false);
 /// Belongs to one thread at a time, and is never freed.
 #[repr(C)]
 pub(crate) struct Thread {
-    alone: Cell<Option<&'static core::sync::atomic::AtomicU8>>,
+    alone: Cell<*const core::sync::atomic::AtomicU8>,
     arena: Cell<usize>,
+    /// The slots that its cache has moved, up to a limit. A later thread inherits half.
+    pub(super) moved: Cell<usize>,
     current: Cell<Handle>,
     /// The class and base of the last slot that it freed in a named heap.
     pub(super) last_freed: Cell<(Class, usize)>,
@@ -76,7 +78,8 @@ impl Roster {
             SEVERAL_ARENAS.store(true, Relaxed);
         }
         thread.arena.set(arena);
-        thread.alone.set(Some(os::process::single_threaded_flag()));
+        thread.moved.set(thread.moved.get() / 2);
+        thread.alone.set(os::process::single_threaded_flag());
         thread.current.set(Handle::DEFAULT);
         thread.reseed();
         tls::set(word);
@@ -164,7 +167,8 @@ impl Thread {
     /// Whether the process is known to have no other thread, so that nothing can race with this one.
     #[inline(always)]
     pub(super) fn is_alone(&self) -> bool {
-        self.alone.get().is_some_and(|flag| flag.load(Relaxed) != 0)
+        // SAFETY: `enrol` stored a static reference.
+        unsafe { &*self.alone.get() }.load(Relaxed) != 0
     }
 
     #[inline(always)]

@@ -180,6 +180,12 @@ impl Region {
         Class::from_index(self.class.load(Relaxed) as usize)
     }
 
+    /// The class of a region with narrow records. The mask spares a check of bounds.
+    #[inline(always)]
+    pub(crate) fn narrow_class(&self) -> Class {
+        Class::from_index(self.class.load(Relaxed) as usize % 64)
+    }
+
     #[inline(always)]
     pub(crate) fn owner(&self) -> Owner {
         Owner { heap: self.heap.load(Relaxed), arena: self.arena.load(Relaxed) }

@@ -3,7 +3,6 @@
 use super::bin::Terms;
 use super::pool::Slot;
 use super::slab::{Queue, Slabs};
-use crate::bytes::prefetch;
 use crate::class::{Class, Entropy, Kind};
 use crate::os::guard::{self, Fence};
 use crate::os::{self, memory};
@@ -21,7 +20,6 @@ pub(crate) struct Shape {
     pub(crate) overprovision: usize,
 }
 
-const PREFETCHED: usize = 320;
 const FIRST_REGION: usize = 256 << 10;
 /// The surplus is reported when it has moved this far, to keep threads off the shared count.
 const REPORTING_STEP: usize = 8 << 10;
@@ -109,11 +107,6 @@ impl Shelf {
             self.current = Some((slab, word));
         }
         self.taken += count;
-        // These slots are cold, and will be drawn in an order that the processor can't guess.
-        for slot in &out[..count] {
-            (0..slot_size.min(PREFETCHED)).step_by(64).for_each(|at| prefetch(slot.base + at - 1));
-            prefetch(slot.base + slot_size - 2);
-        }
         self.set_surplus(self.surplus.saturating_sub(count * slot_size), terms);
         count
     }
