@@ -10,12 +10,12 @@ use crate::os::probe::is_readable;
 use crate::record::History;
 use crate::testing::{alone, is_mapped, mode, seeded, settle_canary_key};
 
-const HEAP: u32 = 1 << 30;
-const ANY: Claim = Claim { size: None, family: None };
+pub(super) const HEAP: u32 = 1 << 30;
+pub(super) const ANY: Claim = Claim { size: None, family: None };
 const KIB: usize = 1 << 10;
 
 /// Runs `test` with each kind of guard. All that it was charged must be refunded.
-fn with_each_guard(test: impl Fn()) {
+pub(super) fn with_each_guard(test: impl Fn()) {
     settle_canary_key();
     for _ in 0..2 {
         let before = splits();
@@ -27,28 +27,28 @@ fn with_each_guard(test: impl Fn()) {
     }
 }
 
-fn request(size: usize, align: usize) -> Request {
+pub(super) fn request(size: usize, align: usize) -> Request {
     Request::new(size, align, Function::Malloc)
 }
 
-fn make(request: Request, is_isolated: bool, seed: u8) -> usize {
+pub(super) fn make(request: Request, is_isolated: bool, seed: u8) -> usize {
     large::allocate(request, HEAP, mode(""), is_isolated, &mut seeded(seed)).unwrap().0
 }
 
-fn claim(block: usize) -> Claimed {
+pub(super) fn claim(block: usize) -> Claimed {
     large::claim(block, HEAP, ANY, mode("")).unwrap()
 }
 
-fn free(block: usize) {
+pub(super) fn free(block: usize) {
     claim(block).free(mode(""), History::NONE);
     assert!(!is_readable(block) && is_mapped(block & !(page_size() - 1)));
 }
 
-fn resize(block: usize, size: usize) -> usize {
+pub(super) fn resize(block: usize, size: usize) -> usize {
     claim(block).resize(request(size, 16), mode("")).ok().unwrap().0
 }
 
-fn bytes(start: usize, len: usize) -> &'static mut [u8] {
+pub(super) fn bytes(start: usize, len: usize) -> &'static mut [u8] {
     // SAFETY: the tests pass only their own live blocks, and those blocks' canaries.
     unsafe { core::slice::from_raw_parts_mut(start as *mut u8, len) }
 }
@@ -58,7 +58,7 @@ fn is_all(block: usize, len: usize, byte: u8) -> bool {
 }
 
 /// Returns the bytes between the block and its back guard.
-fn check_guards(block: usize, size: usize) -> usize {
+pub(super) fn check_guards(block: usize, size: usize) -> usize {
     let data = large::find(block).unwrap().mapping.data();
     assert!(data.start < block && block + size <= data.end);
     assert!(is_readable(data.start) && is_readable(data.end - 1));

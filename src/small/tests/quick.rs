@@ -38,10 +38,8 @@ fn check_a_whole_life<C: Cell>(size: usize, lot: usize) {
 
         let record = Record { state: State::Live(Family::Malloc), size, offset: 16 * lot };
         // SAFETY: the slot is ours, and has room.
-        assert_eq!(
-            unsafe { quick::hand_out(cell, slot.base, slot_size, record, mode, |_| ()) },
-            block
-        );
+        let again = unsafe { quick::hand_out(cell, slot.base, slot_size, record, mode, |_| ()) };
+        assert_eq!(again, block);
         assert!(claim(block + 16, None).is_none() && claim(block, Some(size + 1)).is_none());
         for at in [16 * lot, 16 * lot + 1 + size] {
             rig.bytes(slot)[at] ^= 1;
