@@ -9,6 +9,7 @@ use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
+use crate::leaks::{self, Checkpoint, Leaks};
 use crate::mode::Request;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
@@ -116,12 +117,18 @@ pub unsafe fn set_current(handle: u64) -> Option<u64> {
 }
 
 /// A checkpoint as C holds it.
-pub fn checkpoint_number(checkpoint: crate::leaks::Checkpoint) -> u64 {
+pub fn checkpoint_number(checkpoint: Checkpoint) -> u64 {
     checkpoint.0.into()
 }
 
 /// The checkpoint with this number, if one has been made.
-pub fn checkpoint(number: u64) -> Option<crate::leaks::Checkpoint> {
+pub fn checkpoint(number: u64) -> Option<Checkpoint> {
     let made = |&number: &u32| number <= crate::heap::watch::CHECKPOINT.load(Relaxed);
-    number.try_into().ok().filter(made).map(crate::leaks::Checkpoint)
+    number.try_into().ok().filter(made).map(Checkpoint)
+}
+
+/// Gives `work` the result of [`lost`](leaks::lost), without searching the frame of `work`.
+#[inline]
+pub fn with_lost<T>(since: Checkpoint, work: impl FnOnce(Result<Leaks, leaks::Error>) -> T) -> T {
+    leaks::below_the_program(move |stack| work(leaks::lost_from(stack, since)))
 }

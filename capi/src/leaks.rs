@@ -39,16 +39,22 @@ pub type slimguard_site_visitor =
     Option<unsafe extern "C" fn(site: *const slimguard_site, context: *mut c_void) -> bool>;
 
 fn with_list(since: slimguard_checkpoint, which: c_int, work: impl FnOnce(Leaks)) -> c_int {
-    let list = match (raw::checkpoint(since), which) {
-        (Some(since), SLIMGUARD_LEAKS_LIVE) => leaks::live(since),
-        (Some(since), SLIMGUARD_LEAKS_LOST) => leaks::lost(since),
-        _ => return libc::EINVAL,
-    };
-    match list.map(work) {
+    let finish = |list: Result<Leaks, Error>| match list.map(work) {
         Ok(()) => 0,
         Err(Error::NoMemoryMap) => libc::ENOENT,
         Err(_) => libc::ENOMEM,
+    };
+    match (raw::checkpoint(since), which) {
+        (Some(since), SLIMGUARD_LEAKS_LIVE) => with_live(since, finish),
+        (Some(since), SLIMGUARD_LEAKS_LOST) => raw::with_lost(since, finish),
+        _ => libc::EINVAL,
     }
+}
+
+/// Kept apart so that its locals are no part of the stack that a search for lost blocks reads.
+#[inline(never)]
+fn with_live(since: Checkpoint, work: impl FnOnce(Result<Leaks, Error>) -> c_int) -> c_int {
+    work(leaks::live(since))
 }
 
 /// This moment. Blocks remember it only while their heap has leaks, trace or a stack_depth.

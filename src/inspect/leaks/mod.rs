@@ -28,6 +28,7 @@ mod roots;
 mod search;
 
 use core::fmt::{self, Write};
+use core::hint::black_box;
 
 use census::{Census, Verdict};
 pub use list::{Leaks, Site};
@@ -85,11 +86,26 @@ pub fn live(since: Checkpoint) -> Result<Leaks, Error> {
 /// Those of the [`live`] blocks that no pointer leads to, from any thread, static or mapping.
 ///
 /// Other threads are paused during the search, by a signal that can end a sleep early.
-#[inline(never)]
 pub fn lost(since: Checkpoint) -> Result<Leaks, Error> {
+    below_the_program(move |stack| lost_from(stack, since))
+}
+
+/// Saves the registers, and gives `work` the address from which the stack is the program's. Our
+/// own frames stay below it, because their gaps hold addresses from earlier calls.
+#[inline(never)]
+pub(crate) fn below_the_program<T>(work: impl FnOnce(usize) -> T) -> T {
+    #[inline(never)]
+    fn apart<T>(work: impl FnOnce(usize) -> T, stack: usize) -> T {
+        work(stack)
+    }
     let registers = stack::saved_registers();
-    let census = search::run(core::hint::black_box(&registers).as_ptr().addr());
-    core::hint::black_box(&registers);
+    let result = apart(work, black_box(&registers).as_ptr().addr());
+    black_box(&registers);
+    result
+}
+
+pub(crate) fn lost_from(stack: usize, since: Checkpoint) -> Result<Leaks, Error> {
+    let census = search::run(stack);
     let wanted =
         |entry: &census::Entry| entry.verdict == Verdict::Unreached && entry.since >= since;
     Leaks::new(census?, wanted, true).ok_or(Error::OutOfMemory)
@@ -111,10 +127,9 @@ pub(super) fn report_at_exit() {
     if wanted && !fork::all_locks_open_soon() {
         let _ = write_failure("exit interrupted the allocator");
     } else if wanted {
-        let registers = stack::saved_registers();
-        let here = core::hint::black_box(&registers).as_ptr().addr();
-        let _ = write_report(search::run(stack::outside_exit().unwrap_or(here)));
-        core::hint::black_box(&registers);
+        let _ = below_the_program(|here| {
+            write_report(search::run(stack::outside_exit().unwrap_or(here)))
+        });
     }
 }
 
