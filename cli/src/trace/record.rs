@@ -1,7 +1,8 @@
 //! `slimguard trace`.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -35,6 +36,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         PathBuf::from(path)
     };
     let options = ["trace=on".into(), path_option("trace_file", &with_suffix(".%p"))?];
+    let earlier = companions(&output);
     let finished = args.launch.start(&options, false)?;
     match fs::rename(with_suffix(&format!(".{}", finished.pid)), &output) {
         Ok(()) => {
@@ -47,5 +49,21 @@ pub fn run(args: &Args) -> Result<Exit> {
             }
         }
     }
+    let more = companions(&output).difference(&earlier).count() as u64;
+    if more != 0 {
+        let files = text::count(more, "more file");
+        text::say(text::BOLD, format_args!("other processes and programs wrote {files}: {name}.*"));
+    }
     Ok(finished.exit)
+}
+
+/// The files beside `output` whose names add a pid to its own.
+fn companions(output: &Path) -> BTreeSet<PathBuf> {
+    let prefix = format!("{}.", output.display());
+    let has_pid = |path: &PathBuf| {
+        let suffix = path.to_str().and_then(|path| path.strip_prefix(&prefix));
+        suffix.is_some_and(|suffix| suffix.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    let entries = output.parent().and_then(|folder| fs::read_dir(folder).ok());
+    entries.into_iter().flatten().flatten().map(|entry| entry.path()).filter(has_pid).collect()
 }

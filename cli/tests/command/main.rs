@@ -1,6 +1,7 @@
 //! Runs the built command as a user would.
 
 mod charts;
+mod diagnoses;
 mod install;
 mod leak_reports;
 mod run;

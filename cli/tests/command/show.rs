@@ -92,3 +92,19 @@ fn other_files_get_a_clear_error() {
         folder.slimguard("show t").exits(2).says(message);
     }
 }
+
+#[test]
+fn a_buffer_gives_the_events_that_were_never_written_out() {
+    // Calls of malloc, a nanosecond apart, whose sizes count up from one.
+    let run = |events: u64| {
+        let cell = |size: u64| [&[1, 0, 0, 0, 0, 0][..], &(size << 48 | 0x1000).to_le_bytes()].concat();
+        let cells: Vec<_> = (1..=events).flat_map(cell).collect();
+        record(7, &[&[0; 8], &9u32.to_le_bytes(), &[0; 4], &cells])
+    };
+    // The process died after it had written two events out, and half-way through its fourth.
+    let buffer = record(8, &[&(run(3).len() as u16).to_le_bytes(), &run(4), &[0; 100]]);
+    let folder = Folder::new();
+    folder.write("t", [&b"SLIMGTRC\x01"[..], &[0; 15], &buffer, &run(2)].concat());
+    let shown = folder.slimguard("show t").exits(0).says("no end marker").out;
+    assert_eq!(rows(&shown).iter().map(|row| row[5]).collect::<String>(), "123");
+}
