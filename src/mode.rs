@@ -87,6 +87,8 @@ flags! {
     verifies_narrow, VERIFIES_NARROW = 2;
     /// Some option is beyond the fast path.
     is_detoured, DETOURED = 3;
+    /// Keeping a history, and perhaps a trace, is the only such option.
+    only_records, ONLY_RECORDS = 4;
     /// There is work to do for each call besides allocating and freeing.
     is_watched, WATCHED = 8;
     check_neighbors, CHECK_NEIGHBORS = 9;
@@ -108,8 +110,8 @@ impl Mode {
 
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool) -> Self {
-        let watched = has_history || options.junk || options.isolate != 0 || options.limit != 0;
-        let detoured = watched
+        let meddles = options.junk || options.isolate != 0 || options.limit != 0;
+        let needs_care = meddles
             || options.check_neighbors
             || options.check_delete
             || options.large_threshold <= NARROW_LIMIT
@@ -118,8 +120,9 @@ impl Mode {
             (CANARY, options.canary),
             (WIPE, options.wipe),
             (VERIFIES_NARROW, options.verify >= NARROW_LIMIT),
-            (DETOURED, detoured),
-            (WATCHED, watched),
+            (DETOURED, needs_care || has_history),
+            (ONLY_RECORDS, !needs_care && Self::wants_history(options)),
+            (WATCHED, meddles || has_history),
             (CHECK_NEIGHBORS, options.check_neighbors && options.canary),
             (CHECK_DELETE, options.check_delete),
             (RELEASE, options.release),

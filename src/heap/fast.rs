@@ -133,7 +133,7 @@ fn allocate_narrow(
 }
 
 #[inline(always)]
-fn allocate_small(
+pub(super) fn allocate_small(
     thread: &Thread,
     size: usize,
     align: usize,
@@ -167,7 +167,7 @@ fn allocate_small(
 }
 
 #[inline(always)]
-fn claim<C: Cell>(
+pub(super) fn claim<C: Cell>(
     thread: &Thread,
     region: &Region,
     address: usize,

@@ -34,6 +34,8 @@ pub(crate) mod fork;
 pub(crate) mod general;
 #[expect(unsafe_code, reason = "registers a destructor")]
 pub(crate) mod process;
+#[expect(unsafe_code, reason = "copies blocks")]
+mod recorded;
 #[expect(unsafe_code, reason = "unmaps whole heaps")]
 pub(crate) mod registry;
 #[expect(unsafe_code, reason = "turns a thread's word into its state")]

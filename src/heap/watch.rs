@@ -92,6 +92,7 @@ impl HeapState {
     }
 
     /// Records who made a live block.
+    #[inline(always)]
     pub(super) fn note_allocated(&self, address: usize, stack: StackId, mode: Mode) {
         let checkpoint = if mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
         let history = History { allocated_at: stack, freed_at: StackId::NONE, checkpoint };

@@ -85,6 +85,7 @@ impl Place {
     }
 
     /// Does nothing if there is no memory for it.
+    #[inline(always)]
     pub(crate) fn set_history(&self, history: History) {
         if history != History::NONE && self.region.histories.get().is_none() {
             self.region.add_histories();
@@ -156,6 +157,19 @@ impl Region {
         if self.histories.get().is_none() {
             let all = store::keep_zeroed(self.narrow.len() + self.wide.len());
             self.histories.set(all.and_then(store::keep));
+        }
+    }
+
+    /// Adds to the history of the slot whose record is at the address `record`.
+    #[inline(always)]
+    pub(crate) fn set_freed_at(&self, record: usize, stack: StackId) {
+        if self.histories.get().is_none() {
+            self.add_histories();
+        }
+        let (first, width) = self.records();
+        let index = record.wrapping_sub(first) >> width.trailing_zeros();
+        if let Some([_, freed, _]) = self.histories.get().and_then(|all| all.get(index)) {
+            freed.store(stack.0, Relaxed);
         }
     }
 
