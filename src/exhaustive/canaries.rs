@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::vec::Vec;
 
-use crate::canary::Extent;
+use crate::canary::{Extent, choose_key};
 use crate::class::{CANARY_BYTES, Class};
 use crate::testing::{self, Fenced};
 
@@ -163,4 +163,20 @@ fn canaries_differ_from_block_to_block() {
         trailing.insert(memory.at(block + 4, 8).to_vec());
     }
     assert!(leading.len() > 1 && trailing.len() == 1023);
+}
+
+#[test]
+fn each_bit_of_a_canary_depends_on_the_key_except_the_two_that_rule_out_ascii() {
+    testing::alone(|| {
+        let mut memory = Fenced::new(16);
+        let (start, mut ones, mut zeros) = (memory.start(), 0, 0);
+        for seed in 0..64 {
+            choose_key(&mut testing::seeded(seed));
+            // SAFETY: the extent lies inside the memory.
+            unsafe { Extent { block: start + 1, size: 0, limit: start + 16 }.plant() };
+            let bits = u128::from_le_bytes(memory.at(start, 16).try_into().unwrap());
+            (ones, zeros) = (ones | bits, zeros | !bits);
+        }
+        assert_eq!(ones & zeros, ((1 << 72) - 1) & !0x8080);
+    });
 }

@@ -7,6 +7,7 @@
 //! cargo test --lib --profile exhaustive exhaustive:: -- --include-ignored
 //! ```
 
+mod blocks;
 mod bytes;
 mod canaries;
 mod geometry;
