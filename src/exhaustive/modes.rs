@@ -5,6 +5,7 @@ use crate::mode::Mode;
 use crate::options::{Options, Preset};
 
 fn check(options: &Options, has_history: bool) {
+    let has_history = has_history || Mode::wants_history(options);
     let mode = Mode::new(options, has_history);
     let entropy = Entropy { bits: options.entropy.into(), full_pools: options.full_pools };
     assert_eq!((mode.entropy(), mode.large_threshold()), (entropy, options.large_threshold));
@@ -17,14 +18,15 @@ fn check(options: &Options, has_history: bool) {
     assert_eq!(mode.trace(), options.trace);
     assert_eq!(mode.keeps_history(), options.trace || options.leaks || options.stack_depth != 0);
     assert_eq!(mode.verifies_narrow(), options.verify >= NARROW_LIMIT);
-    let is_watched = has_history || options.junk || options.isolate != 0 || options.limit != 0;
-    assert_eq!(mode.is_watched(), is_watched);
-    let is_beyond_fast_path = is_watched
+    let meddles = options.junk || options.isolate != 0 || options.limit != 0;
+    assert_eq!(mode.is_watched(), meddles || has_history);
+    let needs_care = meddles
         || mode.check_neighbors()
         || mode.check_delete()
         || options.large_threshold <= NARROW_LIMIT
         || options.verify != 0 && !mode.verifies_narrow();
-    assert!(mode.is_detoured() || !is_beyond_fast_path);
+    assert!(mode.is_detoured() || !(needs_care || has_history));
+    assert!(!mode.only_records() || mode.keeps_history() && !needs_care);
     let is_usual = mode.canary() && mode.wipe() && mode.verifies_narrow() && !mode.is_detoured();
     assert_eq!(mode.is_usual(), is_usual);
 }
