@@ -23,7 +23,7 @@ pub(crate) fn opaque(mut address: usize) -> usize {
 }
 
 /// Calls `visit` with the offsets of lanes, which may overlap, that cover `len >= LANE` bytes.
-/// Up to a line that takes no branch, since a processor can't predict a program's sizes.
+/// Short lengths take few branches, since a processor can't predict a program's sizes.
 #[inline(always)]
 fn cover(len: usize, mut visit: impl FnMut(usize)) {
     if len <= LINE {
@@ -31,13 +31,19 @@ fn cover(len: usize, mut visit: impl FnMut(usize)) {
         [0, last.min(LANE), last.min(2 * LANE), last].into_iter().for_each(visit);
     } else {
         let mut line = |at: usize| (0..4).for_each(|lane| visit(at + lane * LANE));
-        let mut at = 0;
-        while at < len - LINE {
-            line(at);
-            // Otherwise the loop is unrolled, or turned into a call.
-            at = opaque(at + LINE);
+        let last = len - LINE;
+        line(0);
+        if len > 5 * LINE {
+            let mut at = LINE;
+            while at < last {
+                line(at);
+                // Otherwise the loop is unrolled, or turned into a call.
+                at = opaque(at + LINE);
+            }
+        } else if len > 2 * LINE {
+            [LINE, last.min(2 * LINE), last.min(3 * LINE)].into_iter().for_each(&mut line);
         }
-        line(len - LINE);
+        line(last);
     }
 }
 
@@ -101,7 +107,7 @@ pub(crate) unsafe fn is_zero(start: usize, len: usize) -> bool {
     // SAFETY: every load lies inside the range.
     unsafe {
         match len {
-            ..8 => (0..len).all(|at| ((start + at) as *const u8).read_volatile() == 0),
+            ..8 => nonzero_byte(start, len).is_none(),
             _ => is_zero_short(start, len),
         }
     }
@@ -141,12 +147,14 @@ pub(crate) fn prefetch(address: usize) {
 #[inline]
 pub(crate) unsafe fn first_nonzero(start: usize, len: usize) -> Option<usize> {
     // SAFETY: every load lies inside the range.
-    unsafe {
-        if is_zero(start, len) {
-            return None;
-        }
-        (0..len).find(|at| ((start + at) as *const u8).read_volatile() != 0)
-    }
+    unsafe { if is_zero(start, len) { None } else { nonzero_byte(start, len) } }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn nonzero_byte(start: usize, len: usize) -> Option<usize> {
+    // SAFETY: the caller vouched for the range.
+    (0..len).find(|at| unsafe { ((start + at) as *const u8).read_volatile() } != 0)
 }
 
 /// Zeroes a range.

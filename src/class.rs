@@ -63,6 +63,20 @@ const TIGHT_CAPACITIES: [u32; TIGHT] = {
     capacities
 };
 
+/// The first tight class with room for each multiple of 16 bytes up to 8 KiB, canaries included.
+const TIGHT_BY_SIZE: [u8; 512] = {
+    let mut classes = [0; 512];
+    let (mut step, mut class) = (0, 0);
+    while step < classes.len() {
+        while TIGHT_CAPACITIES[class] as usize + CANARY_BYTES < (step + 1) * QUANTUM {
+            class += 1;
+        }
+        classes[step] = class as u8;
+        step += 1;
+    }
+    classes
+};
+
 impl Class {
     pub(crate) const ZERO: Self = Self(CLASSES as u16 - 1);
 
@@ -183,6 +197,11 @@ impl Entropy {
     pub(crate) fn tight(self, size: usize, align: usize) -> Option<Class> {
         if size <= NARROW_LIMIT {
             return Some(Class::narrow(size, align).0);
+        }
+        if !self.full_pools
+            && let Some(&index) = TIGHT_BY_SIZE.get((size + CANARY_BYTES - 1) / QUANTUM)
+        {
+            return Some(Class(u16::from(index).clamp(NARROW as u16, TIGHT as u16 - 1)));
         }
         let mut index = Class::fine_index(size + CANARY_BYTES).max(NARROW);
         if !self.full_pools {

@@ -87,8 +87,7 @@ flags! {
     verifies_narrow, VERIFIES_NARROW = 2;
     /// Some option is beyond the fast path.
     is_detoured, DETOURED = 3;
-    /// Keeping a history, and perhaps a trace, is the only such option.
-    only_records, ONLY_RECORDS = 4;
+
     /// There is work to do for each call besides allocating and freeing.
     is_watched, WATCHED = 8;
     check_neighbors, CHECK_NEIGHBORS = 9;
@@ -100,18 +99,32 @@ flags! {
     full_pools, FULL_POOLS = 15;
 }
 
+/// Some other option differs from [`Mode::USUAL`], or the heap has a history.
+const TUNED: u64 = 1 << 4;
 const ENTROPY_SHIFT: u32 = 16;
 const THRESHOLD_SHIFT: u32 = 20;
 const VERIFY_SHIFT: u32 = 40;
 
 impl Mode {
-    /// The fast path's flags in the `default` preset.
-    pub(crate) const USUAL: Self = Self(CANARY | WIPE | VERIFIES_NARROW);
+    /// All that the fast path reads of a mode that [`is_usual`](Self::is_usual): the `default`
+    /// preset. As a constant, it takes the tests of options out of that path.
+    pub(crate) const USUAL: Self = Self(
+        CANARY
+            | WIPE
+            | VERIFIES_NARROW
+            | (SMALL_LIMIT as u64) << THRESHOLD_SHIFT
+            | (NARROW_LIMIT as u64) << VERIFY_SHIFT,
+    );
 
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool) -> Self {
-        let meddles = options.junk || options.isolate != 0 || options.limit != 0;
-        let needs_care = meddles
+        let intervenes = options.junk || options.isolate != 0 || options.limit != 0;
+        let watched = has_history || intervenes;
+        let tuned = has_history
+            || options.full_pools
+            || options.verify != Self::USUAL.verify()
+            || options.large_threshold < Self::USUAL.large_threshold();
+        let detoured = intervenes
             || options.check_neighbors
             || options.check_delete
             || options.large_threshold <= NARROW_LIMIT
@@ -120,9 +133,9 @@ impl Mode {
             (CANARY, options.canary),
             (WIPE, options.wipe),
             (VERIFIES_NARROW, options.verify >= NARROW_LIMIT),
-            (DETOURED, needs_care || has_history),
-            (ONLY_RECORDS, !needs_care && Self::wants_history(options)),
-            (WATCHED, meddles || has_history),
+            (DETOURED, detoured),
+            (TUNED, tuned),
+            (WATCHED, watched),
             (CHECK_NEIGHBORS, options.check_neighbors && options.canary),
             (CHECK_DELETE, options.check_delete),
             (RELEASE, options.release),

@@ -179,6 +179,11 @@ impl Wide {
     }
 
     #[inline(always)]
+    pub(crate) fn is_unused(self) -> bool {
+        self.0 == Record::bare(State::Unused).to_wide()
+    }
+
+    #[inline(always)]
     pub(crate) fn is_wiped(self) -> bool {
         self.0 >> 29 == State::Wiped.code().0
     }
@@ -211,6 +216,14 @@ pub(crate) enum RecordCell {
 }
 
 impl RecordCell {
+    #[inline(always)]
+    pub(crate) fn address(self) -> usize {
+        match self {
+            Self::Narrow { cell, .. } => core::ptr::from_ref(cell) as usize,
+            Self::Wide(cell) => core::ptr::from_ref(cell) as usize,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn load(self) -> Record {
         match self {

@@ -1,9 +1,9 @@
 //! One attempt at a call, for any request, in any heap, under any options.
 
+use super::Route;
 use super::registry::Entered;
 use super::thread::{self, Thread};
 use super::watch::{Event, observer};
-use super::{Route, fast};
 use crate::call::Call;
 use crate::fault::Fault;
 use crate::large;
@@ -257,12 +257,12 @@ impl Attempt {
     fn release_small(&self, claimed: life::Claimed) {
         let place = *claimed.place();
         if self.mode.keeps_history() {
-            place.set_history(History { freed_at: self.stack, ..place.history() });
+            place.region.set_freed_at(place.record.address(), self.stack);
         }
         let (class, arena) = (place.region.class(), place.region.owner().arena as usize);
         let Some(slot) = claimed.free(self.mode) else { return };
         if let Some(thread) = self.cache() {
-            return fast::cache(thread, class, slot);
+            return thread.cache(class, slot);
         }
         if let Some(thread) = self.thread {
             thread.last_freed.set((class, slot.base));

@@ -210,10 +210,18 @@ impl Thread {
         }
     }
 
+    /// Takes a freed slot.
+    #[inline(always)]
+    pub(super) fn cache(&self, class: Class, slot: Slot) {
+        if !self.lists(class).add(slot) {
+            self.add_to_full(class, slot.base, slot.record);
+        }
+    }
+
     /// Adds a freed slot to a list that is full. The others go back first, so that the newest
     /// can't be drawn next.
     #[inline(never)]
-    pub(super) fn add_to_full(&self, class: Class, base: usize, record: usize) {
+    fn add_to_full(&self, class: Class, base: usize, record: usize) {
         let slot = Slot { base, record };
         let lists = self.lists(class);
         // SAFETY: they are the cursors of the freed list.

@@ -5,7 +5,6 @@
 
 use super::DEFAULT;
 use super::attempt::{Attempt, Failure, Untrusted};
-use super::recorded::Recorded;
 use super::registry::{self, DESTROYED, Entered, Handle};
 use super::thread::{self, Thread};
 use crate::call::Call;
@@ -19,9 +18,6 @@ use crate::region::{Place, page_map};
 /// Allocates in the thread's current heap. Failure is zero.
 #[inline(never)]
 pub(crate) fn allocate(size: usize, align: usize, call: Call, options: &Options) -> usize {
-    if let Some(block) = Recorded::admit(call).and_then(|call| call.allocate(size, align)) {
-        return block;
-    }
     let thread = thread::get(options);
     let heap = thread.map_or(Handle::DEFAULT, Thread::current);
     allocate_in(heap, thread, Request::new(size, align, call.function), call)
@@ -40,7 +36,7 @@ pub(crate) fn allocate_in(
 /// `size` is the size that the caller claims, if it gives one.
 #[inline(never)]
 pub(crate) fn free(address: usize, size: Option<usize>, call: Call, options: &Options) {
-    if address == 0 || Recorded::admit(call).and_then(|call| call.free(address, size)).is_some() {
+    if address == 0 {
         return;
     }
     let thread = thread::get_to_free(options);
@@ -69,11 +65,6 @@ pub(crate) fn reallocate(
     call: Call,
     options: &Options,
 ) -> usize {
-    if let Some(call) = Recorded::admit(call)
-        && let Some(block) = call.reallocate(address, old_size, request.size, request.align)
-    {
-        return block;
-    }
     let thread = thread::get(options);
     let enter = || enter_owner(address, old_size, thread);
     persist(thread, call, request, address, enter, |attempt, old| attempt.reallocate(old, request))

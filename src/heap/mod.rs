@@ -27,17 +27,16 @@ pub(crate) mod check;
 #[cfg(test)]
 #[expect(unsafe_code, reason = "makes blocks")]
 mod exhaustive;
-#[expect(unsafe_code, reason = "writes canaries, wipes and verifies")]
 pub(crate) mod fast;
 #[expect(unsafe_code, reason = "holds locks across a fork")]
 pub(crate) mod fork;
 pub(crate) mod general;
 #[expect(unsafe_code, reason = "registers a destructor")]
 pub(crate) mod process;
-#[expect(unsafe_code, reason = "copies blocks")]
-mod recorded;
 #[expect(unsafe_code, reason = "unmaps whole heaps")]
 pub(crate) mod registry;
+#[expect(unsafe_code, reason = "makes and copies blocks")]
+mod steps;
 #[expect(unsafe_code, reason = "turns a thread's word into its state")]
 pub(crate) mod thread;
 pub(crate) mod watch;

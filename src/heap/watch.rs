@@ -1,13 +1,13 @@
 //! The extra work of a call when a heap has a limit, isolation, stacks or a trace.
 
-use super::HeapState;
 use super::registry::Handle;
 use super::thread::{self, Thread};
+use super::{DEFAULT, HeapState};
 use crate::call::Call;
 use crate::large;
 use crate::mode::Mode;
 use crate::record::History;
-use crate::region::Place;
+use crate::region::{Place, page_map};
 use crate::stack::{self, StackId};
 use crate::sync::{AtomicBool, AtomicU32, Relaxed};
 
@@ -83,6 +83,7 @@ impl HeapState {
         }
     }
 
+    #[inline]
     pub(super) fn stack_of(&self, call: Call, mode: Mode) -> StackId {
         if mode.keeps_history() {
             stack::intern(call.caller, self.stack_depth())
@@ -92,13 +93,49 @@ impl HeapState {
     }
 
     /// Records who made a live block.
-    #[inline(always)]
     pub(super) fn note_allocated(&self, address: usize, stack: StackId, mode: Mode) {
-        let checkpoint = if mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
-        let history = History { allocated_at: stack, freed_at: StackId::NONE, checkpoint };
+        let history = history_from(stack, mode);
         match Place::of(address) {
             Some(place) => place.set_history(history),
             None => large::set_history(address, history),
         }
+    }
+}
+
+#[inline]
+fn history_from(stack: StackId, mode: Mode) -> History {
+    let checkpoint = if mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
+    History { allocated_at: stack, freed_at: StackId::NONE, checkpoint }
+}
+
+/// A block that the fast path is making or freeing.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    pub(super) address: usize,
+    pub(super) size: usize,
+    /// The address of its record.
+    pub(super) record: usize,
+}
+
+/// Does for a call on the fast path what `attempt` does for the others: histories and the event.
+#[inline(always)]
+pub(super) fn note(made: Option<Seen>, freed: Option<Seen>, align: usize, call: Call, mode: Mode) {
+    let stack = DEFAULT.stack_of(call, mode);
+    // A block that was resized in place is both, and ends up as made.
+    if let Some(block) = freed
+        && let Some(region) = page_map::lookup(block.address)
+    {
+        region.set_freed_at(block.record, stack);
+    }
+    if let Some(block) = made
+        && let Some(region) = page_map::lookup(block.address)
+    {
+        region.set_history(block.record, history_from(stack, mode));
+    }
+    if mode.trace()
+        && let Some(Seen { address, size, .. }) = made.or(freed)
+    {
+        let (heap, old_address) = (Handle::DEFAULT, made.and(freed).map_or(0, |old| old.address));
+        (observer().event)(&Event { call, heap, address, old_address, size, align, stack });
     }
 }

@@ -72,29 +72,12 @@ impl Place {
         page_map::lookup(address)?.place(address)
     }
 
-    fn history_cells(&self) -> Option<&'static [AtomicU32; 3]> {
-        self.region.histories.get()?.get(self.region.index(self.position))
-    }
-
     pub(crate) fn history(&self) -> History {
-        self.history_cells().map_or(History::NONE, |[allocated, freed, checkpoint]| History {
-            allocated_at: StackId(allocated.load(Relaxed)),
-            freed_at: StackId(freed.load(Relaxed)),
-            checkpoint: checkpoint.load(Relaxed),
-        })
+        self.region.history(self.record.address())
     }
 
-    /// Does nothing if there is no memory for it.
-    #[inline(always)]
     pub(crate) fn set_history(&self, history: History) {
-        if history != History::NONE && self.region.histories.get().is_none() {
-            self.region.add_histories();
-        }
-        if let Some([allocated, freed, checkpoint]) = self.history_cells() {
-            allocated.store(history.allocated_at.0, Relaxed);
-            freed.store(history.freed_at.0, Relaxed);
-            checkpoint.store(history.checkpoint, Relaxed);
-        }
+        self.region.set_history(self.record.address(), history);
     }
 }
 
@@ -151,25 +134,49 @@ impl Region {
         words.filter(|c| c.load(Relaxed) != 0).for_each(|c| c.store(0, Relaxed));
     }
 
+    /// The history of the slot whose record is at the address `record`.
+    #[inline]
+    fn history_cells(&self, record: usize) -> Option<&'static [AtomicU32; 3]> {
+        let (first, width) = self.records();
+        self.histories.get()?.get(record.wrapping_sub(first) >> width.trailing_zeros())
+    }
+
+    fn history(&self, record: usize) -> History {
+        self.history_cells(record).map_or(History::NONE, |[allocated, freed, checkpoint]| History {
+            allocated_at: StackId(allocated.load(Relaxed)),
+            freed_at: StackId(freed.load(Relaxed)),
+            checkpoint: checkpoint.load(Relaxed),
+        })
+    }
+
+    /// Does nothing if there is no memory for it.
+    #[inline]
+    pub(crate) fn set_history(&self, record: usize, history: History) {
+        if self.histories.get().is_none() && history != History::NONE {
+            self.add_histories();
+        }
+        if let Some([allocated, freed, checkpoint]) = self.history_cells(record) {
+            allocated.store(history.allocated_at.0, Relaxed);
+            freed.store(history.freed_at.0, Relaxed);
+            checkpoint.store(history.checkpoint, Relaxed);
+        }
+    }
+
+    /// Adds to the history of a block that is being freed.
+    #[inline]
+    pub(crate) fn set_freed_at(&self, record: usize, stack: StackId) {
+        match self.history_cells(record) {
+            Some([_, freed, _]) => freed.store(stack.0, Relaxed),
+            None => self.set_history(record, History { freed_at: stack, ..History::NONE }),
+        }
+    }
+
     #[cold]
     fn add_histories(&self) {
         let _placement = placement::PLACEMENT.lock();
         if self.histories.get().is_none() {
             let all = store::keep_zeroed(self.narrow.len() + self.wide.len());
             self.histories.set(all.and_then(store::keep));
-        }
-    }
-
-    /// Adds to the history of the slot whose record is at the address `record`.
-    #[inline(always)]
-    pub(crate) fn set_freed_at(&self, record: usize, stack: StackId) {
-        if self.histories.get().is_none() {
-            self.add_histories();
-        }
-        let (first, width) = self.records();
-        let index = record.wrapping_sub(first) >> width.trailing_zeros();
-        if let Some([_, freed, _]) = self.histories.get().and_then(|all| all.get(index)) {
-            freed.store(stack.0, Relaxed);
         }
     }
 
@@ -214,11 +221,6 @@ impl Region {
             slot_reciprocal: self.slot_reciprocal.load(Relaxed),
             stride_reciprocal: self.stride_reciprocal.load(Relaxed),
         }
-    }
-
-    #[inline(always)]
-    fn index(&self, position: Position) -> usize {
-        position.slab * self.slots_per_slab.load(Relaxed) as usize + position.slot
     }
 
     /// The slot that holds `address`.

@@ -231,13 +231,9 @@ impl Claimed {
     #[inline(always)]
     pub(crate) fn free(self, mode: Mode) -> Option<Slot> {
         let Self { place, record } = self;
-        let (cell, (start, len)) = match place.record {
-            RecordCell::Narrow { cell, slot_size } => {
-                (core::ptr::from_ref(cell) as usize, (place.base - 1, slot_size))
-            }
-            RecordCell::Wide(cell) => {
-                (core::ptr::from_ref(cell) as usize, place.extent(record).with_canaries())
-            }
+        let (start, len) = match place.record {
+            RecordCell::Narrow { slot_size, .. } => (place.base - 1, slot_size),
+            RecordCell::Wide(_) => place.extent(record).with_canaries(),
         };
         let wipes = mode.wipe() && record.size != 0;
         if wipes {
@@ -249,7 +245,7 @@ impl Claimed {
             return None;
         }
         place.record.store(record.with(if wipes { State::Wiped } else { State::Dirty }));
-        Some(Slot { base: place.base, record: cell })
+        Some(Slot { base: place.base, record: place.record.address() })
     }
 }
 

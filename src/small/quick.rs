@@ -6,6 +6,7 @@
 use super::pool::Slot;
 use crate::bytes;
 use crate::canary::Extent;
+use crate::class::Class;
 use crate::mode::Mode;
 use crate::record::{Family, NARROW_SLACK, Narrow, Record, State, Wide};
 use crate::region::Region;
@@ -19,6 +20,8 @@ pub(crate) trait Cell: Sized + 'static {
 
     /// The cell, base and slot size for an address in the default heap, if it has this width.
     fn find(region: &Region, address: usize) -> Option<(&'static Self, usize, usize)>;
+    /// The class of a region that has this width.
+    fn class(region: &Region) -> Class;
     fn get(&self) -> Self::Bits;
     fn set(&self, bits: Self::Bits);
     fn replace(&self, old: Self::Bits, new: Self::Bits) -> bool;
@@ -69,6 +72,11 @@ impl Cell for AtomicU8 {
     access!(Narrow);
 
     #[inline(always)]
+    fn class(region: &Region) -> Class {
+        region.narrow_class()
+    }
+
+    #[inline(always)]
     fn find(region: &Region, address: usize) -> Option<(&'static Self, usize, usize)> {
         region.narrow_slot(address).map(|(cell, slot_size)| (cell, address, slot_size))
     }
@@ -103,6 +111,11 @@ impl Cell for AtomicU8 {
 
 impl Cell for AtomicU32 {
     access!(Wide);
+
+    #[inline(always)]
+    fn class(region: &Region) -> Class {
+        region.class()
+    }
 
     #[inline(always)]
     fn find(region: &Region, address: usize) -> Option<(&'static Self, usize, usize)> {
@@ -214,6 +227,12 @@ impl<C: Cell> Claimed<C> {
         self.extent.size
     }
 
+    /// The address of its record.
+    #[inline(always)]
+    pub(crate) fn record(&self) -> usize {
+        core::ptr::from_ref(self.cell) as usize
+    }
+
     /// Gives the block back to the program.
     #[inline(always)]
     pub(crate) fn restore(self) {
@@ -242,6 +261,6 @@ impl<C: Cell> Claimed<C> {
             unsafe { C::wipe(self.base, self.slot_size, self.extent) };
         }
         self.cell.set(C::with(self.live, if mode.wipe() { State::Wiped } else { State::Dirty }));
-        Slot { base: self.base, record: core::ptr::from_ref(self.cell) as usize }
+        Slot { base: self.base, record: self.record() }
     }
 }
