@@ -11,7 +11,7 @@ use crate::class::Class;
 use crate::os::{Link, store};
 use crate::record::{History, RecordCell};
 use crate::stack::StackId;
-use crate::sync::{AtomicU8, AtomicU32, AtomicUsize, Relaxed};
+use crate::sync::{Acquire, AtomicU8, AtomicU32, AtomicUsize, Relaxed, Release};
 
 /// Which heap, and which of its arenas, a region belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,13 +25,15 @@ pub(crate) struct Owner {
 ///
 /// Any thread may look up any address while a region is being unmapped. So a description and its
 /// records are never freed, only reused, and its fields are atomic. Such a thread reads stale
-/// numbers, but stays within the records.
+/// numbers, but stays within the records. So it may find the record of another address's block:
+/// whoever takes a record has to see the same [`era`](Self::era) before the lookup and after.
 #[repr(C)]
 pub(crate) struct Region {
     /// The address of the first slot's block.
     first_block: AtomicUsize,
     /// `len` if the fast path for narrow records may free into this region, and otherwise zero.
-    fast_len: AtomicUsize,
+    fast_len: AtomicU32,
+    era: AtomicU32,
     stride_reciprocal: AtomicUsize,
     slot_reciprocal: AtomicUsize,
     stride: AtomicU32,
@@ -42,7 +44,7 @@ pub(crate) struct Region {
     narrow: &'static [AtomicU8],
     wide: &'static [AtomicU32],
     /// Like `fast_len`, for wide records.
-    fast_wide_len: AtomicUsize,
+    fast_wide_len: AtomicU32,
     /// Zero while the description is not in use.
     len: AtomicUsize,
     heap: AtomicU32,
@@ -64,6 +66,8 @@ pub(crate) struct Place {
     /// The slot's aligned address, one byte after its start.
     pub(crate) base: usize,
     pub(crate) record: RecordCell,
+    /// The region's, when the slot was found.
+    pub(crate) era: u32,
 }
 
 impl Place {
@@ -85,7 +89,8 @@ impl Region {
     const fn new(narrow: &'static [AtomicU8], wide: &'static [AtomicU32]) -> Self {
         Self {
             first_block: AtomicUsize::new(0),
-            fast_len: AtomicUsize::new(0),
+            fast_len: AtomicU32::new(0),
+            era: AtomicU32::new(0),
             stride_reciprocal: AtomicUsize::new(0),
             slot_reciprocal: AtomicUsize::new(0),
             stride: AtomicU32::new(0),
@@ -94,7 +99,7 @@ impl Region {
             class: AtomicU32::new(0),
             narrow,
             wide,
-            fast_wide_len: AtomicUsize::new(0),
+            fast_wide_len: AtomicU32::new(0),
             len: AtomicUsize::new(0),
             heap: AtomicU32::new(0),
             arena: AtomicU32::new(0),
@@ -118,8 +123,15 @@ impl Region {
         self.len.store(len, Relaxed);
         if owner.heap == 0 && class != Class::ZERO {
             if class.is_narrow() { &self.fast_len } else { &self.fast_wide_len }
-                .store(len, Relaxed);
+                .store(len as u32, Relaxed);
         }
+        self.era.fetch_add(1, Release);
+    }
+
+    /// How many regions this has described. Reading it makes the last one's numbers visible.
+    #[inline(always)]
+    pub(crate) fn era(&self) -> u32 {
+        self.era.load(Acquire)
     }
 
     /// Undoes `describe`, and clears the records that were used.
@@ -226,6 +238,7 @@ impl Region {
     /// The slot that holds `address`.
     #[inline(always)]
     pub(crate) fn place(&'static self, address: usize) -> Option<Place> {
+        let era = self.era();
         let offset = address.wrapping_sub(self.first_block.load(Relaxed)).wrapping_add(1);
         if offset >= self.len() {
             return None;
@@ -240,7 +253,7 @@ impl Region {
             }
         };
         let base = address.wrapping_sub(position.within).wrapping_add(1);
-        Some(Place { region: self, position, base, record })
+        Some(Place { region: self, position, base, record, era })
     }
 
     /// The record and slot size for `block`, if it is the aligned address of a slot of the default
@@ -248,7 +261,7 @@ impl Region {
     #[inline(always)]
     pub(crate) fn narrow_slot(&self, block: usize) -> Option<(&'static AtomicU8, usize)> {
         let offset = block.wrapping_sub(self.first_block.load(Relaxed));
-        if offset >= self.fast_len.load(Relaxed) {
+        if offset >= self.fast_len.load(Relaxed) as usize {
             return None;
         }
         let geometry = self.geometry();
@@ -262,13 +275,13 @@ impl Region {
     #[inline(always)]
     pub(crate) fn wide_slot(&self, address: usize) -> Option<(&'static AtomicU32, usize, usize)> {
         let offset = address.wrapping_sub(self.first_block.load(Relaxed));
-        if offset >= self.fast_wide_len.load(Relaxed) {
+        if offset >= self.fast_wide_len.load(Relaxed) as usize {
             return None;
         }
         let geometry = self.geometry();
         let position = geometry.locate(offset)?;
         let cell = self.wide.get(position.slab * geometry.slots_per_slab + position.slot)?;
-        Some((cell, address - position.within, geometry.slot_size))
+        Some((cell, address.wrapping_sub(position.within), geometry.slot_size))
     }
 
     /// The bytes of a slot's record and history.

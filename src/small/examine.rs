@@ -5,8 +5,11 @@
 //! record, which only the holder of [`PINS`] may do, and look again:
 //!
 //! - A thread that frees or resizes a pinned block waits for the lock.
-//! - A thread that hands out a pinned free slot overwrites the pin before it writes to the slot,
-//!   so we notice that the pin is gone.
+//! - A thread that hands out a free slot verifies it for itself, and then overwrites any pin before
+//!   it writes to the slot, so we notice that the pin is gone.
+//!
+//! These looks are plain loads that can race with the owner's stores, which Rust's memory model
+//! does not allow for. What they read decides no address and no length.
 
 use super::life::Claimed;
 use crate::block::Block;
@@ -14,23 +17,29 @@ use crate::bytes;
 use crate::class::{Class, NARROW_LIMIT};
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::os::Lock;
-use crate::record::{Record, State};
+use crate::record::{Record, RecordCell, State};
 use crate::region::Place;
 use crate::sync::{Acquire, fence};
 
 /// Held while a record is pinned.
 pub(crate) static PINS: Lock<()> = Lock::new(());
 
-const PINNED: Record = Record::bare(State::Pinned);
+pub(super) const PINNED: Record = Record::bare(State::Pinned);
 
+#[cold]
 pub(crate) fn wait_for_pins() {
     drop(PINS.lock());
 }
 
 /// Reads a record, waiting out a pin.
 pub(crate) fn settled_record(place: &Place) -> Record {
+    settled(place.record)
+}
+
+#[inline(always)]
+pub(super) fn settled(cell: RecordCell) -> Record {
     loop {
-        match place.record.load() {
+        match cell.load() {
             PINNED => wait_for_pins(),
             record => return record,
         }

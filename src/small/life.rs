@@ -82,7 +82,7 @@ pub(crate) unsafe fn hand_out(
     unsafe {
         let cell = slot.cell(class);
         if class != Class::ZERO {
-            let last = cell.load();
+            let last = examine::settled(cell);
             if let Some(address) = examine::first_stray_write(slot.base, class, last, mode.verify())
             {
                 return Err(retire_written(cell, last, slot.base, address));
@@ -158,6 +158,11 @@ pub(crate) fn claim(
             break record;
         }
         if place.record.replace(record, record.with(State::Claimed)) {
+            if place.region.era() != place.era {
+                // The address's region was unmapped meanwhile, and this is a later one's record.
+                place.record.replace(record.with(State::Claimed), record);
+                return Err(Fault::with_detail(FaultKind::InvalidFree, address, Detail::Foreign));
+            }
             break record;
         }
     };

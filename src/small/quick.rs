@@ -3,6 +3,7 @@
 //! These steps work on records without decoding them, and explain nothing: one that meets anything
 //! unusual changes nothing and gives up. `life` then takes the same steps with care.
 
+use super::examine::PINNED;
 use super::pool::Slot;
 use crate::bytes;
 use crate::canary::Extent;
@@ -147,9 +148,11 @@ impl Cell for AtomicU32 {
     #[inline(always)]
     unsafe fn verify(&self, base: usize, _: usize, mode: Mode) -> bool {
         let last = self.get();
+        if !last.is_wiped() {
+            return last.0 != PINNED.to_wide();
+        }
         // SAFETY: the last block lay inside the slot.
-        !last.is_wiped()
-            || unsafe { bytes::is_zero(base + last.offset(), last.size().min(mode.verify())) }
+        unsafe { bytes::is_zero(base + last.offset(), last.size().min(mode.verify())) }
     }
 }
 
@@ -202,14 +205,20 @@ impl<C: Cell> Claimed<C> {
         mode: Mode,
         is_alone: impl FnOnce() -> bool,
     ) -> Option<Self> {
+        let era = region.era();
         let (cell, base, slot_size) = C::find(region, address)?;
         let live = cell.get();
         let (offset, size) = C::live(live, slot_size)?;
         if base + offset != address || claimed_size.is_some_and(|claimed| claimed != size) {
             return None;
         }
-        if !is_alone() && !cell.replace(live, C::with(live, State::Claimed)) {
-            return None;
+        if !is_alone() {
+            let taken = C::with(live, State::Claimed);
+            cell.replace(live, taken).then_some(())?;
+            if region.era() != era {
+                cell.replace(taken, live);
+                return None;
+            }
         }
         let extent = Extent { block: address, size, limit: base + slot_size - 1 };
         let claimed = Self { cell, live, base, slot_size, extent };
