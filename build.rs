@@ -5,6 +5,7 @@ use std::env;
 fn main() {
     let is = |key: &str, wanted: &[&str]| env::var(key).is_ok_and(|v| wanted.contains(&&*v));
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(loom)");
     println!("cargo::rustc-check-cfg=cfg(native_asm)");
     println!("cargo::rustc-check-cfg=cfg(fuzzing)");
     if is("CARGO_CFG_TARGET_ARCH", &["x86_64", "aarch64"])

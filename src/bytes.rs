@@ -53,6 +53,8 @@ fn cover(len: usize, mut visit: impl FnMut(usize)) {
 /// The range is writable, and the caller's alone.
 #[inline(always)]
 pub(crate) unsafe fn wipe_short(start: usize, len: usize) {
+    #[cfg(all(test, loom))]
+    crate::models::race::touch_bytes();
     // SAFETY: every store lies inside the range.
     unsafe {
         if len < LANE {
@@ -71,6 +73,8 @@ pub(crate) unsafe fn wipe_short(start: usize, len: usize) {
 /// The range is readable.
 #[inline(always)]
 pub(crate) unsafe fn is_zero_short(start: usize, len: usize) -> bool {
+    #[cfg(all(test, loom))]
+    crate::models::race::touch_bytes();
     // SAFETY: every load lies inside the range.
     unsafe {
         if len < LANE {
@@ -163,6 +167,8 @@ unsafe fn nonzero_byte(start: usize, len: usize) -> Option<usize> {
 /// The range is writable, and the caller's alone.
 #[inline]
 pub(crate) unsafe fn wipe(start: usize, len: usize) {
+    #[cfg(all(test, loom))]
+    crate::models::race::touch_bytes();
     // SAFETY: as the caller promised.
     unsafe {
         if len < 2 * PAGE { (start as *mut u8).write_bytes(0, len) } else { wipe_long(start, len) }

@@ -30,6 +30,8 @@ pub(crate) struct Extent {
 impl Extent {
     #[inline(always)]
     fn canaries(self) -> (u8, u64) {
+        #[cfg(all(test, loom))]
+        crate::models::race::touch_bytes();
         let keyed = self.block as u64 ^ KEY[0].load(Relaxed);
         let product = u128::from(keyed) * u128::from(KEY[1].load(Relaxed));
         let (high, low) = ((product >> 64) as u64, product as u64);

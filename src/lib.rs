@@ -10,6 +10,10 @@ compile_error!(
 #[cfg(any(test, fuzzing))]
 extern crate std;
 
+#[cfg(all(test, loom))]
+#[expect(unsafe_code, reason = "misuses the heap, and resets it between executions")]
+mod models;
+
 // Floor 1: the system, and plain values. A module imports only from its own floor and those below.
 #[expect(unsafe_code, reason = "wipes and verifies memory")]
 mod bytes;

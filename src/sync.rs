@@ -1,8 +1,11 @@
 //! The atomics of the whole crate, in one place so that a model checker can stand in for them.
+#![allow(unused_imports, reason = "which ones are used depends on the target")]
 
-#[allow(unused_imports, reason = "which ones are used depends on the target")]
+pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+#[cfg(not(all(test, loom)))]
 pub(crate) use core::sync::atomic::{
-    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
-    Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst},
-    fence,
+    AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
+
+#[cfg(all(test, loom))]
+pub(crate) use crate::models::atomic::*;

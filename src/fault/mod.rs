@@ -139,6 +139,10 @@ pub(crate) fn raise(
     on_fault: OnFault,
     stack_depth: u8,
 ) {
+    #[cfg(all(test, loom))]
+    if crate::models::process::catch(fault.kind) {
+        return;
+    }
     COUNT.fetch_add(1, Relaxed);
     keeping_errno(|| {
         let mut frames = [0; stack::MAX_DEPTH];

@@ -144,7 +144,7 @@ pub(super) fn get_to_free(options: &Options) -> Option<&'static Thread> {
 }
 
 /// The destructor of the pthread key.
-pub(super) extern "C" fn on_exit(word: *mut c_void) {
+pub(crate) extern "C" fn on_exit(word: *mut c_void) {
     tls::set(ENDED);
     if let Some(thread) = decode(word as usize) {
         thread.empty_cache();

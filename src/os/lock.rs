@@ -10,7 +10,7 @@ use crate::sync::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
-const SPINS: usize = 100;
+const SPINS: usize = if cfg!(all(test, loom)) { 1 } else { 100 };
 
 /// The thread that holds every lock for a fork, or zero. Other libraries' fork handlers run on
 /// that thread and may allocate, so it passes through locks that it finds held.
@@ -96,6 +96,13 @@ impl<T> Lock<T> {
         }
     }
 
+    #[inline(always)]
+    fn data(&self) -> *mut T {
+        #[cfg(all(test, loom))]
+        crate::models::race::use_guarded(self.state.as_ptr(), self.data.get());
+        self.data.get()
+    }
+
     #[inline]
     fn try_acquire(&self) -> bool {
         self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
@@ -132,14 +139,14 @@ impl<T> Deref for Guard<'_, T> {
     type Target = T;
     fn deref(&self) -> &T {
         // SAFETY: this thread holds the lock.
-        unsafe { &*self.lock.data.get() }
+        unsafe { &*self.lock.data() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: this thread holds the lock, and never has two guards of one lock.
-        unsafe { &mut *self.lock.data.get() }
+        unsafe { &mut *self.lock.data() }
     }
 }
 

@@ -49,6 +49,11 @@ pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Res
     if let Some(result) = unsafe { crate::spec::system::call(number, arguments) } {
         return result;
     }
+    #[cfg(all(test, loom))]
+    // SAFETY: the caller vouches for the arguments.
+    if let Some(result) = unsafe { crate::models::process::syscall(number, arguments) } {
+        return result;
+    }
     let [a, b, c, d, e, f] = arguments;
     keeping_errno(|| {
         // SAFETY: the caller vouches for the arguments.

@@ -28,6 +28,10 @@ pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
 
 /// A number for this thread that is never zero, and is the same after a fork.
 pub(crate) fn current_thread() -> usize {
+    #[cfg(all(test, loom))]
+    if let Some(thread) = crate::models::process::current_thread() {
+        return thread;
+    }
     // SAFETY: it has no preconditions.
     unsafe { libc::pthread_self() as usize }
 }
@@ -76,6 +80,10 @@ pub(crate) fn is_in_executable() -> bool {
 
 /// Registers fork handlers. It may allocate.
 pub(crate) fn on_fork(prepare: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    #[cfg(all(test, loom))]
+    if crate::models::process::on_fork(prepare, parent) {
+        return;
+    }
     // SAFETY: the handlers are safe functions, and libc forgets them if this library is unloaded.
     keeping_errno(|| unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) });
 }

@@ -43,9 +43,13 @@ pub(crate) fn watch_exit(value: usize) -> bool {
     key().is_some_and(|key| keeping_errno(|| store(key)) == 0)
 }
 
+#[cfg(not(all(test, loom)))]
 pub(crate) use word::{get, set};
 
-#[cfg(not(native_asm))]
+#[cfg(all(test, loom))]
+pub(crate) use crate::models::process::{get, set};
+
+#[cfg(not(any(native_asm, all(test, loom))))]
 mod word {
     /// This thread's word, at first zero.
     #[inline]
@@ -59,7 +63,7 @@ mod word {
     }
 }
 
-#[cfg(native_asm)]
+#[cfg(all(native_asm, not(all(test, loom))))]
 mod word {
     use core::arch::{asm, global_asm};
 
