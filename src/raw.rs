@@ -1,6 +1,7 @@
 //! What the C library is built on. This is not part of the public interface.
 //!
-//! Nothing here changes `errno`. An alignment is a power of two. Failure is a null pointer.
+//! Nothing here changes `errno`. An alignment is a power of two, or the request may fail.
+//! Failure is a null pointer.
 
 use core::fmt::{self, Write};
 
@@ -131,4 +132,14 @@ pub fn checkpoint(number: u64) -> Option<Checkpoint> {
 #[inline]
 pub fn with_lost<T>(since: Checkpoint, work: impl FnOnce(Result<Leaks, leaks::Error>) -> T) -> T {
     leaks::below_the_program(move |stack| work(leaks::lost_from(stack, since)))
+}
+
+#[test]
+fn no_alignment_makes_a_safe_call_write_outside_its_slot() {
+    crate::testing::alone(|| {
+        let heap = into_handle(Heap::new("odd", crate::Options::new()).unwrap());
+        for align in [0, 3, 24, 4095, usize::MAX] {
+            assert!(allocate_in(heap, 300, align, Call::new(Function::Aligned)).is_null());
+        }
+    });
 }

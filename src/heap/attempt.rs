@@ -137,7 +137,10 @@ impl Attempt {
 
     /// Makes a block.
     fn place(&self, request: Request) -> Result<usize, Failure> {
-        if request.size >= ADDRESS_LIMIT || request.align >= ADDRESS_LIMIT {
+        if request.size >= ADDRESS_LIMIT
+            || request.align >= ADDRESS_LIMIT
+            || !request.align.is_power_of_two()
+        {
             return Err(Failure::Refused);
         }
         if self.heap.picks_for_isolation(self.thread)

@@ -2,6 +2,7 @@
 //! more threads than cores. `heap` gives the order in which locks are taken.
 
 use core::cell::UnsafeCell;
+use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
 use super::{process, syscall};
@@ -35,6 +36,8 @@ pub(crate) struct Guard<'a, T> {
     lock: &'a Lock<T>,
     /// False when the forking thread passed through a lock that it already holds.
     acquired: bool,
+    /// Threads may share a guard only if they may share the data.
+    data: PhantomData<&'a mut T>,
 }
 
 impl Lock<()> {
@@ -58,11 +61,11 @@ impl<T> Lock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, acquired: self.try_acquire() || self.wait() }
+        Guard { lock: self, acquired: self.try_acquire() || self.wait(), data: PhantomData }
     }
 
     pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.try_acquire().then(|| Guard { lock: self, acquired: true })
+        self.try_acquire().then(|| Guard { lock: self, acquired: true, data: PhantomData })
     }
 
     /// Holds a new lock if this thread holds all the others for a fork.
@@ -88,7 +91,7 @@ impl<T> Lock<T> {
     }
 
     /// # Safety
-    /// This thread holds the lock through [`hold`](Self::hold), or nobody does.
+    /// This thread holds the lock, and uses no guard of it afterwards.
     #[inline]
     pub(crate) unsafe fn release(&self) {
         if self.state.swap(FREE, Release) == CONTENDED {
