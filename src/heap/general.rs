@@ -153,6 +153,8 @@ fn enter_owner(
     let place = Place::of(address).filter(|place| place.region.owner().heap == id);
     match (in_region, place) {
         (Some(region), None) if region.contains(address) => Err(invalid(Detail::NeverHandedOut)),
+        // The region went away meanwhile, which in the default heap is because it was empty.
+        (Some(_), None) if id == 0 => Err(invalid(Detail::Foreign)),
         (Some(_), None) => Err(destroyed()),
         _ => Ok((heap, Untrusted { address, place, size })),
     }
