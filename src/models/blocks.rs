@@ -2,8 +2,8 @@
 
 use super::process::TOO_LONG;
 use super::{
-    LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, faults, free, live_size, race,
-    reallocate, start, write,
+    LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, explore_to, faults, free,
+    live_size, race, reallocate, start, write,
 };
 use crate::FaultKind::{DoubleFree, InvalidFree, InvalidRealloc, Overflow, WriteAfterFree};
 use crate::Heap;
@@ -165,7 +165,8 @@ fn neighbors_are_freed_at_once_while_each_checks_the_other() {
 
 /// When a mapping fails, empty regions are unmapped, and their records serve the next ones.
 fn a_double_free_takes_no_block_of_a_later_region(size: usize) {
-    explore(2, move || {
+    // Stale loads alone give every mix of the two regions' numbers, and preemptions multiply those.
+    explore_to(0, 2, move || {
         start("");
         as_thread(1, || allocate(1));
         let stale = allocate(size);

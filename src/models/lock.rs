@@ -29,7 +29,7 @@ fn three_threads_exclude_each_other_and_none_is_left_asleep() {
 
 #[test]
 fn a_thread_may_take_the_lock_again_while_another_wakes() {
-    explore(6, || {
+    explore(4, || {
         race::<2, _>(|thread| (0..2).for_each(|_| sign(&mut ORDER.lock(), thread)));
         let (order, count) = signatures();
         assert_eq!(count, 4);

@@ -1,7 +1,7 @@
 //! Runs the real allocator under loom, which tries each order that its threads can take.
 //!
 //! ```text
-//! RUSTFLAGS='--cfg loom' cargo test --profile loom --lib models::
+//! RUSTFLAGS='--cfg loom' cargo test -p slimguard --profile loom --lib models::
 //! ```
 //!
 //! The allocator keeps its atomics in statics and in zeroed mappings, where loom's own can't live.
@@ -29,15 +29,30 @@ use race::race;
 use crate::{Heap, Options, SlimGuard, query};
 
 /// How often a thread that could go on is interrupted, unless `LOOM_MAX_PREEMPTIONS` says.
-const PREEMPTIONS: usize = 2;
+fn preemptions() -> usize {
+    loom::model::Builder::new().preemption_bound.unwrap_or(2)
+}
 
 /// Runs `model` once for each execution of the race in it, each time in a process that has never
 /// allocated. It returns how the race ended, and `outcomes` different ends have to be seen, which
 /// shows that the threads did meet.
-fn explore<T>(outcomes: usize, model: impl Fn() -> T + Send + Sync + 'static)
-where
-    T: Ord + core::fmt::Debug + Send + 'static,
-{
+fn explore<T: Outcome>(outcomes: usize, model: impl Fn() -> T + Send + Sync + 'static) {
+    explore_to(preemptions(), outcomes, model);
+}
+
+/// Like [`explore`] with one preemption fewer, but at least one, for a long race.
+fn explore_long<T: Outcome>(outcomes: usize, model: impl Fn() -> T + Send + Sync + 'static) {
+    explore_to(preemptions().max(2) - 1, outcomes, model);
+}
+
+trait Outcome: Ord + core::fmt::Debug + Send + 'static {}
+impl<T: Ord + core::fmt::Debug + Send + 'static> Outcome for T {}
+
+fn explore_to<T: Outcome>(
+    bound: usize,
+    outcomes: usize,
+    model: impl Fn() -> T + Send + Sync + 'static,
+) {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let seen = Arc::new(Mutex::new(BTreeSet::new()));
@@ -46,16 +61,15 @@ where
         Arc::new(move || _ = seen.lock().unwrap().insert(model()))
     };
     // With a second thread, libc never again says that the process has one.
-    let (bound, executions) = thread::spawn(|| run_all(model)).join().unwrap();
+    let executions = thread::spawn(move || run_all(bound, model)).join().unwrap();
     eprintln!("{executions} executions with up to {bound} preemptions");
     let seen = seen.lock().unwrap();
     assert!(seen.len() >= outcomes, "the only outcomes were {seen:?}");
 }
 
 /// Explores again for as long as that finds atomics that [`race`] was not yet modelling.
-fn run_all(model: Arc<impl Fn() + Send + Sync + 'static>) -> (usize, usize) {
+fn run_all(bound: usize, model: Arc<impl Fn() + Send + Sync + 'static>) -> usize {
     let mut builder = loom::model::Builder::new();
-    let bound = builder.preemption_bound.unwrap_or(PREEMPTIONS);
     builder.max_branches = 10_000;
     let executions = Arc::new(AtomicUsize::new(0));
     for preemptions in 0..=bound {
@@ -73,7 +87,7 @@ fn run_all(model: Arc<impl Fn() + Send + Sync + 'static>) -> (usize, usize) {
             }
         }
     }
-    (bound, executions.load(Relaxed))
+    executions.load(Relaxed)
 }
 
 /// Starts the default heap on this thread. Pools of one slot make a freed slot come round again

@@ -54,12 +54,11 @@ pub(super) fn run(model: impl Fn()) {
 /// Comes before each write to an atomic or to a lock's data, which are all the state there is.
 pub(super) fn remember(address: usize, len: usize) {
     with(|process| {
-        if address >= ZONE + TOO_LONG || address < ZONE {
-            if process.remembered.insert((address, len)) {
-                // SAFETY: the caller has a reference to these bytes.
-                let bytes = unsafe { core::slice::from_raw_parts(address as *const u8, len) };
-                process.undo.push((address, bytes.to_vec()));
-            }
+        let is_static = !(ZONE..ZONE + TOO_LONG).contains(&address);
+        if is_static && process.remembered.insert((address, len)) {
+            // SAFETY: the caller has a reference to these bytes.
+            let bytes = unsafe { core::slice::from_raw_parts(address as *const u8, len) };
+            process.undo.push((address, bytes.to_vec()));
         }
     });
 }

@@ -107,6 +107,10 @@ fn at_once(access: impl FnOnce()) {
 }
 
 pub(super) fn wrote(address: usize, old: u64, new: u64, order: Ordering) {
+    // No load could tell this write from the one before it.
+    if old == new && order == Relaxed {
+        return;
+    }
     let Some(location) = location(address) else {
         return RACE.with_borrow_mut(|race| {
             if race.is_on && !race.known.contains(&address) {

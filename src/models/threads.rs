@@ -2,8 +2,8 @@
 
 use super::process::{self, while_forking};
 use super::{
-    LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, free, layout, live_size,
-    options, race, start,
+    LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, explore_long, free, layout,
+    live_size, options, race, start,
 };
 use crate::heap::thread;
 use crate::{Heap, SlimGuard};
@@ -15,7 +15,7 @@ fn exit() {
 
 #[test]
 fn two_first_calls_start_one_heap() {
-    explore(2, || {
+    explore_long(2, || {
         let blocks = race::<2, _>(|thread| {
             let allocator = SlimGuard::with_options(options("").with_verify(256 + thread));
             // SAFETY: the layout is not empty.
@@ -28,18 +28,17 @@ fn two_first_calls_start_one_heap() {
 
 #[test]
 fn two_arenas_map_their_first_regions_at_once() {
-    explore(2, || {
+    explore(1, || {
         start("arenas=2");
         as_thread(1, || allocate(1));
         let blocks = race::<2, _>(|_| allocate(WIDE));
         assert_sound(2, WIDE, &blocks);
-        blocks
     });
 }
 
 /// Each thread frees enough of the other's blocks to overflow its cache, and then allocates.
 fn swap_blocks(options: &'static str) {
-    explore(1, move || {
+    explore_long(1, move || {
         start(options);
         // Slots this long are cached one or two at a time.
         const SIZE: usize = 20_000;

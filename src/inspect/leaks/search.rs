@@ -22,7 +22,8 @@ pub(super) fn run(stack: usize) -> Result<Census, Error> {
         let mut census = Census::of_each_heap().ok_or(Error::OutOfMemory)?;
         let mut search = Search::new(&mut census.0).ok_or(Error::OutOfMemory)?;
         let pages = Pages::open();
-        // SAFETY: the range is readable, and no thread that could unmap it is running.
+        // SAFETY: the range was readable just now. Only a thread that could not be paused can have
+        // unmapped it since.
         roots::visit(stack, &pause, &pages, |range| unsafe { search.read(range) })?;
         pause.threads().for_each(|thread| search.reach(thread.stack_pointer));
         search.reach(stack);
@@ -111,7 +112,7 @@ impl<'a> Search<'a> {
                 unsafe { self.read(range) }
             } else {
                 // The program may have protected pages of it, or never have touched them.
-                // SAFETY: the part is readable, and no thread that could unmap it is running.
+                // SAFETY: as for the roots in `run`.
                 pages.visit(range, false, |_| false, |part| unsafe { self.read(part) });
             }
         }
