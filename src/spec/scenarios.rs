@@ -76,3 +76,16 @@ fn the_highest_entropies() {
         [12, 15].iter().for_each(|bits| play(&format!("entropy={bits},guard_interval=32"), &steps))
     });
 }
+
+/// Only without the wipe does a zeroed block meet old contents, in a slot or in stocked pages.
+#[test]
+fn zeroed_blocks_in_dirty_memory() {
+    let mut steps = Vec::new();
+    for (size, count) in [(24, 700), (1000, 60), (20_000, 20), (140_000, 3)] {
+        let function = Function::Calloc;
+        let zeroed = Step::Allocate { heap: None, function, size, align: 16, count };
+        (0..3).for_each(|_| steps.extend([zeroed.clone(), free(count, 0)]));
+    }
+    let options = ["preset=light", "wipe=off", "wipe=off,check_neighbors=on"];
+    alone(|| options.iter().for_each(|o| play(&format!("{o},entropy=2"), &steps)));
+}
