@@ -25,9 +25,9 @@ fn check(options: &Options, has_history: bool) {
         || mode.check_delete()
         || options.large_threshold <= NARROW_LIMIT
         || options.verify != 0 && !mode.verifies_narrow();
-    assert!(mode.is_detoured() || !(needs_care || has_history));
-    assert!(!mode.only_records() || mode.keeps_history() && !needs_care);
-    let is_usual = mode.canary() && mode.wipe() && mode.verifies_narrow() && !mode.is_detoured();
+    assert!(mode.is_detoured() || !needs_care);
+    let read = |m: Mode| (m.canary(), m.wipe(), m.verify(), m.large_threshold(), m.full_pools());
+    let is_usual = read(mode) == read(Mode::USUAL) && !mode.is_detoured() && !has_history;
     assert_eq!(mode.is_usual(), is_usual);
 }
 
