@@ -23,7 +23,7 @@ pub(crate) fn opaque(mut address: usize) -> usize {
 }
 
 /// Calls `visit` with the offsets of lanes, which may overlap, that cover `len >= LANE` bytes.
-/// Short lengths take few branches, since a processor can't predict a program's sizes.
+/// Up to a line that takes no branch, since a processor can't predict a program's sizes.
 #[inline(always)]
 fn cover(len: usize, mut visit: impl FnMut(usize)) {
     if len <= LINE {
@@ -31,19 +31,13 @@ fn cover(len: usize, mut visit: impl FnMut(usize)) {
         [0, last.min(LANE), last.min(2 * LANE), last].into_iter().for_each(visit);
     } else {
         let mut line = |at: usize| (0..4).for_each(|lane| visit(at + lane * LANE));
-        let last = len - LINE;
-        line(0);
-        if len > 5 * LINE {
-            let mut at = LINE;
-            while at < last {
-                line(at);
-                // Otherwise the loop is unrolled, or turned into a call.
-                at = opaque(at + LINE);
-            }
-        } else if len > 2 * LINE {
-            [LINE, last.min(2 * LINE), last.min(3 * LINE)].into_iter().for_each(&mut line);
+        let mut at = 0;
+        while at < len - LINE {
+            line(at);
+            // Otherwise the loop is unrolled, or turned into a call.
+            at = opaque(at + LINE);
         }
-        line(last);
+        line(len - LINE);
     }
 }
 

@@ -26,9 +26,12 @@ fn check(options: &Options, has_history: bool) {
         || options.large_threshold <= NARROW_LIMIT
         || options.verify != 0 && !mode.verifies_narrow();
     assert!(mode.is_detoured() || !needs_care);
-    let read = |m: Mode| (m.canary(), m.wipe(), m.verify(), m.large_threshold(), m.full_pools());
-    let is_usual = read(mode) == read(Mode::USUAL) && !mode.is_detoured() && !has_history;
-    assert_eq!(mode.is_usual(), is_usual);
+    // The fast path puts the constant in the place of a mode that is usual.
+    let read = |mode: Mode| {
+        let flags = [mode.canary(), mode.wipe(), mode.is_watched(), mode.is_detoured()];
+        (flags, mode.full_pools(), mode.verify(), mode.large_threshold())
+    };
+    assert_eq!(mode.is_usual(), read(mode) == read(Mode::USUAL));
 }
 
 fn usual() -> Options {
