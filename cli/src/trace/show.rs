@@ -236,7 +236,9 @@ pub fn run(args: &Args) -> Result<Exit> {
     match problem {
         Some(cut @ Error::Cut(_)) => text::warn(format_args!("{cut}; read up to there")),
         Some(error) => return Err(error).with_context(name),
-        None if !ended => text::warn("the trace has no end marker: the process did not reach exit(), or the file is cut short"),
+        None if !ended => text::warn(
+            "the trace has no end marker: the process did not reach exit(), or the file is cut short",
+        ),
         None => {}
     }
     Ok(Exit::SUCCESS)

@@ -43,7 +43,13 @@ fn a_fault_shows_the_faulting_allocating_and_freeing_stacks() {
     for (words, kind, signal, title, faulting) in [
         ("-- ./bugs double", "double free", libc::SIGABRT, "called from:", &[5, 13][..]),
         ("--preset debug -- ./bugs read", "use after free", libc::SIGSEGV, "SIGSEGV, at:", &[12]),
-        ("--preset debug -- ./bugs overflow", "guard page hit", libc::SIGSEGV, "SIGSEGV, at:", &[8]),
+        (
+            "--preset debug -- ./bugs overflow",
+            "guard page hit",
+            libc::SIGSEGV,
+            "SIGSEGV, at:",
+            &[8],
+        ),
     ] {
         let run = folder.slimguard(&format!("run {words}")).says(kind);
         assert_eq!(run.status.signal(), Some(signal));
@@ -66,7 +72,8 @@ fn leaks_are_listed_by_line_largest_first() {
     let json = folder.slimguard("leaks --json -- ./bugs leak").exits(1).out;
     let json: Value = serde_json::from_str(&json).unwrap();
     let leaks = json["leaks"].as_array().unwrap().iter();
-    let found = Vec::from_iter(leaks.map(|leak| format!("{} {}", leak["bytes"], leak["site"]["line"])));
+    let found =
+        Vec::from_iter(leaks.map(|leak| format!("{} {}", leak["bytes"], leak["site"]["line"])));
     assert_eq!(found, ["300 4", "7 9"]);
 }
 
@@ -114,7 +121,10 @@ fn a_recorded_trace_is_shown_by_line() {
     let folder = with_bugs();
     folder.slimguard("trace --output t -- ./bugs leak").exits(0).says("wrote");
     let shown = folder.slimguard("show t --size 100 --stacks").exits(0);
-    assert_eq!((shown.out.matches("malloc").count(), shown.out.matches("bugs.c:10").count()), (3, 3));
+    assert_eq!(
+        (shown.out.matches("malloc").count(), shown.out.matches("bugs.c:10").count()),
+        (3, 3)
+    );
     assert_eq!(shown.err, "");
     let summary = folder.slimguard("show t --summary").exits(0).out;
     let first = Vec::from_iter(summary.lines().nth(2).unwrap().split_whitespace());

@@ -97,7 +97,8 @@ fn other_files_get_a_clear_error() {
 fn a_buffer_gives_the_events_that_were_never_written_out() {
     // Calls of malloc, a nanosecond apart, whose sizes count up from one.
     let run = |events: u64| {
-        let cell = |size: u64| [&[1, 0, 0, 0, 0, 0][..], &(size << 48 | 0x1000).to_le_bytes()].concat();
+        let cell =
+            |size: u64| [&[1, 0, 0, 0, 0, 0][..], &(size << 48 | 0x1000).to_le_bytes()].concat();
         let cells: Vec<_> = (1..=events).flat_map(cell).collect();
         record(7, &[&[0; 8], &9u32.to_le_bytes(), &[0; 4], &cells])
     };
