@@ -27,8 +27,9 @@ pub(crate) fn opaque(mut address: usize) -> usize {
 #[inline(always)]
 fn cover(len: usize, mut visit: impl FnMut(usize)) {
     if len <= LINE {
-        let last = len - LANE;
-        [0, last.min(LANE), last.min(2 * LANE), last].into_iter().for_each(visit);
+        // One lane further in from each end, if two lanes are not enough.
+        let (last, inner) = (len - LANE, ((len - 1) / 2) & LANE);
+        [0, inner, last - inner, last].into_iter().for_each(visit);
     } else {
         let mut line = |at: usize| (0..4).for_each(|lane| visit(at + lane * LANE));
         let mut at = 0;

@@ -42,9 +42,9 @@ impl Extent {
     /// Working on a whole word avoids a branch on the canary's length.
     #[inline(always)]
     fn trailing_word(self) -> (*mut u64, u32) {
-        let end = self.block + self.size;
-        let at = end.min(self.limit - 8);
-        (at as *mut u64, 8 * (end - at) as u32)
+        let room = self.limit - (self.block + self.size);
+        let back = room.max(8);
+        ((self.limit - back) as *mut u64, 8 * (back - room) as u32)
     }
 
     /// The start and length of the block with its canaries.

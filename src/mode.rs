@@ -99,14 +99,14 @@ flags! {
     full_pools, FULL_POOLS = 15;
 }
 
-/// Some other option differs from [`Mode::USUAL`], or the heap has a history.
+/// Some other option differs from the constant modes, or the heap has a history.
 const TUNED: u64 = 1 << 4;
 const ENTROPY_SHIFT: u32 = 16;
 const THRESHOLD_SHIFT: u32 = 20;
 const VERIFY_SHIFT: u32 = 40;
 
 impl Mode {
-    /// All that the fast path reads of a mode that [`is_usual`](Self::is_usual): the `default`
+    /// All that the fast path reads of a mode that [`acts_as`](Self::acts_as) this one: the `default`
     /// preset. As a constant, it takes the tests of options out of that path.
     pub(crate) const USUAL: Self = Self(
         CANARY
@@ -116,13 +116,16 @@ impl Mode {
             | (NARROW_LIMIT as u64) << VERIFY_SHIFT,
     );
 
+    /// Likewise for the `light` preset.
+    pub(crate) const LIGHT: Self = Self(CANARY | (SMALL_LIMIT as u64) << THRESHOLD_SHIFT);
+
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool) -> Self {
         let intervenes = options.junk || options.isolate != 0 || options.limit != 0;
         let watched = has_history || intervenes;
         let tuned = has_history
             || options.full_pools
-            || options.verify != Self::USUAL.verify()
+            || ![Self::USUAL.verify(), Self::LIGHT.verify()].contains(&options.verify)
             || options.large_threshold < Self::USUAL.large_threshold();
         let detoured = intervenes
             || options.check_neighbors
@@ -157,8 +160,8 @@ impl Mode {
     }
 
     #[inline(always)]
-    pub(crate) fn is_usual(self) -> bool {
-        self.0 as u8 == Self::USUAL.0 as u8
+    pub(crate) fn acts_as(self, constant: Self) -> bool {
+        self.0 as u8 == constant.0 as u8
     }
 
     #[inline(always)]

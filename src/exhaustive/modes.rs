@@ -26,12 +26,14 @@ fn check(options: &Options, has_history: bool) {
         || options.large_threshold <= NARROW_LIMIT
         || options.verify != 0 && !mode.verifies_narrow();
     assert!(mode.is_detoured() || !needs_care);
-    // The fast path puts the constant in the place of a mode that is usual.
+    // The fast path puts the constant in the place of a mode that acts as it.
     let read = |mode: Mode| {
         let flags = [mode.canary(), mode.wipe(), mode.is_watched(), mode.is_detoured()];
         (flags, mode.full_pools(), mode.verify(), mode.large_threshold())
     };
-    assert_eq!(mode.is_usual(), read(mode) == read(Mode::USUAL));
+    for constant in [Mode::USUAL, Mode::LIGHT] {
+        assert_eq!(mode.acts_as(constant), read(mode) == read(constant));
+    }
 }
 
 fn usual() -> Options {
@@ -65,6 +67,6 @@ fn the_numbers_are_packed_side_by_side() {
 
 #[test]
 fn the_default_and_light_presets_take_the_fast_path() {
-    assert!(Mode::new(&usual(), false).is_usual());
-    assert!(!Mode::new(&usual().with_preset(Preset::Light), false).is_detoured());
+    assert!(Mode::new(&usual(), false).acts_as(Mode::USUAL));
+    assert!(Mode::new(&usual().with_preset(Preset::Light), false).acts_as(Mode::LIGHT));
 }

@@ -4,7 +4,8 @@
 //!
 //! 1. Inline, for a block with a narrow record under the default options.
 //! 2. Out of line, for a wide record under those options.
-//! 3. Out of line, for either, reading the options as it goes.
+//! 3. Out of line, for a narrow record under the `light` preset.
+//! 4. Out of line, for either, reading the options as it goes.
 //!
 //! The steps change nothing if they give up. The call then goes to `general`, which handles all
 //! other blocks and options, and explains faults.
@@ -23,9 +24,9 @@ use crate::sync::{AtomicU8, AtomicU32};
 static UNUSED: Options = Options::new();
 
 #[inline(always)]
-fn usual(call: Call) -> Option<Caller> {
-    DEFAULT.mode().is_usual().then_some(())?;
-    Some(Caller { thread: thread::on_fast_path()?, mode: Mode::USUAL, call })
+fn fixed(mode: Mode, call: Call) -> Option<Caller> {
+    DEFAULT.mode().acts_as(mode).then_some(())?;
+    Some(Caller { thread: thread::on_fast_path()?, mode, call })
 }
 
 #[inline(always)]
@@ -38,7 +39,7 @@ fn tuned(call: Call) -> Option<Caller> {
 /// `options` start the default heap, if this is the first call. Out of memory is zero.
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize, call: Call, options: &Options) -> usize {
-    match usual(call) {
+    match fixed(Mode::USUAL, call) {
         Some(caller) if align <= QUANTUM => {
             if size.wrapping_sub(1) >= NARROW_LIMIT {
                 return allocate_wide(size, align, call);
@@ -48,8 +49,20 @@ pub(crate) fn allocate(size: usize, align: usize, call: Call, options: &Options)
                 None => allocate_tuned(size, align, call, options),
             }
         }
-        _ => allocate_tuned(size, align, call, options),
+        _ => allocate_light(size, align, call, options),
     }
+}
+
+#[inline(never)]
+fn allocate_light(size: usize, align: usize, call: Call, options: &Options) -> usize {
+    if let Some(caller) = fixed(Mode::LIGHT, call)
+        && size.wrapping_sub(1) < NARROW_LIMIT
+        && align <= QUANTUM
+        && let Some(block) = caller.allocate_narrow(size, align)
+    {
+        return block.address;
+    }
+    allocate_tuned(size, align, call, options)
 }
 
 #[inline(never)]
@@ -77,7 +90,9 @@ fn allocate_tuned(size: usize, align: usize, call: Call, options: &Options) -> u
 /// `size` is the size that the caller claims, if it gives one.
 #[inline(always)]
 pub(crate) fn free(address: usize, size: Option<usize>, call: Call, options: &Options) {
-    let Some(caller) = usual(call) else { return free_tuned(address, size, call, options) };
+    let Some(caller) = fixed(Mode::USUAL, call) else {
+        return free_light(address, size, call, options);
+    };
     match page_map::lookup(address) {
         Some(region) if caller.free::<AtomicU8>(region, address, size) => {}
         _ if address == 0 => {}
@@ -94,6 +109,17 @@ fn free_wide(address: usize, size: Option<usize>, call: Call) {
         return;
     }
     general::free(address, size, call, &UNUSED);
+}
+
+#[inline(never)]
+fn free_light(address: usize, size: Option<usize>, call: Call, options: &Options) {
+    if let Some(caller) = fixed(Mode::LIGHT, call)
+        && let Some(region) = page_map::lookup(address)
+        && caller.free::<AtomicU8>(region, address, size)
+    {
+        return;
+    }
+    free_tuned(address, size, call, options);
 }
 
 #[inline(never)]
@@ -119,7 +145,7 @@ pub(crate) fn reallocate(
     options: &Options,
 ) -> usize {
     let resize = steps::Resize { address, old_size, size, align };
-    let block = match usual(call) {
+    let block = match fixed(Mode::USUAL, call) {
         Some(caller) => caller.reallocate(resize),
         None => reallocate_tuned(resize, call),
     };
