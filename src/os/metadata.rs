@@ -34,6 +34,14 @@ unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
 
 /// Maps at least `bytes` zeroed bytes, aligned to a page.
 pub(crate) fn map_metadata(bytes: usize) -> Option<NonNull<u8>> {
+    let start = map_unlisted(bytes)?;
+    let address = start.as_ptr() as usize;
+    registry::add(address, address + bytes.next_multiple_of(page_size()));
+    Some(start)
+}
+
+/// Like [`map_metadata`], for the list of metadata mappings itself.
+pub(super) fn map_unlisted(bytes: usize) -> Option<NonNull<u8>> {
     let page = page_size();
     let len = bytes.checked_next_multiple_of(page)?.checked_add(2 * page)?;
     let start = memory::map(len, Access::ReadWrite)?;
@@ -52,12 +60,11 @@ pub(crate) fn map_metadata(bytes: usize) -> Option<NonNull<u8>> {
         }
     }
     MAPPED.fetch_add(len, Relaxed);
-    registry::add(start + page, start + len - page);
     NonNull::new((start + page) as *mut u8)
 }
 
 /// # Safety
-/// `start` came from `map_metadata(bytes)`, and nothing refers to it.
+/// `start` came from `map_metadata(bytes)` or `map_unlisted(bytes)`, and nothing refers to it.
 pub(crate) unsafe fn unmap_metadata(start: NonNull<u8>, bytes: usize) {
     let page = page_size();
     let len = bytes.next_multiple_of(page) + 2 * page;

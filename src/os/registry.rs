@@ -1,7 +1,7 @@
 //! A list of the metadata mappings. They are full of the addresses of blocks, so the search for
 //! lost blocks has to leave them out. It takes no lock, since signal handlers may map metadata.
 
-use super::memory::{self, Access};
+use super::metadata::{map_unlisted, unmap_metadata};
 use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicUsize, Relaxed};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -32,10 +32,11 @@ pub(super) fn add(start: usize, end: usize) -> Option<()> {
             return Some(());
         }
         let vacant = CHUNKS.iter().find(|chunk| chunk.load(Relaxed).is_null())?;
-        let chunk = memory::map(CHUNK_BYTES, Access::ReadWrite)?;
-        if vacant.compare_exchange(core::ptr::null_mut(), chunk as _, AcqRel, Relaxed).is_err() {
+        let chunk = map_unlisted(CHUNK_BYTES)?;
+        let start = chunk.as_ptr().cast();
+        if vacant.compare_exchange(core::ptr::null_mut(), start, AcqRel, Relaxed).is_err() {
             // SAFETY: it was mapped just above, and was never shared.
-            unsafe { memory::unmap(chunk, CHUNK_BYTES) };
+            unsafe { unmap_metadata(chunk, CHUNK_BYTES) };
         }
     }
 }

@@ -26,8 +26,8 @@ mod scenarios;
 mod script;
 pub(crate) mod system;
 
-/// Runs the script that `input` spells in a fresh process, with or without its misuse. The same
-/// input always gives the same addresses and the same result.
+/// Runs the script that `input` spells in a fresh process, with or without its misuse. The input
+/// decides every address and random choice; only recorded stacks and times are real.
 ///
 /// `at_end` runs in that process after the last check.
 ///

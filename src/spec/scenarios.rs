@@ -89,3 +89,10 @@ fn zeroed_blocks_in_dirty_memory() {
     let options = ["preset=light", "wipe=off", "wipe=off,check_neighbors=on"];
     alone(|| options.iter().for_each(|o| play(&format!("{o},entropy=2"), &steps)));
 }
+
+/// Each of these pools has a mapping of its own, so the list of metadata mappings has to grow.
+#[test]
+fn many_metadata_mappings() {
+    let steps: Vec<_> = (1..=45).map(|n| allocate(16 * n, 1)).collect();
+    alone(|| play("entropy=11,full_pools=on,guard_interval=32,release=off", &steps));
+}
