@@ -111,6 +111,19 @@ fn a_resize_keeps_the_contents_and_the_guards() {
 }
 
 #[test]
+fn a_shrink_without_a_wipe_moves_the_canary_too() {
+    alone(|| {
+        with_each_guard(|| {
+            let (block, shorter) = (make(request(400 * KIB, 16), false, 1), request(200 * KIB, 16));
+            let (block, committed) = claim(block).resize(shorter, mode("wipe=off")).ok().unwrap();
+            let claimed = claim(block);
+            assert!(claimed.committed() == committed && committed <= 200 * KIB + 2 * page_size());
+            claimed.free(mode(""), History::NONE);
+        });
+    });
+}
+
+#[test]
 fn what_a_shrink_cut_off_never_comes_back() {
     alone(|| {
         with_each_guard(|| {

@@ -3,6 +3,7 @@ use std::vec::Vec;
 
 use super::{PLAIN, Rig, bases, shuffle, usual_class};
 use crate::class::Class;
+use crate::os::guard::tests::{forgo_regions, splits};
 use crate::os::page_size;
 use crate::os::probe::is_readable;
 use crate::record::{Record, State};
@@ -136,6 +137,15 @@ fn a_slab_stays_closed_until_enough_bytes_of_any_class_have_followed_it() {
     let fresh = rig.take(1);
     assert_eq!(rig.slab_of(fresh[0]), 5);
     assert!(!is_readable(slabs[0][0].base));
+}
+
+#[test]
+fn quarantine_works_without_guard_regions_and_refunds_its_fences() {
+    alone(|| {
+        forgo_regions();
+        a_slab_stays_closed_until_enough_bytes_of_any_class_have_followed_it();
+        assert_eq!(splits(), 0);
+    });
 }
 
 #[test]
