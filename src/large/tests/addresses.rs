@@ -10,7 +10,7 @@ use crate::large::{self, LARGE};
 use crate::mode::Request;
 use crate::os::page_size;
 use crate::os::probe::is_readable;
-use crate::record::State;
+use crate::record::{Family, History, State};
 use crate::testing::{alone, is_mapped, mode, settle_canary_key};
 
 const MIB: usize = 1 << 20;
@@ -107,5 +107,18 @@ fn the_pages_of_damaged_and_isolated_blocks_are_never_stocked() {
             free(block);
             assert_eq!(LARGE.lock().stock.bytes(), 0);
         }
+    });
+}
+
+#[test]
+fn the_record_follows_a_resize_and_a_free() {
+    alone(|| {
+        settle_canary_key();
+        let block =
+            resize(make(Request { family: Family::New, ..request(MIB, 16) }, false, 1), 2 * MIB);
+        assert_eq!(large::find(block).unwrap().block.state, State::Live(Family::Malloc));
+        let history = History { checkpoint: 7, ..History::NONE };
+        claim(block).free(mode(""), history);
+        assert_eq!(large::find(block).unwrap().block.history, history);
     });
 }

@@ -150,11 +150,12 @@ fn a_block_is_resized_in_place_only_to_what_its_slot_and_record_can_hold() {
         let ((_rig, [slot]), mode) = (rig(class_of(size)), mode(""));
         let most = class_of(size).slot_size() - CANARY_BYTES;
         for (new, align) in (1..most + 4).map(|new| (new, 16)).chain([(size, 32)]) {
-            make(slot, request(size), mode).unwrap();
+            make(slot, Request { family: Family::New, ..request(size) }, mode).unwrap();
             let claimed = claim(slot.base, ANY, mode).unwrap();
             let result = claimed.resize(Request { align, ..request(new) }, mode);
             let is_resized = result.map_err(Claimed::restore).is_ok();
             assert_eq!(place(slot).record.load().size, if is_resized { new } else { size });
+            assert_eq!(place(slot).record.load().state == State::Live(Family::Malloc), is_resized);
             let fits = new <= most && align == 16;
             assert!(if is_resized { fits && new > size / 8 } else { !fits || new < size - 8 });
             free(slot.base, mode);
