@@ -87,10 +87,23 @@ pub(crate) unsafe extern "C" fn realloc_from(
     size: usize,
     caller: usize,
 ) -> *mut c_void {
-    let call = Call { function: Function::Realloc, caller };
+    // Some programs make every block this way, so it is kept clear of the longer path.
     if block.is_null() {
-        or_enomem(raw::allocate(size, MALLOC_ALIGN, call))
-    } else if size == 0 {
+        return realloc_null(size, caller);
+    }
+    // SAFETY: the contract is the same.
+    unsafe { realloc_block(block, size, caller) }
+}
+
+#[inline(never)]
+extern "C" fn realloc_null(size: usize, caller: usize) -> *mut c_void {
+    or_enomem(raw::allocate(size, MALLOC_ALIGN, Call { function: Function::Realloc, caller }))
+}
+
+#[inline(never)]
+unsafe extern "C" fn realloc_block(block: *mut c_void, size: usize, caller: usize) -> *mut c_void {
+    let call = Call { function: Function::Realloc, caller };
+    if size == 0 {
         // SAFETY: the program gives the block up.
         unsafe { free_from(block, caller) };
         null_mut()

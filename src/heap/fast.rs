@@ -10,7 +10,7 @@
 //! The steps change nothing if they give up. The call then goes to `general`, which handles all
 //! other blocks and options, and explains faults.
 
-use super::steps::{self, Caller};
+use super::steps::{Caller, Resize};
 use super::thread;
 use super::{DEFAULT, general};
 use crate::call::Call;
@@ -144,18 +144,21 @@ pub(crate) fn reallocate(
     call: Call,
     options: &Options,
 ) -> usize {
-    let resize = steps::Resize { address, old_size, size, align };
-    let block = match fixed(Mode::USUAL, call) {
-        Some(caller) => caller.reallocate(resize),
-        None => reallocate_tuned(resize, call),
-    };
-    block.unwrap_or_else(|| {
-        let request = Request::new(size, align, call.function);
-        general::reallocate(address, old_size, request, call, options)
-    })
+    if let Some(caller) = fixed(Mode::USUAL, call)
+        && let Some(block) = caller.reallocate(Resize { address, old_size, size, align })
+    {
+        return block;
+    }
+    reallocate_tuned(Resize { address, old_size, size, align }, call, options)
 }
 
 #[inline(never)]
-fn reallocate_tuned(resize: steps::Resize, call: Call) -> Option<usize> {
-    tuned(call)?.reallocate(resize)
+fn reallocate_tuned(resize: Resize, call: Call, options: &Options) -> usize {
+    if let Some(caller) = tuned(call).filter(|caller| !caller.mode.acts_as(Mode::USUAL))
+        && let Some(block) = caller.reallocate(resize)
+    {
+        return block;
+    }
+    let request = Request::new(resize.size, resize.align, call.function);
+    general::reallocate(resize.address, resize.old_size, request, call, options)
 }

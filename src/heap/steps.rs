@@ -131,8 +131,9 @@ impl Caller {
             self.note(Some(Seen { size, ..freed }), Some(freed), align);
             return Some(address);
         };
-        let narrow = (size <= NARROW_LIMIT).then(|| self.allocate_narrow(size, align)).flatten();
-        let Some(made) = narrow.or_else(|| self.allocate_out_of_line(size, align)) else {
+        let narrow = if size <= NARROW_LIMIT { self.allocate_narrow(size, align) } else { None };
+        let made = if narrow.is_some() { narrow } else { self.allocate_out_of_line(size, align) };
+        let Some(made) = made else {
             old.restore();
             return None;
         };

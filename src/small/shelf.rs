@@ -9,7 +9,7 @@ use crate::os::{self, memory};
 use crate::random::Random;
 use crate::record::{Record, State};
 use crate::region::geometry::{FIRST_SLOT, Geometry, MAX_REGION};
-use crate::region::{Owner, Place, Region, placement};
+use crate::region::{Owner, Place, Region, page_map, placement};
 use crate::sync::Relaxed;
 
 /// The options that are fixed when a heap is created.
@@ -114,17 +114,20 @@ impl Shelf {
     /// Returns slots of this shelf to their bitmaps.
     pub(crate) fn put(&mut self, slots: &[Slot], terms: Terms) {
         let geometry = self.geometry;
-        for slot in slots {
+        let mut positions = slots.iter().filter_map(|slot| {
             let base = slot.split().0.base;
-            let Some(region) = crate::region::page_map::lookup(base) else { continue };
-            let Some(at) = geometry.locate(base - region.start() - FIRST_SLOT) else { continue };
-            let index = region.first_slab.load(Relaxed) as usize + at.slab;
-            let slab = self.slabs.put(index, at.slot);
-            match &mut self.current {
-                Some((current, word)) if *current == index => *word = (*word).min(at.slot / 64),
-                _ if slab.is_empty() => self.shelve_empty(index, terms),
-                _ if slab.queue == Some(Queue::Touched) => {}
-                _ => self.slabs.enqueue(index, Some(Queue::Touched)),
+            let region = page_map::lookup(base)?;
+            let at = geometry.locate(base - region.start() - FIRST_SLOT)?;
+            Some((region.first_slab.load(Relaxed) as usize + at.slab, at.slot))
+        });
+        // The search for free slots in the current slab starts over.
+        let current = self.current.map(|(slab, _)| slab);
+        self.current = current.map(|slab| (slab, 0));
+        while let Some(slab) = self.slabs.put(&mut positions, current) {
+            if self.slabs[slab].is_empty() {
+                self.shelve_empty(slab, terms);
+            } else {
+                self.slabs.enqueue(slab, Some(Queue::Touched));
             }
         }
         self.taken -= slots.len();

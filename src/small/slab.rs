@@ -187,14 +187,25 @@ impl Slabs {
         taken
     }
 
-    /// Marks a slot as free.
+    /// Marks slots as free, each given as a slab and a position in it. It stops early at a slab,
+    /// other than `current`, that now belongs in another queue, and returns that.
     #[inline]
-    pub(super) fn put(&mut self, slab: usize, slot: usize) -> &Slab {
-        debug_assert!(!self.is_free(slab, slot));
-        self.bitmaps[slab * self.words + slot / 64] |= 1 << (slot % 64);
-        let slab = &mut self.all[slab];
-        slab.free += 1;
-        slab
+    pub(super) fn put(
+        &mut self,
+        slots: impl Iterator<Item = (usize, usize)>,
+        current: Option<usize>,
+    ) -> Option<usize> {
+        let (all, bitmaps, words) = (&mut *self.all, &mut *self.bitmaps, self.words);
+        for (index, slot) in slots {
+            let (slab, word) = (&mut all[index], &mut bitmaps[index * words + slot / 64]);
+            debug_assert!(*word >> (slot % 64) & 1 == 0);
+            *word |= 1 << (slot % 64);
+            slab.free += 1;
+            if (slab.is_empty() || slab.queue != Some(Queue::Touched)) && Some(index) != current {
+                return Some(index);
+            }
+        }
+        None
     }
 
     /// Takes a free slot out of use for good.

@@ -57,7 +57,7 @@ fn bitmaps_agree_with_sets() {
             assert_eq!(take(&mut slabs, slab, &mut word, most), lowest);
             assert!(free[slab].first().is_none_or(|&first| first >= 64 * word));
         } else if slot != spacers[slab] && free[slab].insert(slot) {
-            slabs.put(slab, slot);
+            slabs.put([(slab, slot)].into_iter(), None);
         }
         assert_eq!(slabs[slab].free as usize, free[slab].len());
         assert_eq!(slabs.is_free(slab, slot), free[slab].contains(&slot));
