@@ -1,4 +1,8 @@
 //! A hardened heap allocator for 64-bit Linux.
+//!
+//! Make [`SlimGuard`] the global allocator, and tune it with [`Options`] or the variable
+//! `SLIMGUARD_OPTIONS`. [`Heap`] gives part of a program a heap of its own, and [`query`] answers
+//! questions about pointers. The repository's `docs/` has the manual.
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
@@ -74,3 +78,7 @@ mod exhaustive;
 #[cfg(test)]
 #[expect(unsafe_code, reason = "asks the kernel about pages")]
 mod testing;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

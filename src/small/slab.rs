@@ -215,6 +215,7 @@ impl Slabs {
         self.all[slab].usable -= 1;
     }
 
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn is_free(&self, slab: usize, slot: usize) -> bool {
         self.bitmaps[slab * self.words + slot / 64] >> (slot % 64) & 1 != 0
     }
