@@ -131,6 +131,15 @@ fn the_archive_links_into_cxx_programs() {
 }
 
 #[test]
+fn the_archive_gives_way_to_a_program_s_own_operators() {
+    let archive = static_library().display().to_string();
+    for flag in ["-DREPLACE_NEW", "-DREPLACE_DELETE", "-DOWN_POOL"] {
+        let path = fixture_with("operators.cc", &[flag, &archive, "-Wl,-z,muldefs"]);
+        program(path).arg("replacements_are_used").options("preset=strict").run().clean();
+    }
+}
+
+#[test]
 fn the_portable_build_works() {
     let portable = library_with("portable", &[]).join("libslimguard.so");
     let run = |source| program(fixture(source)).preload(&portable);
