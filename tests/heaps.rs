@@ -188,3 +188,35 @@ fn statistics_stay_well_formed_while_heaps_come_and_go() {
         }
     });
 }
+
+#[test]
+fn junk_fills_new_bytes_but_not_kept_or_zeroed_ones() {
+    let contents = |block: NonNull<u8>, size| {
+        // SAFETY: each block below has `size` bytes, all written by the heap or the test.
+        unsafe { std::slice::from_raw_parts(block.as_ptr(), size) }.to_vec()
+    };
+    let heap = heap("junk=on");
+    for size in SIZES {
+        assert_eq!(contents(heap.allocate(bytes(size)).unwrap(), size), vec![0xa5; size]);
+        assert_eq!(contents(heap.allocate_zeroed(bytes(size)).unwrap(), size), vec![0; size]);
+        // SAFETY: the old block is not used again.
+        let grown = unsafe { heap.reallocate(filled(&heap, size), bytes(size), bytes(size + 9)) };
+        assert_eq!(contents(grown.unwrap(), size + 9), [vec![7; size], vec![0xa5; 9]].concat());
+    }
+}
+
+#[cfg(feature = "allocator-api2")]
+#[test]
+fn a_vector_grows_and_shrinks_in_a_heap() {
+    let heap = heap("");
+    let mut numbers = allocator_api2::vec::Vec::new_in(&heap);
+    (0..100_000u32).for_each(|number| numbers.push(number));
+    assert_eq!(query::heap(numbers.as_ptr()), Some(heap.id()));
+    numbers.truncate(10);
+    numbers.shrink_to_fit();
+    assert!(numbers.iter().copied().eq(0..10));
+    let start = numbers.as_ptr();
+    assert_eq!(query::block(start).map(|block| (block.heap, block.size)), Some((heap.id(), 40)));
+    drop(numbers);
+    assert!(!query::can_free(start));
+}

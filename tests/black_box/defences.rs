@@ -148,3 +148,16 @@ fn one_usable_cpu_means_one_arena() {
     let run = preloaded(fixture("life.c")).arg("on_one_cpu").args([fixture("layout.c")]);
     assert!(run.args(["neighbors_from_two_threads", "100"]).run().number() >= 200);
 }
+
+#[test]
+fn check_at_exit_finds_damage_to_a_block_that_is_never_freed() {
+    for size in ["24", "5000", "300000"] {
+        let run = |bug, options| {
+            let case = ["overflow_left_until_exit", size, bug];
+            preloaded(fixture("misuse.c")).args(case).options(options).run()
+        };
+        run("1", "check_at_exit=on").aborted_with("overflow");
+        run("0", "check_at_exit=on").clean();
+        run("1", "check_at_exit=off").clean();
+    }
+}
