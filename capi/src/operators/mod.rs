@@ -4,6 +4,11 @@
 //! replace any of them. While none is replaced, each goes straight to the heap and tells it the
 //! family and the size. Otherwise each defers to its parent, whoever defines that.
 
+#![allow(
+    named_asm_labels,
+    reason = "Rust 1.88 applies it to naked functions, which are never copied"
+)]
+
 mod fallback;
 
 use core::ffi::c_void;
