@@ -2,6 +2,7 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
+use std::borrow::ToOwned;
 use std::process::Command;
 use std::string::String;
 
@@ -34,16 +35,20 @@ pub(crate) fn settle_canary_key() {
 
 /// Runs the body of the calling test in a process of its own, because it counts or changes
 /// something that all threads share.
-pub(crate) fn alone<F: FnOnce()>(body: F) {
+pub(crate) fn alone(body: impl FnOnce()) {
     const MARK: &str = "SLIMGUARD_TEST_IS_ALONE";
     if std::env::var_os(MARK).is_some() {
         return body();
     }
-    let path = core::any::type_name::<F>().trim_end_matches("::{{closure}}");
-    let test = path.split_once("::").unwrap().1;
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", test]).env(MARK, "1").output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
+    let test = std::thread::current().name().unwrap().to_owned();
+    // An emulator doesn't follow `exec`, so it has to be named again.
+    let runner = std::env::var("SLIMGUARD_TEST_RUNNER").unwrap_or_default();
+    let mut command = Command::new("env");
+    command.args(runner.split_whitespace()).arg(std::env::current_exe().unwrap());
+    command.args([&test, "--exact", "--include-ignored", "--nocapture"]).env(MARK, "1");
+    let output = command.output().unwrap();
+    let [text, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    std::eprint!("{errors}");
     assert!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
 }
 

@@ -7,11 +7,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use std::vec::Vec;
 
 use super::audit::audit;
-use super::isolate::{self, alone, setting};
+use super::isolate::{self, setting};
 use super::model::Model;
 use super::script::{Misuse, Pointer, Size, Step};
 use super::system::{GuardRegions, Machine, boot, system};
 use crate::call::Function;
+use crate::testing::alone;
 
 /// Pools of two slots and slabs of one page, so that a few calls reach every state of a slab.
 const TINY: &str = "entropy=1,full_pools=on,guard_interval=1,large_threshold=4K,verify=all";

@@ -103,22 +103,6 @@ pub(super) fn in_child(work: impl FnOnce()) -> Result<(), String> {
     Err(std::format!("at step {step}: {}", text.trim_end_matches('\0')))
 }
 
-/// Runs the calling test again in a process of its own, where no other test uses the allocator.
-#[cfg(test)]
-pub(super) fn alone(test: impl FnOnce()) {
-    const MARK: &str = "SLIMGUARD_SPEC_ALONE";
-    if std::env::var_os(MARK).is_some() {
-        return test();
-    }
-    let name = std::thread::current().name().unwrap().to_string();
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args([&name, "--exact", "--include-ignored", "--nocapture"]).env(MARK, "1");
-    let output = command.output().unwrap();
-    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    std::eprint!("{errors}");
-    assert!(output.status.success() && out.contains(" 1 passed"), "{out}");
-}
-
 /// A number from the environment, for a longer run.
 #[cfg(test)]
 pub(super) fn setting(name: &str, default: usize) -> usize {

@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 
-use super::isolate::{alone, setting};
+use super::isolate::setting;
 use super::script::STEP_BYTES;
+use crate::testing::alone;
 
 fn sample(with_misuse: bool, with_failures: bool) {
     let mut runner = TestRunner::new(Config {

@@ -3,11 +3,12 @@
 use std::vec::Vec;
 use std::{format, vec};
 
-use super::isolate::{alone, in_child};
+use super::isolate::in_child;
 use super::model;
 use super::script::{Script, Size, Step};
 use super::system::{GuardRegions, Machine};
 use crate::call::Function;
+use crate::testing::alone;
 
 /// Plays the steps with guard regions and without.
 fn play(options: &str, steps: &[Step]) {
