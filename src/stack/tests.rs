@@ -53,6 +53,7 @@ fn nested<T>(depth: usize, work: &dyn Fn() -> T) -> T {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl has no unwind tables")]
 fn agrees_with_the_system_unwinder_with_a_cold_and_a_warm_cache() {
     for depth in [0, 10, 10, 100] {
         let (ours, reference) = nested(depth, &both);
@@ -62,6 +63,7 @@ fn agrees_with_the_system_unwinder_with_a_cold_and_a_warm_cache() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "musl has no unwind tables")]
 fn walks_out_of_a_signal_handler_and_through_libc() {
     static SEEN: Mutex<(Vec<usize>, Vec<usize>)> = Mutex::new((Vec::new(), Vec::new()));
     extern "C" fn handler(_: c_int) {

@@ -189,6 +189,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg_attr(target_env = "musl", ignore = "musl has no unwind tables")]
     fn the_search_for_older_libcs_finds_the_same_tables() {
         for code in [libc::qsort as *const () as usize, Tables::read as *const () as usize] {
             let (searched, looked_up) = (Tables::by_search(code), Tables::around(code));
