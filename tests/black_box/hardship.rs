@@ -35,7 +35,10 @@ fn a_reused_descriptor_never_gets_the_report() {
     let relative = log.strip_prefix(root()).unwrap_or(&log);
     let run = case("daemon_reuses_descriptors").args([&client]);
     run.options(format!("log={relative:?}")).run().killed_by(libc::SIGABRT);
-    assert_eq!(fs::read_to_string(client).unwrap(), "");
+    // An emulator announces the signal on what it takes for standard error.
+    let is_emulators = |line: &str| emulated() && line.starts_with("qemu:");
+    let received = fs::read_to_string(client).unwrap();
+    assert!(received.lines().all(is_emulators), "the client got {received:?}");
     assert!(fs::read_to_string(log).unwrap().starts_with("slimguard: double free"));
 }
 

@@ -24,6 +24,9 @@ fn correct_use_runs_clean_in_every_preset() {
 
 #[test]
 fn heaps_come_and_go_without_growth() {
+    if emulated() {
+        return skip("the emulator's own tables grow with each address that was ever mapped");
+    }
     case("heaps_come_and_go_without_growth").run().clean_or_skipped();
 }
 
