@@ -136,7 +136,7 @@ impl HeapState {
         {
             large::shrink_stock(most);
             if self.ledger.has_aged(most) {
-                self.rest_idle_bins();
+                self.rest_idle_bins(most);
             }
             if self.ledger.surplus() > most {
                 self.sweep(most / 2);
@@ -160,14 +160,14 @@ impl HeapState {
         }
     }
 
-    /// Winds down the bins that have gone out of use.
+    /// Winds down the bins that have gone out of use. `step` is a unit of the ledger's clock.
     #[cold]
-    fn rest_idle_bins(&self) {
+    fn rest_idle_bins(&self, step: usize) {
         if let Some(thread) = thread::existing().filter(|_| self.id == 0) {
             thread.shed_cache();
         }
         self.for_each_bin(|bin| {
-            if bin.has_turned_idle() || bin.has_collapsed() {
+            if bin.has_turned_idle(step, self.terms()) || bin.has_collapsed() {
                 self.wind_down(bin);
             }
         });

@@ -23,8 +23,8 @@ pub(crate) struct Draw {
     pub(crate) rise: usize,
 }
 
-/// The longest that a bin may be idle and keep its pool, in calls of `has_turned_idle`.
-const MOST_PATIENCE: u8 = 16;
+/// The longest that a bin may be idle and keep its pool, in steps of the ledger's clock.
+const MOST_PATIENCE: u8 = 4;
 
 pub(crate) struct Bin {
     pub(crate) pool: Pool,
@@ -35,8 +35,10 @@ pub(crate) struct Bin {
     pub(crate) peak: usize,
     /// The last slot that was freed without a cache.
     last_freed: usize,
-    /// How many times `has_turned_idle` was asked since the last draw.
-    quiet_for: u8,
+    /// The ledger's clock at the last draw.
+    drawn_at: usize,
+    /// Whether `has_turned_idle` was true since then.
+    is_resting: bool,
     /// Doubles each time that the bin turns out to have been rested too soon.
     patience: u8,
 }
@@ -45,7 +47,16 @@ impl Bin {
     pub(crate) fn new(class: Class, owner: Owner, shape: Shape) -> Self {
         let pool = Pool::new(shape.entropy.pool_bits(class), shape.entropy.offset_bits(class));
         let shelf = Shelf::new(class, owner, shape);
-        Self { pool, shelf, recent_peak: 0, peak: 0, last_freed: 0, quiet_for: 0, patience: 2 }
+        Self {
+            pool,
+            shelf,
+            recent_peak: 0,
+            peak: 0,
+            last_freed: 0,
+            drawn_at: 0,
+            is_resting: false,
+            patience: 1,
+        }
     }
 
     /// The slots that are live, cached or retired.
@@ -69,7 +80,7 @@ impl Bin {
             count += self.shelf.take(&mut batch[freed..], terms, random);
         }
         self.pool.exchange(&mut batch[..count], random);
-        (count > 0).then(|| self.note_draw(count))
+        (count > 0).then(|| self.note_draw(count, terms))
     }
 
     /// Draws one slot for a caller with no cache. It is not the one at `avoid`, or, if that is of
@@ -84,7 +95,7 @@ impl Bin {
         self.pool.fill(|out| self.shelf.take(out, terms, random))?;
         let mut fresh = [Slot::NONE];
         (self.shelf.take(&mut fresh, terms, random) == 1).then_some(())?;
-        Some((self.pool.exchange_avoiding(fresh[0], avoid, random), self.note_draw(1)))
+        Some((self.pool.exchange_avoiding(fresh[0], avoid, random), self.note_draw(1, terms)))
     }
 
     /// Takes back a slot from a caller with no cache.
@@ -94,8 +105,9 @@ impl Bin {
     }
 
     #[inline]
-    fn note_draw(&mut self, count: usize) -> Draw {
-        if core::mem::take(&mut self.quiet_for) >= self.patience {
+    fn note_draw(&mut self, count: usize, terms: Terms) -> Draw {
+        self.drawn_at = terms.ledger.clock();
+        if core::mem::take(&mut self.is_resting) {
             self.patience = (2 * self.patience).min(MOST_PATIENCE);
         }
         let rise = self.out().saturating_sub(self.recent_peak);
@@ -106,13 +118,14 @@ impl Bin {
 
     /// Whether most blocks are gone. The pool's slots then lie scattered, and each keeps a page.
     pub(crate) fn has_collapsed(&self) -> bool {
-        self.recent_peak > 2 * self.pool.size() && self.out() < self.recent_peak / 8
+        self.recent_peak > 2 * self.pool.size() && self.out() < self.recent_peak / 4
     }
 
-    /// True once, when nothing was drawn during the last few calls.
-    pub(crate) fn has_turned_idle(&mut self) -> bool {
-        self.quiet_for = self.quiet_for.saturating_add(1);
-        self.quiet_for == self.patience
+    /// True once, when nothing was drawn while the clock advanced by a few times `step`.
+    pub(crate) fn has_turned_idle(&mut self, step: usize, terms: Terms) -> bool {
+        let quiet_for = terms.ledger.clock().saturating_sub(self.drawn_at);
+        let is_idle = quiet_for >= usize::from(self.patience) * step;
+        is_idle && !core::mem::replace(&mut self.is_resting, true)
     }
 
     /// Returns the pool's slots to the bitmaps. The next draw fills a new pool first.

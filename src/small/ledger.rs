@@ -21,6 +21,8 @@ pub(crate) struct Ledger {
     /// The part of `committed` that is large blocks, and the most that it has been.
     large: AtomicUsize,
     large_peak: AtomicUsize,
+    /// All the released bytes that were ever needed again.
+    regrown: AtomicUsize,
     aged_at: AtomicUsize,
     /// Bytes that came back to bitmaps since their last sweep, less those taken again.
     surplus: AtomicUsize,
@@ -37,6 +39,7 @@ impl Ledger {
             peak: AtomicUsize::new(0),
             large: AtomicUsize::new(0),
             large_peak: AtomicUsize::new(0),
+            regrown: AtomicUsize::new(0),
             aged_at: AtomicUsize::new(0),
             surplus: AtomicUsize::new(0),
             regret: AtomicUsize::new(0),
@@ -45,14 +48,20 @@ impl Ledger {
     }
 
     pub(crate) fn reset(&self) {
-        let Self { committed, peak, aged_at, large, large_peak, surplus, regret, .. } = self;
-        for count in [committed, peak, aged_at, large, large_peak, surplus, regret] {
+        let Self { committed, peak, regrown, aged_at, large, large_peak, surplus, regret, .. } =
+            self;
+        for count in [committed, peak, regrown, aged_at, large, large_peak, surplus, regret] {
             count.store(0, Relaxed);
         }
     }
 
     pub(crate) fn committed(&self) -> usize {
         self.committed.load(Relaxed)
+    }
+
+    /// Growth is the heap's clock: the bytes by which it passed its peak or regained its pages.
+    pub(super) fn clock(&self) -> usize {
+        self.peak().wrapping_add(self.regrown.load(Relaxed))
     }
 
     pub(crate) fn peak(&self) -> usize {
@@ -89,6 +98,7 @@ impl Ledger {
 
     /// Notes that released bytes were needed again.
     pub(super) fn regret(&self, bytes: usize) {
+        self.regrown.fetch_add(bytes, Relaxed);
         self.regret.store((self.regret.load(Relaxed) + bytes).min(self.most_allowed()), Relaxed);
     }
 
@@ -96,12 +106,12 @@ impl Ledger {
         self.committed().saturating_sub(self.surplus())
     }
 
-    /// Whether the peak has risen by `step` since this was last true. Growth is the heap's clock.
+    /// Whether the clock has advanced by `step` since this was last true.
     pub(crate) fn has_aged(&self, step: usize) -> bool {
-        let peak = self.peak.load(Relaxed);
-        let has_aged = peak >= self.aged_at.load(Relaxed) + step;
+        let now = self.clock();
+        let has_aged = now.saturating_sub(self.aged_at.load(Relaxed)) >= step;
         if has_aged {
-            self.aged_at.store(peak, Relaxed);
+            self.aged_at.store(now, Relaxed);
         }
         has_aged
     }

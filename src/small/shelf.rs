@@ -179,8 +179,7 @@ impl Shelf {
 
     /// Whether canaries are about to touch most pages of a new slab anyway.
     fn will_be_touched(&self) -> bool {
-        let is_busy = self.taken > 2 << self.shape.entropy.pool_bits(self.class)
-            || self.class.is_narrow() && !self.shape.entropy.full_pools;
+        let is_busy = self.taken > 2 << self.shape.entropy.pool_bits(self.class);
         is_busy && self.class.kind() == Kind::Tight && self.geometry.slot_size <= 3 * 4096
     }
 

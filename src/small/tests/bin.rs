@@ -71,7 +71,12 @@ fn a_bin_turns_idle_once_and_later_after_each_false_alarm() {
     let mut rig = Rig::new(usual_class(), PLAIN);
     let waits = [(); 10].map(|()| {
         draw_one(&mut rig, None);
-        let turns: Vec<_> = (0..600).filter(|_| rig.bin.has_turned_idle()).collect();
+        let turns: Vec<_> = (0..600)
+            .filter(|_| {
+                rig.terms().ledger.regret(1000);
+                rig.bin.has_turned_idle(2000, rig.terms())
+            })
+            .collect();
         assert_eq!(turns.len(), 1);
         turns[0]
     });

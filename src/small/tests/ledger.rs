@@ -77,3 +77,13 @@ fn a_heap_ages_by_the_growth_of_its_peak() {
     });
     assert_eq!(ages, [false, false, true, false, false, true]);
 }
+
+#[test]
+fn a_heap_ages_as_it_regains_released_pages() {
+    let ledger = Ledger::new();
+    let ages = [(); 4].map(|()| {
+        ledger.regret(MIB);
+        ledger.has_aged(2 * MIB)
+    });
+    assert_eq!(ages, [false, true, false, true]);
+}
