@@ -107,9 +107,25 @@ pub(crate) unsafe fn is_zero(start: usize, len: usize) -> bool {
     unsafe {
         match len {
             ..8 => nonzero_byte(start, len).is_none(),
-            _ => is_zero_short(start, len),
+            8..LONG => is_zero_short(start, len),
+            _ => is_zero_long(start, len),
         }
     }
+}
+
+/// From this length on, a call into libc pays, since that uses the widest registers there are.
+const LONG: usize = 512;
+
+#[inline(never)]
+unsafe fn is_zero_long(start: usize, len: usize) -> bool {
+    static ZEROS: [u8; PAGE] = [0; PAGE];
+    #[cfg(all(test, loom))]
+    crate::models::race::touch_bytes();
+    (0..len).step_by(PAGE).all(|at| {
+        let (piece, zeros) = ((start + at) as *const _, ZEROS.as_ptr().cast());
+        // SAFETY: the piece lies inside the caller's range, and is no longer than `ZEROS`.
+        unsafe { libc::memcmp(piece, zeros, (len - at).min(PAGE)) == 0 }
+    })
 }
 
 /// Asks for the cache lines of a range of up to five lines, which need not be valid.
@@ -185,7 +201,7 @@ unsafe fn wipe_long(start: usize, len: usize) {
         let mut dirty_from = start;
         let mut page = start.next_multiple_of(PAGE);
         while page + PAGE <= end {
-            if is_zero_short(page, LINE) && is_zero_short(page, PAGE) {
+            if is_zero_short(page, LINE) && is_zero_long(page, PAGE) {
                 if dirty_from < page {
                     clear(dirty_from, page);
                 }

@@ -33,6 +33,26 @@ fn a_wipe_of_every_short_length_zeroes_exactly_its_range() {
 }
 
 #[test]
+fn verifying_a_long_range_finds_each_byte_and_no_other() {
+    let mut memory = Fenced::new(3 * 4096);
+    let (first, all) = (memory.start(), memory.len);
+    for len in [511, 512, 513, 4095, 4096, 4097, 2 * 4096 + 1] {
+        for start in memory.ends(len) {
+            // SAFETY: the range lies inside the memory.
+            let is_zero = || unsafe { bytes::is_zero(start, len) };
+            memory.at(first, all).fill(FILL);
+            memory.at(start, len).fill(0);
+            assert!(is_zero(), "{len} bytes");
+            for at in 0..len {
+                memory.at(start, len)[at] = 1 << (at % 8);
+                assert!(!is_zero(), "byte {at} of {len}");
+                memory.at(start, len)[at] = 0;
+            }
+        }
+    }
+}
+
+#[test]
 fn verifying_every_short_length_finds_each_byte_and_no_other() {
     let mut memory = Fenced::new(2 * LONGEST);
     let (first, all) = (memory.start(), memory.len);
