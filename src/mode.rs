@@ -87,6 +87,8 @@ flags! {
     verifies_narrow, VERIFIES_NARROW = 2;
     /// Some option is beyond the fast path.
     is_detoured, DETOURED = 3;
+    /// Some check at `free` and `realloc` is beyond it. Allocation may still take it.
+    detours_frees, DETOURS_FREES = 5;
 
     /// There is work to do for each call besides allocating and freeing.
     is_watched, WATCHED = 8;
@@ -128,8 +130,6 @@ impl Mode {
             || ![Self::USUAL.verify(), Self::LIGHT.verify()].contains(&options.verify)
             || options.large_threshold < Self::USUAL.large_threshold();
         let detoured = intervenes
-            || options.check_neighbors
-            || options.check_delete
             || options.large_threshold <= NARROW_LIMIT
             || (1..NARROW_LIMIT).contains(&options.verify);
         let flags = [
@@ -137,6 +137,7 @@ impl Mode {
             (WIPE, options.wipe),
             (VERIFIES_NARROW, options.verify >= NARROW_LIMIT),
             (DETOURED, detoured),
+            (DETOURS_FREES, detoured || options.check_neighbors || options.check_delete),
             (TUNED, tuned),
             (WATCHED, watched),
             (CHECK_NEIGHBORS, options.check_neighbors && options.canary),

@@ -21,15 +21,14 @@ fn check(options: &Options, has_history: bool) {
     let meddles = options.junk || options.isolate != 0 || options.limit != 0;
     assert_eq!(mode.is_watched(), meddles || has_history);
     let needs_care = meddles
-        || mode.check_neighbors()
-        || mode.check_delete()
         || options.large_threshold <= NARROW_LIMIT
         || options.verify != 0 && !mode.verifies_narrow();
     assert!(mode.is_detoured() || !needs_care);
+    assert!(mode.detours_frees() || !(needs_care || mode.check_neighbors() || mode.check_delete()));
     // The fast path puts the constant in the place of a mode that acts as it.
     let read = |mode: Mode| {
         let flags = [mode.canary(), mode.wipe(), mode.is_watched(), mode.is_detoured()];
-        (flags, mode.full_pools(), mode.verify(), mode.large_threshold())
+        (flags, mode.detours_frees(), mode.full_pools(), mode.verify(), mode.large_threshold())
     };
     for constant in [Mode::USUAL, Mode::LIGHT] {
         assert_eq!(mode.acts_as(constant), read(mode) == read(constant));

@@ -36,6 +36,11 @@ fn tuned(call: Call) -> Option<Caller> {
     Some(Caller { thread: thread::on_fast_path()?, mode, call })
 }
 
+#[inline(always)]
+fn tuned_to_free(call: Call) -> Option<Caller> {
+    tuned(call).filter(|caller| !caller.mode.detours_frees())
+}
+
 /// `options` start the default heap, if this is the first call. Out of memory is zero.
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize, call: Call, options: &Options) -> usize {
@@ -124,7 +129,7 @@ fn free_light(address: usize, size: Option<usize>, call: Call, options: &Options
 
 #[inline(never)]
 fn free_tuned(address: usize, size: Option<usize>, call: Call, options: &Options) {
-    if let Some(caller) = tuned(call)
+    if let Some(caller) = tuned_to_free(call)
         && let Some(region) = page_map::lookup(address)
         && (caller.free::<AtomicU8>(region, address, size)
             || caller.free::<AtomicU32>(region, address, size))
@@ -154,7 +159,7 @@ pub(crate) fn reallocate(
 
 #[inline(never)]
 fn reallocate_tuned(resize: Resize, call: Call, options: &Options) -> usize {
-    if let Some(caller) = tuned(call).filter(|caller| !caller.mode.acts_as(Mode::USUAL))
+    if let Some(caller) = tuned_to_free(call).filter(|caller| !caller.mode.acts_as(Mode::USUAL))
         && let Some(block) = caller.reallocate(resize)
     {
         return block;
