@@ -179,7 +179,8 @@ impl Shelf {
 
     /// Whether canaries are about to touch most pages of a new slab anyway.
     fn will_be_touched(&self) -> bool {
-        let is_busy = self.taken > 2 << self.shape.entropy.pool_bits(self.class);
+        let two_pools = 2 << self.shape.entropy.pool_bits(self.class);
+        let is_busy = self.taken >= self.geometry.slots_per_slab.max(two_pools);
         is_busy && self.class.kind() == Kind::Tight && self.geometry.slot_size <= 3 * 4096
     }
 
