@@ -23,8 +23,9 @@ pub(crate) struct Draw {
     pub(crate) rise: usize,
 }
 
-/// The longest that a bin may be idle and keep its pool, in steps of the ledger's clock.
-const MOST_PATIENCE: u8 = 4;
+/// An idle bin keeps its pool at least while the ledger's clock advances by this many times the
+/// pool's bytes. Refilling a pool advances that clock, so long pools could dissolve one another.
+const POOLS_OF_PATIENCE: usize = 8;
 
 pub(crate) struct Bin {
     pub(crate) pool: Pool,
@@ -40,7 +41,7 @@ pub(crate) struct Bin {
     /// Whether `has_turned_idle` was true since then.
     is_resting: bool,
     /// Doubles each time that the bin turns out to have been rested too soon.
-    patience: u8,
+    patience: usize,
 }
 
 impl Bin {
@@ -108,7 +109,7 @@ impl Bin {
     fn note_draw(&mut self, count: usize, terms: Terms) -> Draw {
         self.drawn_at = terms.ledger.clock();
         if core::mem::take(&mut self.is_resting) {
-            self.patience = (2 * self.patience).min(MOST_PATIENCE);
+            self.patience = self.patience.saturating_mul(2);
         }
         let rise = self.out().saturating_sub(self.recent_peak);
         self.recent_peak += rise;
@@ -121,10 +122,11 @@ impl Bin {
         self.recent_peak > 2 * self.pool.size() && self.out() < self.recent_peak / 4
     }
 
-    /// True once, when nothing was drawn while the clock advanced by a few times `step`.
+    /// True once, when nothing was drawn while the clock advanced by `step` or more.
     pub(crate) fn has_turned_idle(&mut self, step: usize, terms: Terms) -> bool {
         let quiet_for = terms.ledger.clock().saturating_sub(self.drawn_at);
-        let is_idle = quiet_for >= usize::from(self.patience) * step;
+        let least = POOLS_OF_PATIENCE * self.pool.size() * self.shelf.geometry.slot_size;
+        let is_idle = quiet_for >= self.patience.saturating_mul(step.max(least));
         is_idle && !core::mem::replace(&mut self.is_resting, true)
     }
 

@@ -66,21 +66,28 @@ fn a_bin_has_collapsed_only_when_most_of_many_blocks_are_gone() {
     assert_eq!(rig.bin.pool.slots().len(), 16);
 }
 
+/// Draws, and returns by how many MiB the clock advances before the bin turns idle.
+fn wait_for_idleness(rig: &mut Rig) -> usize {
+    draw_one(rig, None);
+    let mut turns = (1..600).filter(|_| {
+        rig.ledger.regret(1 << 20);
+        rig.bin.has_turned_idle(2 << 20, rig.terms())
+    });
+    let wait = turns.next().unwrap();
+    assert_eq!(turns.next(), None);
+    wait
+}
+
 #[test]
 fn a_bin_turns_idle_once_and_later_after_each_false_alarm() {
     let mut rig = Rig::new(usual_class(), PLAIN);
-    let waits = [(); 10].map(|()| {
-        draw_one(&mut rig, None);
-        let turns: Vec<_> = (0..600)
-            .filter(|_| {
-                rig.terms().ledger.regret(1000);
-                rig.bin.has_turned_idle(2000, rig.terms())
-            })
-            .collect();
-        assert_eq!(turns.len(), 1);
-        turns[0]
-    });
-    assert!(waits.is_sorted() && 0 < waits[0] && waits[0] < waits[9], "{waits:?}");
+    assert_eq!([(); 6].map(|()| wait_for_idleness(&mut rig)), [2, 4, 8, 16, 32, 64]);
+}
+
+#[test]
+fn a_costly_pool_is_kept_for_longer() {
+    let mut rig = Rig::new(class_of((64 << 10) - 2), PLAIN);
+    assert_eq!(wait_for_idleness(&mut rig), 8);
 }
 
 #[test]
