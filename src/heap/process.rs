@@ -10,6 +10,7 @@ use crate::fault;
 use crate::options::{self, Options};
 use crate::os::{self, Lock, tls};
 use crate::random::Random;
+use crate::stack;
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 
 /// Held to start the process or a thread, and to end a thread.
@@ -72,9 +73,10 @@ extern "C" fn at_end() {
     if !has_started() {
         return;
     }
+    let call = Call { function: Function::Check, caller: stack::boundary() };
     registry::for_each(|handle| {
         if registry::enter(handle, None).is_some_and(|heap| heap.options().check_at_exit) {
-            super::check::check_heap(handle, Call::new(Function::Check));
+            super::check::check_heap(handle, call);
         }
     });
     (watch::observer().exiting)();

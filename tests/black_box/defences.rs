@@ -156,7 +156,7 @@ fn check_at_exit_finds_damage_to_a_block_that_is_never_freed() {
             let case = ["overflow_left_until_exit", size, bug];
             preloaded(fixture("misuse.c")).args(case).options(options).run()
         };
-        run("1", "check_at_exit=on").aborted_with("overflow");
+        run("1", "check_at_exit=on").aborted_with("overflow").never_says("libslimguard");
         run("0", "check_at_exit=on").clean();
         run("1", "check_at_exit=off").clean();
     }
