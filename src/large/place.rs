@@ -17,7 +17,7 @@ use crate::region::page_map::ADDRESS_LIMIT;
 /// The most pages added at random to the front guard.
 const LONGEST_GAP: usize = 16;
 /// The most isolated blocks that are live at once. Each takes a page or more.
-const MOST_ISOLATED: usize = 65_536;
+pub(super) const MOST_ISOLATED: usize = 65_536;
 
 /// The whole pages for a block that starts `offset` bytes into them, and for its canary.
 pub(super) fn data_len(offset: usize, size: usize) -> usize {

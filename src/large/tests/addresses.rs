@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use super::blocks::{
     ANY, HEAP, bytes, check_guards, claim, free, make, request, resize, with_each_guard,
 };
+use crate::large::place::MOST_ISOLATED;
 use crate::large::table::LONGEST_HELD;
 use crate::large::{self, LARGE};
 use crate::mode::Request;
 use crate::os::page_size;
 use crate::os::probe::is_readable;
 use crate::record::{Family, History, State};
-use crate::testing::{alone, is_mapped, mode, settle_canary_key};
+use crate::testing::{alone, is_mapped, mode, seeded, settle_canary_key};
 
 const MIB: usize = 1 << 20;
 
@@ -120,5 +121,20 @@ fn the_record_follows_a_resize_and_a_free() {
         let history = History { checkpoint: 7, ..History::NONE };
         claim(block).free(mode(""), history);
         assert_eq!(large::find(block).unwrap().block.history, history);
+    });
+}
+
+#[test]
+fn isolation_is_refused_while_its_budget_is_spent() {
+    alone(|| {
+        settle_canary_key();
+        let attempt = || large::allocate(request(8, 16), HEAP, mode(""), true, &mut seeded(1));
+        let (block, _) = attempt().unwrap();
+        // Mapping that many would take 256 MiB, and guard regions.
+        LARGE.lock().table.live[1] = MOST_ISOLATED;
+        assert_eq!(attempt(), None);
+        make(request(MIB, 16), false, 1);
+        free(block);
+        assert!(attempt().is_some());
     });
 }
