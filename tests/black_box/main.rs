@@ -20,6 +20,7 @@ macro_rules! cases {
 mod contract;
 mod cxx;
 mod defences;
+mod examples;
 mod extras;
 mod hardship;
 mod heaps;

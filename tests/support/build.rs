@@ -76,6 +76,15 @@ pub fn compiler(source: &str) -> Command {
 /// `tests/fixtures/rust/<name>.rs`, built with LTO against `slimguard` and `libc`.
 /// It is a `cdylib` if the name ends in `plugin`, and otherwise a program.
 pub fn rust_fixture(name: &str) -> PathBuf {
+    rust_product("tests/fixtures/rust", name)
+}
+
+/// `examples/<name>.rs`, built in the same way.
+pub fn rust_example(name: &str) -> PathBuf {
+    rust_product("examples", name)
+}
+
+fn rust_product(folder: &str, name: &str) -> PathBuf {
     once(&format!("rust-{name}"), |product| {
         let _lock = lock("rust");
         let (kind, file) = match name.ends_with("plugin") {
@@ -83,7 +92,7 @@ pub fn rust_fixture(name: &str) -> PathBuf {
             false => ("bin", name.to_owned()),
         };
         let package = workshop().join("rust-package");
-        let source = root().join(format!("tests/fixtures/rust/{name}.rs"));
+        let source = root().join(format!("{folder}/{name}.rs"));
         let features = Vec::from_iter(setting("FEATURES"));
         let manifest = format!(
             "[workspace]\n\
