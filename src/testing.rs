@@ -56,14 +56,16 @@ pub(crate) fn alone(body: impl FnOnce()) {
 pub(crate) fn is_resident(page: usize) -> bool {
     let mut answer = 0;
     // SAFETY: the kernel writes one byte for one page.
-    assert_eq!(unsafe { libc::mincore(page as *mut _, 1, &mut answer) }, 0);
+    let is_answered = unsafe { libc::mincore(page as *mut _, 1, &mut answer) } == 0;
+    // qemu refuses to answer for a page that can't be read.
+    assert!(is_answered || is_mapped(page) && !os::probe::is_readable(page));
     answer & 1 != 0
 }
 
 /// Whether anything is mapped at `page`, accessible or not.
 pub(crate) fn is_mapped(page: usize) -> bool {
-    // SAFETY: the kernel writes one byte for one page.
-    unsafe { libc::mincore(page as *mut _, 1, &mut 0) == 0 }
+    // SAFETY: this only looks the page up.
+    unsafe { libc::msync(page as *mut _, 1, libc::MS_ASYNC) == 0 }
 }
 
 /// Whole pages between two inaccessible ones, so that even a read beyond them ends the test.

@@ -46,7 +46,9 @@ fn windows_are_spread_over_the_middle_of_the_address_space() {
             (placed(seed).1 + 64 * GIB) / (stack_top() / 8)
         });
         let eighths: BTreeSet<_> = eighths.collect();
-        assert!(eighths.is_superset(&(1..7).collect()) && !eighths.contains(&0), "{eighths:?}");
+        // In a small address space, the margin that was added is itself more than an eighth.
+        let middle = (1 + 64 * GIB / (stack_top() / 8)..7).collect();
+        assert!(eighths.is_superset(&middle) && !eighths.contains(&0), "{eighths:?}");
     });
 }
 
