@@ -71,6 +71,13 @@ fn record(case: &[&str]) -> (Outcome, PathBuf) {
 }
 
 #[test]
+fn a_call_that_libc_makes_while_the_allocator_starts_does_not_cost_the_file() {
+    let file = scratch("trace-early").join("trace");
+    preloaded(fixture("early.c")).options(format!("trace=on,trace_file={file:?}")).run().clean();
+    assert!(Trace::read(&file).ended);
+}
+
+#[test]
 fn every_call_is_recorded_from_before_main_to_after_it() {
     let (outcome, file) = record(&["returns"]);
     outcome.clean();

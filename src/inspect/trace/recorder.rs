@@ -11,6 +11,7 @@ use crate::HeapId;
 use crate::call::Function;
 use crate::heap::{self, registry};
 use crate::inspect::Stack;
+use crate::options;
 use crate::os::window::{ForkFlag, Window};
 use crate::os::{Lock, SetOnce, identity};
 use crate::stack::{self, StackId, symbol};
@@ -144,8 +145,12 @@ fn write_stack(id: StackId, number: u32) {
     });
 }
 
-/// Notes where the trace is to go.
-pub(in crate::inspect) fn remember_file(template: &[u8]) {
+/// Notes where the trace is to go, if that is not known yet.
+#[inline(never)]
+pub(in crate::inspect) fn remember_file() {
+    // The lock keeps a second thread from going on while the first is still writing.
+    let _sink = SINK.lock();
+    let Some(template) = options::trace_file().filter(|_| TEMPLATE.get().is_none()) else { return };
     let mut path = Path::new();
     if path::absolute(&mut path, template).is_err() {
         path = Path::new();
@@ -157,6 +162,8 @@ pub(in crate::inspect) fn remember_file(template: &[u8]) {
 /// Starts the trace of this process, and lets go of its parent's.
 #[cold]
 pub(in crate::inspect) fn start() {
+    // libc, or another thread, may allocate before the process has finished starting.
+    remember_file();
     let mut lanes = LANES.each_ref().map(|shared| shared.lane.lock());
     let mut sink = SINK.lock();
     identity::start();
