@@ -131,7 +131,7 @@ pub fn checkpoint(number: u64) -> Option<Checkpoint> {
 /// Gives `work` the result of [`lost`](leaks::lost), without searching the frame of `work`.
 #[inline]
 pub fn with_lost<T>(since: Checkpoint, work: impl FnOnce(Result<Leaks, leaks::Error>) -> T) -> T {
-    leaks::below_the_program(move |stack| work(leaks::lost_from(stack, since)))
+    crate::stack::below_the_program(move |stack| work(leaks::lost_from(stack, since)))
 }
 
 #[test]

@@ -70,16 +70,19 @@ static AT_END: extern "C" fn() = at_end;
 /// Runs when the process exits, or when a library that has this code in it is unloaded. Other
 /// threads and later destructors may still allocate, so the heap keeps working.
 extern "C" fn at_end() {
-    if !has_started() {
-        return;
+    if has_started() {
+        let call = Call { function: Function::Check, caller: stack::boundary() };
+        stack::below_the_program(move |stack| finish(call, stack));
     }
-    let call = Call { function: Function::Check, caller: stack::boundary() };
+}
+
+fn finish(call: Call, stack: usize) {
     registry::for_each(|handle| {
         if registry::enter(handle, None).is_some_and(|heap| heap.options().check_at_exit) {
             super::check::check_heap(handle, call);
         }
     });
-    (watch::observer().exiting)();
+    (watch::observer().exiting)(stack);
     // A replacement for `malloc`, like an executable, is never unloaded.
     if !cfg!(feature = "initial-exec") && !os::process::is_in_executable() {
         general::reclaim(thread::existing());

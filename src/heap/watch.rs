@@ -43,7 +43,8 @@ pub(crate) struct Observer {
     pub(crate) before_fork: fn(),
     /// Runs after they are released, and is told whether this is the child.
     pub(crate) after_fork: fn(bool),
-    pub(crate) exiting: fn(),
+    /// Is told the address from which the stack holds no frame of ours.
+    pub(crate) exiting: fn(usize),
     /// Runs at the end of slow paths while [`WORK_IS_WAITING`]. Locks may be held.
     pub(crate) waiting_work: fn(),
 }

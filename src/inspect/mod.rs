@@ -9,7 +9,6 @@ pub use stack::Stack;
 use trace::recorder;
 
 use crate::heap::{DEFAULT, Observer};
-use crate::options;
 
 pub(crate) static OBSERVER: Observer = Observer {
     started,
@@ -22,7 +21,7 @@ pub(crate) static OBSERVER: Observer = Observer {
 
 fn started() {
     stats::hooks::started();
-    options::trace_file().map(recorder::remember_file);
+    recorder::remember_file();
     // Now, so that the file exists even if no call follows, and before any sandbox closes.
     if DEFAULT.mode().trace() {
         recorder::start();
@@ -36,8 +35,8 @@ fn after_fork(in_child: bool) {
     }
 }
 
-fn exiting() {
+fn exiting(stack: usize) {
     recorder::finish();
     stats::hooks::exiting();
-    leaks::report_at_exit();
+    leaks::report_at_exit(stack);
 }

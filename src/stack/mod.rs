@@ -33,7 +33,6 @@ mod unwind {
 }
 
 pub(crate) use depot::{StackId, frames, mark};
-pub(crate) use unwind::saved_registers;
 
 /// The most frames that a stack can have.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -117,6 +116,20 @@ fn intern_by_unwinding(caller: usize, depth: u8) -> StackId {
         StackId::NONE if len > 1 => depot::store(&frames[..1]),
         id => id,
     }
+}
+
+/// Saves the registers, and gives `work` the address from which the stack is the program's. Our
+/// own frames stay below it, because their gaps hold addresses from earlier calls.
+#[inline(never)]
+pub(crate) fn below_the_program<T>(work: impl FnOnce(usize) -> T) -> T {
+    #[inline(never)]
+    fn apart<T>(work: impl FnOnce(usize) -> T, stack: usize) -> T {
+        work(stack)
+    }
+    let registers = unwind::saved_registers();
+    let result = apart(work, core::hint::black_box(&registers).as_ptr().addr());
+    core::hint::black_box(&registers);
+    result
 }
 
 /// If this thread is in `exit`: where the part of its stack begins that can hold values of the

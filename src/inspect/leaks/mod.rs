@@ -28,7 +28,6 @@ mod roots;
 mod search;
 
 use core::fmt::{self, Write};
-use core::hint::black_box;
 
 use census::{Census, Verdict};
 pub use list::{Leaks, Site};
@@ -87,21 +86,7 @@ pub fn live(since: Checkpoint) -> Result<Leaks, Error> {
 ///
 /// Other threads are paused during the search, by a signal that can end a sleep early.
 pub fn lost(since: Checkpoint) -> Result<Leaks, Error> {
-    below_the_program(move |stack| lost_from(stack, since))
-}
-
-/// Saves the registers, and gives `work` the address from which the stack is the program's. Our
-/// own frames stay below it, because their gaps hold addresses from earlier calls.
-#[inline(never)]
-pub(crate) fn below_the_program<T>(work: impl FnOnce(usize) -> T) -> T {
-    #[inline(never)]
-    fn apart<T>(work: impl FnOnce(usize) -> T, stack: usize) -> T {
-        work(stack)
-    }
-    let registers = stack::saved_registers();
-    let result = apart(work, black_box(&registers).as_ptr().addr());
-    black_box(&registers);
-    result
+    stack::below_the_program(move |stack| lost_from(stack, since))
 }
 
 pub(crate) fn lost_from(stack: usize, since: Checkpoint) -> Result<Leaks, Error> {
@@ -121,15 +106,13 @@ fn wants_report(heap: u32) -> bool {
 
 /// Writes the report of `docs/trace-format.md`, if any heap has `leaks=on`.
 #[inline(never)]
-pub(super) fn report_at_exit() {
+pub(super) fn report_at_exit(stack: usize) {
     let mut wanted = false;
     registry::for_each(|handle| wanted |= wants_report(handle.0 as u32));
     if wanted && !fork::all_locks_open_soon() {
         let _ = write_failure("exit interrupted the allocator");
     } else if wanted {
-        let _ = below_the_program(|here| {
-            write_report(search::run(stack::outside_exit().unwrap_or(here)))
-        });
+        let _ = write_report(search::run(stack::outside_exit().unwrap_or(stack)));
     }
 }
 
