@@ -15,12 +15,14 @@ fn the_report_groups_lost_blocks_by_site_largest_first() {
     let (pid, frame) = (outcome.pid, "      #0 ");
     let lines: Vec<_> = outcome.succeeded().stderr.lines().collect();
     assert_eq!(lines.iter().filter(|line| line.starts_with(frame)).count(), 3);
+    // musl allocates an entry for the allocator's own fork handlers.
+    let reachable = if musl() { "117 bytes in 2 blocks" } else { "77 bytes in 1 block" };
     assert_eq!(
         Vec::from_iter(lines.into_iter().filter(|line| !line.starts_with(frame))),
         [
             &format!("slimguard: leak report (pid {pid})"),
             "    lost: 307500 bytes in 5 blocks",
-            "    still reachable: 77 bytes in 1 block",
+            &format!("    still reachable: {reachable}"),
             "    307200 bytes in 1 block lost, heap \"default\", allocated at:",
             "    300 bytes in 3 blocks lost, heap \"default\", allocated at:",
             "    0 bytes in 1 block lost, heap \"default\", allocated at:",
@@ -67,6 +69,9 @@ fn clean_programs_lose_nothing() {
 
 #[test]
 fn threads_that_are_busy_at_exit_lose_nothing() {
+    if musl() {
+        return skip("threads can't be paused with musl");
+    }
     for options in SETTINGS.iter().cycle().take(if emulated() { 2 } else { 24 }) {
         leaks(&["busy_threads"], options).succeeded().says(NONE_LOST);
     }

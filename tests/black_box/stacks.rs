@@ -12,6 +12,9 @@ fn functions<'a>(outcome: &'a Outcome, title: &str) -> Vec<&'a str> {
 
 #[test]
 fn stacks_pass_through_libc_realigned_frames_and_signal_handlers() {
+    if musl() {
+        return skip("musl has no unwind tables");
+    }
     for flags in [&["-O0"][..], &["-O2", "-fomit-frame-pointer"]] {
         for alternate_stack in [0, 1] {
             let run = preloaded(fixture_with("stacks.c", flags)).arg("through_a_signal");

@@ -39,11 +39,15 @@ pub fn native() -> bool {
     setting("TARGET").is_none()
 }
 
+/// Whether the fixtures use musl.
+pub fn musl() -> bool {
+    setting("TARGET").map_or(cfg!(target_env = "musl"), |target| target.contains("musl"))
+}
+
 /// Whether the library is built without assembly, and so without C++ operators of its own.
 pub fn portable() -> bool {
-    let target = setting("TARGET").unwrap_or_default();
     setting("FEATURES").is_some_and(|features| features.contains("portable"))
-        || target.contains("musl")
+        || musl()
         || !cfg!(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))
 }
 
