@@ -76,6 +76,8 @@ fn a_no_std_program_works_and_can_refuse_the_variable() {
 fn a_library_can_be_loaded_and_unloaded() {
     let plugin = rust_fixture("plugin");
     for host in [program(fixture("life.c")), preloaded(fixture("life.c"))] {
-        host.arg("load_and_unload").args([&plugin]).run().clean();
+        // An emulator's resident size grows with the code that it has translated.
+        let checks_growth = u8::from(!emulated());
+        host.arg("load_and_unload").args([&plugin]).arg(checks_growth).run().clean();
     }
 }
