@@ -36,7 +36,7 @@ struct Arguments {
     #[arg(long, value_name = "[LIBRARY][@OPTIONS]")]
     with: Vec<String>,
     /// Runs of each workload on each allocator
-    #[arg(short, long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Seconds that one run may take
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
