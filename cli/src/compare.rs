@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::chart::{self, Panel, Series, Unit};
 use crate::os::{self, Child, Exit};
+use crate::output::Output;
 use crate::sample::Tree;
 use crate::text::{self, printable};
 use crate::{library, preload, run};
@@ -34,7 +35,7 @@ pub struct Args {
     /// Measured runs on each allocator, after one that warms the caches
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// The time between samples of memory
+    /// The time between samples of memory, such as 5ms or 1s
     #[arg(long, value_name = "TIME", default_value = "10ms", value_parser = text::interval)]
     interval: Duration,
     /// Give every run this file as its standard input
@@ -148,8 +149,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let mut allocators = args.with.iter().map(open).collect::<Result<Vec<_>>>()?;
     ensure!(allocators.len() >= 2, "give --with at least twice");
     preload::check_program(&args.command[0])?;
-    let svg = args.svg.as_deref().map(text::create).transpose()?;
-    let csv = args.csv.as_deref().map(text::create).transpose()?;
+    let svg = args.svg.as_deref().map(Output::open).transpose()?;
+    let csv = args.csv.as_deref().map(Output::open).transpose()?;
 
     let measured = measure_all(&mut allocators, args);
     if let Some(signal) = os::interrupted() {
@@ -159,13 +160,13 @@ pub fn run(args: &Args) -> Result<Exit> {
     if allocators.iter().any(|allocator| allocator.curve().points.len() < 7) {
         text::warn("the runs gave few samples, so memory over time is rough; shorten --interval");
     }
-    if let Some(mut svg) = svg {
+    if let Some(svg) = svg {
         let series = allocators.iter().map(Allocator::curve).collect();
         let panel = Panel { title: "Resident memory in the median run", unit: Unit::Bytes, series };
-        svg.write_all(chart::draw(&chart::command_line(&args.command), &[panel])?.as_bytes())?;
+        svg.write(chart::draw(&chart::command_line(&args.command), &[panel])?)?;
     }
     if let Some(csv) = csv {
-        write_csv(&allocators, BufWriter::new(csv))?;
+        csv.write(samples_as_csv(&allocators))?;
     }
     write_table(&allocators, io::stdout().lock())?;
     Ok(Exit::SUCCESS)
@@ -221,15 +222,15 @@ fn write_table(allocators: &[Allocator], mut out: impl Write) -> io::Result<()> 
     Ok(())
 }
 
-fn write_csv(allocators: &[Allocator], mut out: impl Write) -> io::Result<()> {
-    writeln!(out, "allocator,round,seconds,resident_bytes")?;
+fn samples_as_csv(allocators: &[Allocator]) -> String {
+    let mut csv = String::from("allocator,round,seconds,resident_bytes\n");
     for allocator in allocators {
         let name = text::csv_field(&allocator.name);
         for (round, run) in (1..).zip(&allocator.runs) {
             for (time, bytes) in &run.memory {
-                writeln!(out, "{name},{round},{time:.6},{bytes}")?;
+                csv += &format!("{name},{round},{time:.6},{bytes}\n");
             }
         }
     }
-    out.flush()
+    csv
 }

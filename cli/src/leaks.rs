@@ -1,7 +1,7 @@
 //! `slimguard leaks`.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use crate::os::Exit;
+use crate::output::Output;
 use crate::report::{Amount, LeakReport};
 use crate::run::Launch;
 use crate::symbols::{Place, Symbols};
@@ -21,7 +22,8 @@ use crate::text::{self, BAD, BOLD, SOURCE};
   slimguard leaks --suppress 'libfontconfig' --suppress 'cache_*_init' -- ./app
   slimguard leaks --json --output leaks.json --suppressions known.txt -- make check
 
-The exit status is the program's if it failed, 1 if blocks were lost, and otherwise 0.")]
+The exit status is the program's if it failed, 1 if blocks were lost, 2 if no check finished, and
+otherwise 0. A process that ends by a signal or _exit() is not checked.")]
 pub struct Args {
     /// Write the report as JSON, to standard output unless --output is given
     #[arg(long)]
@@ -57,19 +59,20 @@ struct Findings {
 
 pub fn run(args: &Args) -> Result<Exit> {
     let patterns = patterns(args)?;
-    let output = args.output.as_deref().map(text::create).transpose()?;
+    let output = args.output.as_deref().map(Output::open).transpose()?;
     let finished = args.launch.start(&["leaks=on".into()], true)?;
     let checked = finished.leaks.iter().any(|report| report.pid == finished.pid);
     let whole = finished.leaks.iter().all(|report| report.complete);
     let findings = Findings::new(&finished.leaks, &patterns);
-    if !finished.leaks.is_empty() {
+    // With no check behind it, the text would read as a pass. The JSON says that it is incomplete.
+    if args.json || !finished.leaks.is_empty() {
         let report = if args.json {
             format!("{:#}\n", findings.json(checked && whole))
         } else {
             findings.text()
         };
         match output {
-            Some(file) => anstream::StripStream::<File>::new(file).write_all(report.as_bytes())?,
+            Some(file) => file.write(anstream::adapter::strip_str(&report).to_string())?,
             None if args.json => io::stdout().write_all(report.as_bytes())?,
             None => text::to_stderr(&report),
         }
@@ -98,9 +101,10 @@ fn patterns(args: &Args) -> Result<Vec<WildMatch>> {
     for path in &args.suppressions {
         let text = fs::read_to_string(path);
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-        for line in text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#')) {
+        let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
+        for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
             // LeakSanitizer's files have this prefix.
-            let pattern = line.strip_prefix("leak:").unwrap_or(line);
+            let pattern = line.strip_prefix("leak:").map_or(line, str::trim);
             ensure!(!pattern.is_empty(), "{} has an empty pattern", path.display());
             patterns.push(pattern.to_owned());
         }
@@ -114,7 +118,9 @@ fn patterns(args: &Args) -> Result<Vec<WildMatch>> {
 
 impl Findings {
     fn new(reports: &[LeakReport], patterns: &[WildMatch]) -> Self {
-        let mut findings = Self { processes: reports.len() as u64, ..Self::default() };
+        // A Rust program that has its own slimguard reports twice.
+        let pids: BTreeSet<_> = reports.iter().map(|report| report.pid).collect();
+        let mut findings = Self { processes: pids.len() as u64, ..Self::default() };
         for report in reports {
             findings.lost.add(report.lost);
             findings.reachable.add(report.reachable);

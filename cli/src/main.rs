@@ -8,6 +8,7 @@ mod library;
 mod monitor;
 #[expect(unsafe_code, reason = "owns signals, waiting and the loader")]
 mod os;
+mod output;
 mod preload;
 mod report;
 mod run;

@@ -1,7 +1,6 @@
 //! `slimguard monitor`.
 
 use std::ffi::OsString;
-use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,6 +8,7 @@ use anyhow::Result;
 
 use crate::chart::{self, Panel, Series, Unit};
 use crate::os::{self, Child, Exit};
+use crate::output::Output;
 use crate::sample::{self, Sample, Tree};
 use crate::{preload, text};
 
@@ -22,15 +22,15 @@ pub struct Args {
     #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
     pid: Option<i32>,
     /// Write the chart here
-    #[arg(long, value_name = "FILE")]
-    svg: PathBuf,
-    /// Write the samples here too
+    #[arg(long, value_name = "FILE", required_unless_present = "csv")]
+    svg: Option<PathBuf>,
+    /// Write the samples here
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// The time between samples
+    /// The time between samples, such as 20ms or 1s
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = text::interval)]
     interval: Duration,
-    /// With --pid, stop after this long
+    /// With --pid, stop after this long, such as 30s or 5m
     #[arg(long, value_name = "TIME", conflicts_with = "command", value_parser = text::duration)]
     duration: Option<Duration>,
     /// The program to start, and its arguments
@@ -80,6 +80,11 @@ impl Recorder {
         true
     }
 
+    fn csv(&self) -> String {
+        let line = |row: &[f64; 8]| row.map(|value| value.to_string()).join(",") + "\n";
+        format!("{COLUMNS}\n{}", self.rows.iter().map(line).collect::<String>())
+    }
+
     fn panels(&self) -> [Panel; 4] {
         let panel = |title, unit, columns: &[(&str, usize)]| {
             let series = columns.iter().map(|&(name, column)| Series {
@@ -107,8 +112,8 @@ pub fn run(args: &Args) -> Result<Exit> {
             text::warn(format_args!("the disk I/O of process {pid} is unreadable, and shown as 0"));
         }
     }
-    let mut svg = text::create(&args.svg)?;
-    let csv = args.csv.as_deref().map(text::create).transpose()?;
+    let svg = args.svg.as_deref().map(Output::open).transpose()?;
+    let csv = args.csv.as_deref().map(Output::open).transpose()?;
     let (recorder, exit) = match args.pid {
         Some(pid) => (attach(pid, args), Exit::SUCCESS),
         None => {
@@ -122,13 +127,11 @@ pub fn run(args: &Args) -> Result<Exit> {
     if recorder.rows.len() < 2 {
         text::warn("the program ended before a second sample; try a shorter --interval");
     }
-    svg.write_all(chart::draw(&title, &recorder.panels())?.as_bytes())?;
-    if let Some(mut csv) = csv.map(BufWriter::new) {
-        writeln!(csv, "{COLUMNS}")?;
-        for row in &recorder.rows {
-            writeln!(csv, "{}", row.map(|value| value.to_string()).join(","))?;
-        }
-        csv.flush()?;
+    if let Some(svg) = svg {
+        svg.write(chart::draw(&title, &recorder.panels())?)?;
+    }
+    if let Some(csv) = csv {
+        csv.write(recorder.csv())?;
     }
     Ok(exit)
 }

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::os::{Child, Exit};
 use crate::report::{LeakReport, Logs};
-use crate::{library, preload};
+use crate::{library, preload, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   slimguard run -- ./app input.txt
-  slimguard run --preset debug -- ./app       stop at the faulty instruction
+  slimguard run --preset debug -- ./app       give each block a guard page
   slimguard run -o on_fault=report -- ./app   block each fault and go on
   slimguard run -o help=on -- true            list the options")]
 pub struct Args {
@@ -62,6 +62,16 @@ pub fn path_option(key: &str, path: &Path) -> Result<String> {
     Ok(format!("{key}=\"{text}\""))
 }
 
+/// Names a refused `-o`, with a hint for the two likely slips.
+fn about_option(option: &str) -> String {
+    let hint = match option.split_once('=') {
+        None if option.contains(['.', '/']) => " (-o sets an allocator option, not a file)",
+        Some((_, value)) if value.contains(' ') => " (a value with a space needs double quotes)",
+        _ => "",
+    };
+    format!("-o {}{hint}", text::printable(option))
+}
+
 fn sets(options: &[String], key: &str) -> bool {
     // Every second piece between quotes is the inside of a value.
     let unquoted = options.iter().flat_map(|text| text.split('"').step_by(2));
@@ -78,7 +88,7 @@ impl Launch {
         let mut options = vec![inherited_options()?];
         options.extend(self.preset.iter().map(|preset| format!("preset={preset}")));
         for option in &self.options {
-            preload::check_options(option)?;
+            preload::check_options(option).with_context(|| about_option(option))?;
             options.push(option.clone());
         }
         for (key, value) in [("stack_depth", "16"), ("explain_segv", "on")] {

@@ -84,9 +84,3 @@ pub fn number(text: &str) -> Result<u64, String> {
     };
     value.ok_or_else(|| "expected a number such as 4096, 0x1000 or 4K".into())
 }
-
-/// Creates an output file. Commands do so before the program runs, so that a bad path wastes no run.
-pub fn create(path: &std::path::Path) -> anyhow::Result<std::fs::File> {
-    use anyhow::Context;
-    std::fs::File::create(path).with_context(|| format!("cannot write {}", path.display()))
-}

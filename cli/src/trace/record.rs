@@ -49,10 +49,16 @@ pub fn run(args: &Args) -> Result<Exit> {
             }
         }
     }
-    let more = companions(&output).difference(&earlier).count() as u64;
+    let now = companions(&output);
+    let more = now.difference(&earlier).count() as u64;
     if more != 0 {
         let files = text::count(more, "more file");
-        text::say(text::BOLD, format_args!("other processes and programs wrote {files}: {name}.*"));
+        text::say(text::BOLD, format_args!("the run also wrote {files}: {name}.*"));
+    }
+    let stale = now.intersection(&earlier).count() as u64;
+    if stale != 0 {
+        let files = text::count(stale, "file");
+        text::warn(format_args!("{name}.* matches {files} from before this run"));
     }
     Ok(finished.exit)
 }

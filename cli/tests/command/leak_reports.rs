@@ -45,9 +45,17 @@ slimguard: end of leak report (pid PID)\n"
     assert_eq!(lines, [Some(2), Some(3), None]);
     assert!(json["lost"]["bytes"] == 121 && json["complete"] == true);
 
-    folder.write("known", "# comment\nleak:^app::f*t()$\n");
-    let flags = "--suppressions known --suppress app.cc:3";
-    leaks(&folder, flags, &report).exits(1).says("1 byte in 1 block lost, 120 bytes in 4 blocks");
+    for known in [
+        "# comment\nleak:^app::f*t()$\n",
+        "\u{feff}leak: ^app::f*t()$\r\n",
+        "# comment\r^app::f*t()$",
+    ] {
+        folder.write("known", known);
+        let flags = "--suppressions known --suppress app.cc:3";
+        leaks(&folder, flags, &report)
+            .exits(1)
+            .says("1 byte in 1 block lost, 120 bytes in 4 blocks");
+    }
 }
 
 #[test]
@@ -57,4 +65,11 @@ fn only_a_whole_clean_report_passes() {
     leaks(&folder, "", &format!("{start}slimguard: end of leak report (pid PID)\n")).exits(0);
     leaks(&folder, "", start).exits(2).says("cut short");
     leaks(&folder, "", "").exits(2).says("without a leak report");
+    assert!(leaks(&folder, "--json", "").exits(2).out.contains("\"complete\": false"));
+}
+
+#[test]
+fn two_reports_of_one_process_count_as_one() {
+    let report = "slimguard: leak report (pid PID)\nslimguard: end of leak report (pid PID)\n";
+    leaks(&Folder::new(), "", &report.repeat(2)).exits(0).says("(processes checked: 1)");
 }

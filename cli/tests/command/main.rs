@@ -4,6 +4,7 @@ mod charts;
 mod diagnoses;
 mod install;
 mod leak_reports;
+mod outputs;
 mod run;
 mod show;
 
