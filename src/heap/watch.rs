@@ -6,6 +6,7 @@ use super::{DEFAULT, HeapState};
 use crate::call::Call;
 use crate::large;
 use crate::mode::Mode;
+use crate::os::signal;
 use crate::record::History;
 use crate::region::{Place, page_map};
 use crate::stack::{self, StackId};
@@ -54,8 +55,10 @@ pub(super) fn observer() -> &'static Observer {
     &crate::OBSERVER
 }
 
+/// Does what is left to the end of a slow path.
 #[inline(always)]
 pub(super) fn offer_to_work() {
+    signal::keep_segv();
     if WORK_IS_WAITING.load(Relaxed) {
         (observer().waiting_work)();
     }

@@ -2,7 +2,11 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::{SetOnce, keeping_errno};
+use super::{SetOnce, keeping_errno, process};
+use crate::sync::{AtomicU32, Relaxed};
+
+/// Well above the number of allocator calls that Rust's `std` makes before `main`.
+const START_UP_CHECKS: u32 = 32;
 
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
@@ -12,6 +16,9 @@ struct Hook<F> {
 }
 
 static SEGV: Hook<fn(usize, usize)> = Hook { state: SetOnce::new() };
+/// Goes in front of a handler that displaced [`SEGV`] at start-up: see [`keep_segv`].
+static SEGV_AGAIN: Hook<fn(usize, usize)> = Hook { state: SetOnce::new() };
+static CHECKS_LEFT: AtomicU32 = AtomicU32::new(0);
 static REQUEST: Hook<fn()> = Hook { state: SetOnce::new() };
 
 fn current_action(signal: c_int) -> libc::sigaction {
@@ -76,7 +83,29 @@ unsafe fn chain(
 /// Calls `explain` with the address and the instruction of each segmentation fault, and then does
 /// whatever would have happened without it. Only the first call has an effect.
 pub(crate) fn watch_segv(explain: fn(address: usize, pc: usize)) {
+    if SEGV.state.get().is_none() && process::is_in_executable() {
+        CHECKS_LEFT.store(START_UP_CHECKS, Relaxed);
+    }
     SEGV.install(libc::SIGSEGV, explain, on_segv, libc::SA_ONSTACK);
+}
+
+/// To be called on slow paths, which all early calls take. Rust's `std` finds `SIGSEGV` unhandled,
+/// makes the process's first allocation, and then installs its own handler over ours.
+#[inline(always)]
+pub(crate) fn keep_segv() {
+    if CHECKS_LEFT.load(Relaxed) != 0 {
+        check_segv();
+    }
+}
+
+#[cold]
+fn check_segv() {
+    let _ = CHECKS_LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+    let Some(&(signal, explain, _)) = SEGV.state.get() else { return };
+    if keeping_errno(|| current_action(signal)).sa_sigaction != on_segv as Handler as usize {
+        CHECKS_LEFT.store(0, Relaxed);
+        SEGV_AGAIN.install(signal, explain, on_segv_again, libc::SA_ONSTACK);
+    }
 }
 
 /// Calls `work` in a handler of `signal`, and then the handler that was there before, if any.
@@ -93,10 +122,31 @@ pub(crate) fn remove_handlers() {
 
 extern "C" fn on_segv(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let Some((_, explain, previous)) = SEGV.state.get() else { return };
-    // SAFETY: these are the kernel's arguments. A handler that chains to ours may pass null.
+    // The displacing handler may chain to this one, after the other has explained the fault.
+    let explain = SEGV_AGAIN.state.get().is_none().then_some(*explain);
+    // SAFETY: these are the kernel's arguments.
+    unsafe { pass_on_segv(explain, previous, signal, info, context) }
+}
+
+extern "C" fn on_segv_again(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let Some((_, explain, previous)) = SEGV_AGAIN.state.get() else { return };
+    // SAFETY: these are the kernel's arguments.
+    unsafe { pass_on_segv(Some(*explain), previous, signal, info, context) }
+}
+
+/// # Safety
+/// As for [`chain`], except that a handler that chains to ours may pass null pointers.
+unsafe fn pass_on_segv(
+    explain: Option<fn(usize, usize)>,
+    previous: &libc::sigaction,
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    // SAFETY: the caller vouches for the pointers.
     unsafe {
         let fault = info.as_ref().filter(|info| info.si_code > 0);
-        if let Some(fault) = fault {
+        if let Some((fault, explain)) = fault.zip(explain) {
             keeping_errno(|| explain(fault.si_addr() as usize, program_counter(context)));
         }
         if chain(previous, signal, info, context) {

@@ -51,6 +51,20 @@ fn use_after_free_is_stopped() {
     }
 }
 
+/// `std` installs a handler of its own just after the first allocation.
+#[test]
+fn explain_segv_works_beside_the_handler_of_std() {
+    for (size, options) in [(32, "preset=debug"), (200_001, "explain_segv=on")] {
+        run("write_after_free", size, 1, options)
+            .killed_by(libc::SIGSEGV)
+            .reported("use after free");
+    }
+    if !emulated() {
+        let outcome = run("stack_overflow", 0, 0, "explain_segv=on");
+        outcome.says("has overflowed its stack").never_says("slimguard:");
+    }
+}
+
 /// The fixture is built with LTO, where a store just before a free looks dead.
 #[test]
 fn the_wipe_survives_lto() {
