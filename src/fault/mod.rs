@@ -15,7 +15,8 @@ use report::{Origin, Report};
 
 use crate::call::Call;
 use crate::options::OnFault;
-use crate::os::{identity, keeping_errno, signal};
+use crate::os::signal::{self, Registers};
+use crate::os::{identity, keeping_errno};
 use crate::stack::{self, StackId};
 use crate::sync::{AtomicU64, Relaxed};
 use crate::text::{self, Message};
@@ -180,26 +181,25 @@ pub(crate) fn raise(
 }
 
 /// Has `explain` called for each segmentation fault, before the signal is passed on.
-pub(crate) fn install_segv_handler(explain: fn(address: usize, pc: usize)) {
+pub(crate) fn install_segv_handler(explain: signal::Explain) {
     signal::watch_segv(explain);
 }
 
-/// Reports the access by the instruction at `pc`, from the handler of `SIGSEGV`.
+/// Reports the access by the code with these registers, from the handler of `SIGSEGV`.
 #[cold]
-pub(crate) fn explain(fault: &Fault, pc: usize, heap_name: &str, stack_depth: u8) {
+pub(crate) fn explain(fault: &Fault, registers: Registers, heap_name: &str, stack_depth: u8) {
     COUNT.fetch_add(1, Relaxed);
     // The program's own handler may recover, again and again.
     let limit::Verdict::Write { withheld } = LIMIT.admit(identity::coarse_seconds()) else {
         return;
     };
-    let mut frames = [0; stack::MAX_DEPTH];
-    let len = capture(pc, usize::from(stack_depth).max(UNWOUND_DEPTH), &mut frames).len();
-    if pc != 0 {
-        // Frames are shown one byte back, but this one is no return address.
-        frames[0] = pc.wrapping_add(1);
-    }
-    let (origin, frames) = (Origin::Access, &frames[..len]);
-    let _ = write!(Message::new(), "{}", Report { fault, heap_name, origin, frames, withheld });
+    stack::on_spare_stack(&mut || {
+        let mut frames = [0; stack::MAX_DEPTH];
+        let depth = usize::from(stack_depth).clamp(UNWOUND_DEPTH, stack::MAX_DEPTH);
+        let len = stack::capture_interrupted(registers, &mut frames[..depth]);
+        let (origin, frames) = (Origin::Access, frames.get(..len).unwrap_or_default());
+        let _ = write!(Message::new(), "{}", Report { fault, heap_name, origin, frames, withheld });
+    });
 }
 
 fn capture(caller: usize, depth: usize, frames: &mut [usize; stack::MAX_DEPTH]) -> &[usize] {

@@ -8,6 +8,7 @@ use crate::class::Class;
 use crate::fault::{self, Detail, Fault, FaultKind};
 use crate::large::{self, LARGE};
 use crate::os::guard::Fence;
+use crate::os::signal::Registers;
 use crate::record::State;
 use crate::region::{Place, Region, page_map};
 use crate::small::bin::Bin;
@@ -119,7 +120,7 @@ pub(crate) fn block_near(address: usize) -> Option<Block> {
 }
 
 /// Reports a segmentation fault at an address of ours. The thread may hold any lock.
-pub(super) fn explain_access(address: usize, pc: usize) {
+pub(super) fn explain_access(address: usize, registers: Registers) {
     let region = page_map::lookup(address);
     let large = || {
         // Another thread holds the lock only briefly, but this one would hold it for ever.
@@ -144,7 +145,7 @@ pub(super) fn explain_access(address: usize, pc: usize) {
     let state = registry::state(heap);
     let name = state.and_then(|heap| Some(heap.settings.try_lock()?.as_ref()?.name));
     let depth = state.unwrap_or(&DEFAULT).stack_depth();
-    fault::explain(&fault, pc, name.as_ref().map_or("", |name| name.as_str()), depth);
+    fault::explain(&fault, registers, name.as_ref().map_or("", |name| name.as_str()), depth);
 }
 
 /// The block in the slot at `address`, or for a guard page, the last live one before it.

@@ -2,7 +2,7 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::{SetOnce, keeping_errno, process};
+use super::{SetOnce, keeping_errno, process, syscall};
 use crate::sync::{AtomicU32, Relaxed};
 
 /// Well above the number of allocator calls that Rust's `std` makes before `main`.
@@ -10,14 +10,28 @@ const START_UP_CHECKS: u32 = 32;
 
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
+/// Is given the address of a segmentation fault, and the registers of the code that made it.
+pub(crate) type Explain = fn(usize, Registers);
+
+/// As much of a function's state as it takes to find its caller.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(dead_code))]
+pub(crate) struct Registers {
+    pub(crate) pc: usize,
+    pub(crate) sp: usize,
+    pub(crate) fp: usize,
+    /// The link register where there is one and its value is known, or zero.
+    pub(crate) link: usize,
+}
+
 /// One of our handlers, and the action that it displaced.
 struct Hook<F> {
     state: SetOnce<(c_int, F, libc::sigaction)>,
 }
 
-static SEGV: Hook<fn(usize, usize)> = Hook { state: SetOnce::new() };
+static SEGV: Hook<Explain> = Hook { state: SetOnce::new() };
 /// Goes in front of a handler that displaced [`SEGV`] at start-up: see [`keep_segv`].
-static SEGV_AGAIN: Hook<fn(usize, usize)> = Hook { state: SetOnce::new() };
+static SEGV_AGAIN: Hook<Explain> = Hook { state: SetOnce::new() };
 static CHECKS_LEFT: AtomicU32 = AtomicU32::new(0);
 static REQUEST: Hook<fn()> = Hook { state: SetOnce::new() };
 
@@ -80,9 +94,9 @@ unsafe fn chain(
     true
 }
 
-/// Calls `explain` with the address and the instruction of each segmentation fault, and then does
-/// whatever would have happened without it. Only the first call has an effect.
-pub(crate) fn watch_segv(explain: fn(address: usize, pc: usize)) {
+/// Calls `explain` for each segmentation fault, and then does whatever would have happened without
+/// it. Only the first call has an effect.
+pub(crate) fn watch_segv(explain: Explain) {
     if SEGV.state.get().is_none() && process::is_in_executable() {
         CHECKS_LEFT.store(START_UP_CHECKS, Relaxed);
     }
@@ -137,7 +151,7 @@ extern "C" fn on_segv_again(signal: c_int, info: *mut libc::siginfo_t, context: 
 /// # Safety
 /// As for [`chain`], except that a handler that chains to ours may pass null pointers.
 unsafe fn pass_on_segv(
-    explain: Option<fn(usize, usize)>,
+    explain: Option<Explain>,
     previous: &libc::sigaction,
     signal: c_int,
     info: *mut libc::siginfo_t,
@@ -147,7 +161,7 @@ unsafe fn pass_on_segv(
     unsafe {
         let fault = info.as_ref().filter(|info| info.si_code > 0);
         if let Some((fault, explain)) = fault.zip(explain) {
-            keeping_errno(|| explain(fault.si_addr() as usize, program_counter(context)));
+            keeping_errno(|| explain(fault.si_addr() as usize, interrupted(context)));
         }
         if chain(previous, signal, info, context) {
             return;
@@ -169,21 +183,41 @@ extern "C" fn on_request(signal: c_int, info: *mut libc::siginfo_t, context: *mu
     unsafe { chain(previous, signal, info, context) };
 }
 
-/// The interrupted instruction, or 0 if that is not known.
+/// The registers of the interrupted code, or zeros if they are not known.
 ///
 /// # Safety
 /// `context` is null or a handler's third argument.
-unsafe fn program_counter(context: *mut c_void) -> usize {
+unsafe fn interrupted(context: *mut c_void) -> Registers {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: the caller vouches for it.
     if let Some(context) = unsafe { context.cast::<libc::ucontext_t>().as_ref() } {
+        let saved = &context.uc_mcontext;
         #[cfg(target_arch = "x86_64")]
-        return context.uc_mcontext.gregs[libc::REG_RIP as usize] as usize;
+        let [pc, sp, fp, link] = {
+            let get = |register: c_int| saved.gregs[register as usize] as usize;
+            [get(libc::REG_RIP), get(libc::REG_RSP), get(libc::REG_RBP), 0]
+        };
         #[cfg(target_arch = "aarch64")]
-        return context.uc_mcontext.pc as usize;
+        let [pc, sp, fp, link] =
+            [saved.pc, saved.sp, saved.regs[29], saved.regs[30]].map(|value| value as usize);
+        return Registers { pc, sp, fp, link };
     }
     let _ = context;
-    0
+    Registers::default()
+}
+
+/// Runs `work` with every signal held back from this thread.
+pub(crate) fn with_all_blocked(work: impl FnOnce()) {
+    let set_mask = |mask: u64| {
+        let mut old = 0u64;
+        let (to, from) = (&raw const mask as usize, &raw mut old as usize);
+        let arguments = [libc::SIG_SETMASK as usize, to, from, size_of::<u64>(), 0, 0];
+        // SAFETY: both masks are as long as the call is told.
+        unsafe { syscall(libc::SYS_rt_sigprocmask, arguments) }.map(|_| old)
+    };
+    let old = set_mask(u64::MAX);
+    work();
+    let _ = old.and_then(set_mask);
 }
 
 /// Ends the process with `SIGABRT`, even if the signal is blocked, ignored or handled.

@@ -7,6 +7,7 @@
 
 mod depot;
 pub(crate) mod module;
+mod spare;
 pub(crate) mod symbol;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,14 @@ mod unwind {
 
     pub(super) fn walk(_visit: impl FnMut(super::Frame) -> bool) {}
 
+    pub(super) fn walk_from(_: super::Registers, _visit: impl FnMut(super::Frame) -> bool) {}
+
+    /// # Safety
+    /// Nothing is needed, since this stays on the caller's stack.
+    pub(crate) unsafe fn call_on_stack<T>(_: usize, function: extern "C" fn(&mut T), data: &mut T) {
+        function(data);
+    }
+
     pub(super) fn link_map(_instruction: usize) -> Option<(usize, core::ops::Range<usize>)> {
         None
     }
@@ -33,6 +42,9 @@ mod unwind {
 }
 
 pub(crate) use depot::{StackId, frames, mark};
+pub(crate) use spare::on_spare_stack;
+
+use crate::os::signal::Registers;
 
 /// The most frames that a stack can have.
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -94,6 +106,21 @@ pub(crate) fn capture(caller: usize, out: &mut [usize]) -> usize {
         len < out.len() && skipped < MAX_OWN_FRAMES
     });
     len.max(usize::from(known))
+}
+
+/// As [`capture`], for a thread that a signal interrupted with these registers.
+pub(crate) fn capture_interrupted(registers: Registers, out: &mut [usize]) -> usize {
+    let Some(first) = out.first_mut().filter(|_| registers.pc != 0) else { return 0 };
+    // Frames are shown one byte back, but this one is no return address.
+    *first = registers.pc.wrapping_add(1);
+    let mut len = 1;
+    unwind::walk_from(registers, |frame| {
+        let Some(next) = out.get_mut(len) else { return false };
+        *next = frame.return_address;
+        len += 1;
+        true
+    });
+    len
 }
 
 /// The id of the current stack, cut to `depth` frames but at least one. `caller` is as in

@@ -116,6 +116,12 @@ fn explain_segv_leaves_other_crashes_alone() {
 }
 
 #[test]
+fn explain_segv_fits_on_a_short_signal_stack() {
+    let outcome = run("short_signal_stack", "explain_segv=on");
+    outcome.killed_by(SIGSEGV).reported("use after free").says("#2 ");
+}
+
+#[test]
 fn explain_segv_keeps_the_handler_of_the_program() {
     let outcome = run("own_segv_handler", "explain_segv=on");
     outcome.check(outcome.status.code() == Some(9), "the exit status of the program's handler");

@@ -1,7 +1,7 @@
 //! What differs between processors.
 
 pub(super) use arch::{FP, SIGNAL_CONTEXT, SP, registers, strip_signature};
-pub(crate) use arch::{saved_registers, stack_pointer};
+pub(crate) use arch::{call_on_stack, saved_registers, stack_pointer};
 
 use crate::os::probe::is_readable;
 
@@ -64,6 +64,25 @@ mod arch {
         [a, b, c, d, e, f]
     }
 
+    /// Calls `function` with the stack pointer at `top`.
+    ///
+    /// # Safety
+    /// `top` is aligned to 16, and the caller owns as much memory below it as the call takes.
+    pub(crate) unsafe fn call_on_stack<T>(
+        top: usize,
+        function: extern "C" fn(&mut T),
+        data: &mut T,
+    ) {
+        // SAFETY: the callee preserves `r12`, so the stack pointer ends as it began.
+        unsafe {
+            asm!(
+                "mov r12, rsp", "mov rsp, {top}", "call {function}", "mov rsp, r12",
+                top = in(reg) top, function = in(reg) function, in("rdi") data,
+                out("r12") _, clobber_abi("C"),
+            );
+        }
+    }
+
     pub(crate) fn strip_signature(address: usize) -> usize {
         address
     }
@@ -121,6 +140,25 @@ mod arch {
             );
         }
         saved
+    }
+
+    /// Calls `function` with the stack pointer at `top`.
+    ///
+    /// # Safety
+    /// `top` is aligned to 16, and the caller owns as much memory below it as the call takes.
+    pub(crate) unsafe fn call_on_stack<T>(
+        top: usize,
+        function: extern "C" fn(&mut T),
+        data: &mut T,
+    ) {
+        // SAFETY: the callee preserves `x20`, so the stack pointer ends as it began.
+        unsafe {
+            asm!(
+                "mov x20, sp", "mov sp, {top}", "blr {function}", "mov sp, x20",
+                top = in(reg) top, function = in(reg) function, in("x0") data,
+                out("x20") _, clobber_abi("C"),
+            );
+        }
     }
 
     /// Removes the code that pointer authentication adds to a return address.

@@ -9,13 +9,14 @@ mod reader;
 mod rule;
 mod tables;
 
-pub(crate) use machine::{saved_registers, stack_pointer};
+pub(crate) use machine::{call_on_stack, saved_registers, stack_pointer};
 use rule::{Base, Rule, Saved};
 use tables::Tables;
 pub(super) use tables::link_map;
 
 use super::{Frame, GOLDEN};
 use crate::os::probe::is_readable;
+use crate::os::signal::Registers;
 use crate::sync::{AtomicUsize, Relaxed};
 
 /// No page is smaller.
@@ -25,16 +26,6 @@ const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// Pages of stacks that were readable when last probed.
 static STACK_PAGES: [AtomicUsize; 512] = [const { AtomicUsize::new(0) }; 512];
-
-/// As much of a function's state as it takes to find its caller.
-#[derive(Clone, Copy)]
-struct Registers {
-    pc: usize,
-    sp: usize,
-    fp: usize,
-    /// The link register where there is one and its value is known, or zero.
-    link: usize,
-}
 
 struct Cursor {
     registers: Registers,
@@ -49,9 +40,19 @@ struct Cursor {
 
 /// Shows `visit` each frame, from this function's caller outwards, while it returns true.
 #[inline(always)]
-pub(super) fn walk(mut visit: impl FnMut(Frame) -> bool) {
+pub(super) fn walk(visit: impl FnMut(Frame) -> bool) {
     let registers = machine::registers();
-    let page = registers.sp & !(PAGE - 1);
+    walk_with(registers, registers.sp & !(PAGE - 1), visit);
+}
+
+/// As [`walk`], from the caller of a function that a signal interrupted.
+pub(super) fn walk_from(registers: Registers, visit: impl FnMut(Frame) -> bool) {
+    // Its stack pointer may be what faulted, so no page is known to be readable.
+    walk_with(registers, usize::MAX, visit);
+}
+
+#[inline(always)]
+fn walk_with(registers: Registers, page: usize, mut visit: impl FnMut(Frame) -> bool) {
     let mut cursor =
         Cursor { registers, interrupted: true, guessed: false, page, tables: Tables::NONE };
     while cursor.step().is_some() {
