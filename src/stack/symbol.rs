@@ -70,7 +70,9 @@ fn find<T>(instruction: usize, named: bool, mut visit: impl FnMut(&Place) -> T) 
     // SAFETY: both callers below pass what the loader says of a module that is loaded.
     let mut describe = |loaded: &Loaded, range| unsafe {
         let name = if loaded.name.is_null() { c"" } else { CStr::from_ptr(loaded.name) };
-        let module = if name.is_empty() { executable() } else { name }.to_bytes();
+        // A static musl gives the link's name, which would mislead whoever reads the report.
+        let is_executable = name.is_empty() || name == c"/proc/self/exe";
+        let module = if is_executable { executable() } else { name }.to_bytes();
         let offset = instruction.wrapping_sub(loaded.bias);
         let symbol = if named { loaded.symbol(offset) } else { None };
         visit(&Place { module, range, offset, symbol })

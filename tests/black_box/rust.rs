@@ -38,6 +38,12 @@ fn misuse_is_reported_in_every_preset() {
 }
 
 #[test]
+fn a_report_names_the_executable() {
+    let frame = format!("#0 {}+0x", rust_fixture("global").display());
+    run("double_drop", 32, 1, "").aborted_with("double free").says(&frame);
+}
+
+#[test]
 fn use_after_free_is_stopped() {
     for options in ["preset=default", "preset=strict"] {
         for size in [3, 32, 5000] {
