@@ -12,6 +12,14 @@ use crate::small::shelf::Shape;
 use crate::small::slab::Queue;
 use crate::testing::{alone, class_of, is_mapped, is_resident};
 
+fn is_in_a_full_slab(rig: &Rig, page: usize) -> bool {
+    let shelf = &rig.bin.shelf;
+    (0..shelf.slabs.len()).filter(|&slab| shelf.slabs[slab].free == 0).any(|slab| {
+        let (start, len) = shelf.bounds(slab);
+        (start..start + len).contains(&(page * page_size()))
+    })
+}
+
 /// The numbers of the pages of all slabs that are marked as released, or as not released.
 fn marked(rig: &Rig, as_released: bool) -> BTreeSet<usize> {
     let (shelf, page) = (&rig.bin.shelf, page_size());
@@ -72,10 +80,10 @@ fn churn_loses_no_contents_and_keeps_the_accounts() {
             assert_eq!(bases(&held).len(), rig.bin.shelf.taken);
             assert!(held.iter().all(|&slot| matches!(rig.bytes(slot), [7, .., 7])));
             let (resident, needed) = (marked(&rig, false), rig.pages_of(&held));
-            assert!(
-                if is_full { resident == needed } else { resident.is_superset(&needed) },
-                "{size}"
-            );
+            assert!(resident.is_superset(&needed), "{size}");
+            // A slab with no free slot is not swept, so pages that hold only spacers still count.
+            let mut spare = resident.difference(&needed);
+            assert!(!is_full || spare.all(|&page| is_in_a_full_slab(&rig, page)), "{size}");
             assert!(marked(&rig, true).iter().all(|page| !is_resident(page * page_size())));
             assert_eq!(rig.ledger.committed(), resident.len() * page_size());
             assert_eq!(rig.ledger.surplus(), rig.bin.shelf.reported);
