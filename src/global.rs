@@ -5,8 +5,8 @@ use core::alloc::{GlobalAlloc, Layout};
 use crate::bytes::opaque;
 use crate::call::{Call, Function};
 use crate::heap::fast;
+use crate::inspect::stack;
 use crate::options::Options;
-use crate::stack;
 
 /// The allocator, for `#[global_allocator]`.
 ///

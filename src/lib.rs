@@ -25,13 +25,10 @@ mod call;
 mod class;
 mod fault;
 mod options;
-#[expect(unsafe_code, reason = "owns every system call, thread-local storage and the lock")]
-mod os;
 mod random;
-#[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
-mod stack;
 mod sync;
-mod text;
+#[expect(unsafe_code, reason = "owns every system call, thread-local storage and the lock")]
+mod sys;
 
 // Floor 2: what is known of blocks and slots.
 mod block;
@@ -65,9 +62,10 @@ pub mod raw;
 #[expect(unsafe_code, reason = "plays the program and the kernel")]
 pub mod spec;
 
-pub use fault::{FaultKind, FaultReport, fault_count, set_fault_callback};
+pub use fault::FaultKind;
 pub use global::SlimGuard;
 use inspect::OBSERVER;
+pub use inspect::report::{FaultReport, fault_count, set_fault_callback};
 pub use inspect::{Stack, leaks, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{OnFault, OptionError, Options, Preset};

@@ -3,7 +3,7 @@
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
-use crate::os::{self, Lock};
+use crate::sys::{self, Lock};
 
 pub(crate) type Seed = [u8; 32];
 
@@ -37,7 +37,7 @@ impl Random {
 pub(crate) fn new_seed() -> Seed {
     let mut seed = Seed::default();
     let mut root = ROOT.lock();
-    root.get_or_insert_with(|| Random::from_seed(os::process::random_seed()))
+    root.get_or_insert_with(|| Random::from_seed(sys::process::random_seed()))
         .0
         .fill_bytes(&mut seed);
     seed

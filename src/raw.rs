@@ -9,14 +9,14 @@ pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
+pub use crate::inspect::stack::symbol::for_each_definition;
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
+use crate::inspect::text::Message;
 use crate::leaks::{self, Checkpoint, Leaks};
 use crate::mode::Request;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
-pub use crate::stack::symbol::for_each_definition;
 use crate::sync::Relaxed;
-use crate::text::Message;
 
 static OPTIONS: crate::Options = BUILT_IN;
 
@@ -28,7 +28,7 @@ pub fn start() {
 /// A `caller` that stands for whatever called the function that this is inlined into.
 #[inline(always)]
 pub fn boundary() -> usize {
-    crate::stack::boundary()
+    crate::inspect::stack::boundary()
 }
 
 /// Writes one line to the log.
@@ -131,7 +131,7 @@ pub fn checkpoint(number: u64) -> Option<Checkpoint> {
 /// Gives `work` the result of [`lost`](leaks::lost), without searching the frame of `work`.
 #[inline]
 pub fn with_lost<T>(since: Checkpoint, work: impl FnOnce(Result<Leaks, leaks::Error>) -> T) -> T {
-    crate::stack::below_the_program(move |stack| work(leaks::lost_from(stack, since)))
+    crate::inspect::stack::below_the_program(move |stack| work(leaks::lost_from(stack, since)))
 }
 
 #[test]

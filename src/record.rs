@@ -8,7 +8,7 @@
 //! States with no block have tag 0 and a number in the low bits.
 
 use crate::class::{CANARY_BYTES, QUANTUM};
-use crate::stack::StackId;
+use crate::inspect::stack::StackId;
 use crate::sync::{AcqRel, Acquire, AtomicU8, AtomicU32, Relaxed, Release};
 
 /// How a block was allocated, and so how it must be freed.

@@ -9,7 +9,7 @@ use std::string::String;
 use crate::class::{Class, Entropy};
 use crate::mode::Mode;
 use crate::random::Random;
-use crate::{Options, SlimGuard, os};
+use crate::{Options, SlimGuard, sys};
 
 pub(crate) fn seeded(seed: u8) -> Random {
     Random::from_seed([seed; 32])
@@ -58,7 +58,7 @@ pub(crate) fn is_resident(page: usize) -> bool {
     // SAFETY: the kernel writes one byte for one page.
     let is_answered = unsafe { libc::mincore(page as *mut _, 1, &mut answer) } == 0;
     // qemu refuses to answer for a page that can't be read.
-    assert!(is_answered || is_mapped(page) && !os::probe::is_readable(page));
+    assert!(is_answered || is_mapped(page) && !sys::probe::is_readable(page));
     answer & 1 != 0
 }
 
@@ -76,8 +76,8 @@ pub(crate) struct Fenced {
 
 impl Fenced {
     pub(crate) fn new(least: usize) -> Self {
-        let len = least.next_multiple_of(os::page_size());
-        Self { start: os::map_metadata(len).unwrap(), len }
+        let len = least.next_multiple_of(sys::page_size());
+        Self { start: sys::map_metadata(len).unwrap(), len }
     }
 
     pub(crate) fn start(&self) -> usize {
@@ -101,6 +101,6 @@ impl Fenced {
 impl Drop for Fenced {
     fn drop(&mut self) {
         // SAFETY: `new` mapped it, and no borrow outlives `self`.
-        unsafe { os::unmap_metadata(self.start, self.len) }
+        unsafe { sys::unmap_metadata(self.start, self.len) }
     }
 }

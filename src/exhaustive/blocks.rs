@@ -3,9 +3,9 @@
 use crate::block::Block;
 use crate::call::Function;
 use crate::fault::{Detail, Fault, FaultKind};
+use crate::inspect::stack::StackId;
 use crate::mode::Claim;
 use crate::record::{Family, History, State};
-use crate::stack::StackId;
 
 const FAMILIES: [Family; 3] = [Family::Malloc, Family::New, Family::NewArray];
 const HISTORY: History = History { allocated_at: StackId(1), freed_at: StackId(2), checkpoint: 0 };

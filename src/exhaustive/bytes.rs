@@ -104,7 +104,7 @@ fn a_long_wipe_zeroes_every_pattern_of_written_pages() {
 
 #[test]
 fn a_long_wipe_writes_to_no_page_that_is_zero() {
-    let page = crate::os::page_size();
+    let page = crate::sys::page_size();
     let mut memory = Fenced::new(4 * page);
     let first = memory.start();
     memory.at(first, 4 * page)[page + 1] = FILL;

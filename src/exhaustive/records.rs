@@ -3,9 +3,9 @@
 use core::hint::black_box;
 
 use crate::class::{CANARY_BYTES, Class, Entropy, QUANTUM, SMALL_LIMIT};
-use crate::os::store;
 use crate::record::{Family, NARROW_SLACK, Narrow, Record, RecordCell, State, Wide};
 use crate::sync::{AtomicU8, AtomicU32};
+use crate::sys::store;
 
 const BARE: [State; 4] = [State::Unused, State::Pinned, State::Retired, State::Spacer];
 const WITH_BLOCK: [State; 7] = [

@@ -3,11 +3,11 @@
 use super::{HeapState, Route, thread};
 use crate::class::{CLASSES, Class, Kind};
 use crate::large;
-use crate::os::{Link, Lock, store};
 use crate::region::{Owner, page_map};
 use crate::small::bin::{Bin, Draw, Terms};
 use crate::small::pool::Slot;
 use crate::sync::{AtomicUsize, Relaxed};
+use crate::sys::{Link, Lock, store};
 
 pub(super) const MAX_ARENAS: usize = 64;
 

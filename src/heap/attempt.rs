@@ -6,6 +6,7 @@ use super::thread::{self, Thread};
 use super::watch::{Event, observer};
 use crate::call::Call;
 use crate::fault::Fault;
+use crate::inspect::stack::StackId;
 use crate::large;
 use crate::mode::{Claim, Mode, Request};
 use crate::record::History;
@@ -13,7 +14,6 @@ use crate::region::Place;
 use crate::region::page_map::ADDRESS_LIMIT;
 use crate::small::pool::Slot;
 use crate::small::{examine, life};
-use crate::stack::StackId;
 use crate::sync::{AtomicBool, Relaxed};
 
 /// What `junk=on` fills new blocks with.

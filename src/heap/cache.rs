@@ -9,8 +9,8 @@ use core::slice;
 use super::thread::{self, Thread};
 use super::{DEFAULT, Route, arena};
 use crate::class::Class;
-use crate::os::{self, memory, store};
 use crate::small::pool::Slot;
+use crate::sys::{self, memory, store};
 
 /// A batch has at most this many slots, and about this many bytes.
 const BATCH_SLOTS: usize = 64;
@@ -260,7 +260,7 @@ impl Thread {
             lists.top.set(lists.middle.get());
             if let Some(slot) = newest {
                 lists.add(slot);
-                let page = os::page_size();
+                let page = sys::page_size();
                 let (start, end) =
                     (slot.base.next_multiple_of(page), slot.base + class.slot_size() - 1);
                 if others > 0 && start + 2 * page <= end {

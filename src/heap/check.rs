@@ -5,14 +5,15 @@ use super::{DEFAULT, HeapState, general, thread};
 use crate::block::Block;
 use crate::call::Call;
 use crate::class::Class;
-use crate::fault::{self, Detail, Fault, FaultKind};
+use crate::fault::{Detail, Fault, FaultKind};
+use crate::inspect::os::signal::Registers;
+use crate::inspect::report;
 use crate::large::{self, LARGE};
-use crate::os::guard::Fence;
-use crate::os::signal::Registers;
 use crate::record::State;
 use crate::region::{Place, Region, page_map};
 use crate::small::bin::Bin;
 use crate::small::examine;
+use crate::sys::guard::Fence;
 
 /// The slots of the slabs that `wanted` accepts.
 fn places(bin: &Bin, wanted: impl Fn(usize) -> bool) -> impl Iterator<Item = Place> {
@@ -145,7 +146,7 @@ pub(super) fn explain_access(address: usize, registers: Registers) {
     let state = registry::state(heap);
     let name = state.and_then(|heap| Some(heap.settings.try_lock()?.as_ref()?.name));
     let depth = state.unwrap_or(&DEFAULT).stack_depth();
-    fault::explain(&fault, registers, name.as_ref().map_or("", |name| name.as_str()), depth);
+    report::explain(&fault, registers, name.as_ref().map_or("", |name| name.as_str()), depth);
 }
 
 /// The block in the slot at `address`, or for a guard page, the last live one before it.

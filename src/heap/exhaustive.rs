@@ -48,8 +48,8 @@ impl Bench {
         let longest = Class::all().map(Class::slot_size).max().unwrap();
         Self {
             memory: Fenced::new(longest + 2 * MAX_ALIGN),
-            narrow: crate::os::store::keep(AtomicU8::new(0)).unwrap(),
-            wide: crate::os::store::keep(AtomicU32::new(0)).unwrap(),
+            narrow: crate::sys::store::keep(AtomicU8::new(0)).unwrap(),
+            wide: crate::sys::store::keep(AtomicU32::new(0)).unwrap(),
             mode: testing::mode("verify=0"),
         }
     }

@@ -3,14 +3,15 @@
 use super::process::START;
 use super::registry::{self, REGISTRY};
 use super::{HeapState, thread, watch};
-use crate::fault;
+use crate::inspect::os::clock;
+use crate::inspect::report;
 use crate::large::LARGE;
-use crate::os::process::{self, Streams};
-use crate::os::store::STORE;
-use crate::os::{Lock, clock};
 use crate::random::{self, ROOT, Random};
 use crate::region::placement::PLACEMENT;
 use crate::small::examine::PINS;
+use crate::sys::Lock;
+use crate::sys::process::{self, Streams};
+use crate::sys::store::STORE;
 
 pub(super) fn register() {
     process::on_fork(prepare, in_parent, in_child);
@@ -142,6 +143,6 @@ extern "C" fn in_child() {
         thread.reseed();
         thread.forget_draws();
     }
-    fault::after_fork_in_child();
+    report::after_fork_in_child();
     (watch::observer().after_fork)(true);
 }

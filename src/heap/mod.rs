@@ -46,14 +46,15 @@ pub(crate) use watch::{Event, Observer};
 
 use crate::call::Call;
 use crate::class::{CLASSES, Class, MAX_ALIGN, QUANTUM, TIGHT};
-use crate::fault::{self, Fault};
+use crate::fault::Fault;
+use crate::inspect::report;
 use crate::mode::Mode;
 use crate::options::{OnFault, OptionError, Options};
-use crate::os::{self, Link, Lock};
 use crate::region::{Region, page_map};
 use crate::small::ledger::Ledger;
 use crate::small::shelf::Shape;
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use crate::sys::{self, Link, Lock};
 
 /// The longest name of a heap, in bytes.
 pub(crate) const MAX_NAME: usize = 63;
@@ -175,7 +176,7 @@ impl HeapState {
         self.stack_depth.store(options.stack_depth, Relaxed);
         self.mode.store(Mode::new(options, settings.has_history).0, Relaxed);
         if options.explain_segv {
-            fault::install_segv_handler(check::explain_access);
+            report::install_segv_handler(check::explain_access);
         }
     }
 
@@ -250,7 +251,7 @@ impl HeapState {
         let entropy = mode.entropy();
         let class = match size {
             0 if align <= QUANTUM => Class::ZERO,
-            1.. if size < mode.large_threshold() && align <= MAX_ALIGN.min(os::page_size()) => {
+            1.. if size < mode.large_threshold() && align <= MAX_ALIGN.min(sys::page_size()) => {
                 entropy.coarse(size, align)
             }
             _ => return None,
@@ -290,7 +291,7 @@ impl HeapState {
             self.faults_in(region.map(Region::class)).fetch_add(1, Relaxed);
         }
         let on_fault = self.settings.lock().as_ref().map_or(OnFault::Abort, |s| s.options.on_fault);
-        fault::raise(fault, call, name.as_str(), on_fault, self.stack_depth());
+        report::raise(fault, call, name.as_str(), on_fault, self.stack_depth());
     }
 }
 

@@ -6,12 +6,13 @@ use super::thread::{self, Roster, Thread};
 use super::{DEFAULT, Name, fork, general, registry, watch};
 use crate::call::{Call, Function};
 use crate::canary;
-use crate::fault;
-use crate::options::{self, Options};
-use crate::os::{self, Lock, tls};
+use crate::inspect::report;
+use crate::inspect::stack;
+use crate::inspect::startup;
+use crate::options::Options;
 use crate::random::Random;
-use crate::stack;
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
+use crate::sys::{self, Lock, tls};
 
 /// Held to start the process or a thread, and to end a thread.
 pub(super) static START: Lock<Roster> = Lock::new(Roster::new());
@@ -31,7 +32,7 @@ pub(super) fn cpus() -> usize {
 /// Gives this thread its state, after starting the process if need be.
 #[cold]
 pub(super) fn enter(options: &Options) -> Option<&'static Thread> {
-    let me = os::process::current_thread();
+    let me = sys::process::current_thread();
     if STARTER.load(Relaxed) == me {
         return None;
     }
@@ -52,7 +53,7 @@ pub(super) fn enter(options: &Options) -> Option<&'static Thread> {
 
 #[inline(never)]
 fn start(options: &Options) {
-    let (options, cpus) = (options::for_process(*options), os::process::usable_cpus());
+    let (options, cpus) = (startup::for_process(*options), sys::process::usable_cpus());
     canary::choose_key(&mut Random::new());
     if let Some(name) = Name::new("default") {
         DEFAULT.open(name, &options, cpus);
@@ -84,9 +85,9 @@ fn finish(call: Call, stack: usize) {
     });
     (watch::observer().exiting)(stack);
     // A replacement for `malloc`, like an executable, is never unloaded.
-    if !cfg!(feature = "initial-exec") && !os::process::is_in_executable() {
+    if !cfg!(feature = "initial-exec") && !sys::process::is_in_executable() {
         general::reclaim(thread::existing());
         tls::stop();
-        fault::before_unload();
+        report::before_unload();
     }
 }

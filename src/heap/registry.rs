@@ -6,8 +6,8 @@ use super::thread::Thread;
 use super::{DEFAULT, GATES, HeapState, Name, process};
 use crate::large;
 use crate::options::Options;
-use crate::os::{Guard, Link, Lock, PackedVec, store};
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
+use crate::sys::{Guard, Link, Lock, PackedVec, store};
 
 /// The most heaps that can exist at once, with the default one.
 pub(crate) const MAX_HEAPS: usize = 1 << 14;

@@ -15,9 +15,9 @@ use super::process::{self, START};
 use super::registry::Handle;
 use crate::class::{CLASSES, Class};
 use crate::options::Options;
-use crate::os::{self, Zeroable, store, tls};
 use crate::random::Random;
 use crate::sync::{AtomicBool, Relaxed};
+use crate::sys::{self, Zeroable, store, tls};
 
 const OFF_FAST_PATH: usize = 1 << 63;
 const ENDED: usize = OFF_FAST_PATH;
@@ -79,7 +79,7 @@ impl Roster {
         }
         thread.arena.set(arena);
         thread.moved.set(thread.moved.get() / 2);
-        thread.alone.set(os::process::single_threaded_flag());
+        thread.alone.set(sys::process::single_threaded_flag());
         thread.current.set(Handle::DEFAULT);
         thread.reseed();
         tls::set(word);

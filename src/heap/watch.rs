@@ -4,12 +4,12 @@ use super::registry::Handle;
 use super::thread::{self, Thread};
 use super::{DEFAULT, HeapState};
 use crate::call::Call;
+use crate::inspect::os::signal;
+use crate::inspect::stack::{self, StackId};
 use crate::large;
 use crate::mode::Mode;
-use crate::os::signal;
 use crate::record::History;
 use crate::region::{Place, page_map};
-use crate::stack::{self, StackId};
 use crate::sync::{AtomicBool, AtomicU32, Relaxed};
 
 /// The number of the last checkpoint. Each block's history has the one that it came after.

@@ -1,11 +1,17 @@
 //! Inspection: statistics, the trace and leaks.
 
 pub mod leaks;
-mod stack;
+#[expect(unsafe_code, reason = "makes the system calls of diagnostics")]
+pub(crate) mod os;
+pub(crate) mod report;
+#[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
+pub(crate) mod stack;
+pub(crate) mod startup;
 pub mod stats;
+pub(crate) mod text;
 pub mod trace;
 
-pub use stack::Stack;
+pub use stack::public::Stack;
 use trace::recorder;
 
 use crate::heap::{DEFAULT, Observer};

@@ -2,10 +2,10 @@
 
 use super::LARGE;
 use super::mapping::Mapping;
-use crate::os::guard::Fence;
 use crate::record::State;
 use crate::spec::audit::{Census, guards_are_complete};
 use crate::spec::system::system;
+use crate::sys::guard::Fence;
 
 pub(crate) fn audit(census: &mut Census) {
     let (large, mut live) = (LARGE.lock(), [0; 2]);

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use crate::os::MappedVec;
+use crate::sys::MappedVec;
 
 const FAN: usize = 512;
 const PAGE: usize = 4096;

@@ -10,9 +10,9 @@
 use core::ops::Range;
 
 use crate::bytes;
-use crate::os::guard::{self, Fence};
-use crate::os::memory::{self, Access};
-use crate::os::page_size;
+use crate::sys::guard::{self, Fence};
+use crate::sys::memory::{self, Access};
+use crate::sys::page_size;
 
 /// A guard region needs page tables, so longer ranges are replaced or unmapped instead.
 pub(super) const LONGEST_GUARD: usize = 4 << 20;

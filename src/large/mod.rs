@@ -22,9 +22,9 @@ use crate::bytes;
 use crate::canary::Extent;
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::mode::{Claim, Mode, Request};
-use crate::os::memory::{self, Access};
-use crate::os::{Lock, page_size};
 use crate::record::{History, State};
+use crate::sys::memory::{self, Access};
+use crate::sys::{Lock, page_size};
 
 pub(crate) static LARGE: Lock<Large> =
     Lock::new(Large { table: Table::new(), stock: Stock::new() });

@@ -8,11 +8,11 @@ use crate::bytes;
 use crate::canary::Extent;
 use crate::class::QUANTUM;
 use crate::mode::{Mode, Request};
-use crate::os::guard::Fence;
-use crate::os::page_size;
 use crate::random::Random;
 use crate::record::{History, State};
 use crate::region::page_map::ADDRESS_LIMIT;
+use crate::sys::guard::Fence;
+use crate::sys::page_size;
 
 /// The most pages added at random to the front guard.
 const LONGEST_GAP: usize = 16;

@@ -7,8 +7,8 @@
 use super::index::Index;
 use super::mapping::Mapping;
 use crate::block::Block;
-use crate::os::MappedVec;
 use crate::record::State;
+use crate::sys::MappedVec;
 
 /// With more live blocks than this, mappings are short.
 const CROWD: usize = 8192;

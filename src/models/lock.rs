@@ -1,7 +1,7 @@
 //! The lock, over a futex that loom schedules.
 
 use super::{explore, race};
-use crate::os::Lock;
+use crate::sys::Lock;
 
 /// The threads in the order in which they held it, one digit each.
 static ORDER: Lock<usize> = Lock::new(0);

@@ -8,7 +8,7 @@ use std::vec::Vec;
 
 use super::race;
 use crate::FaultKind;
-use crate::os::{Errno, tls};
+use crate::sys::{Errno, tls};
 
 /// Where mappings go that have no hint. It is far from the kernel's choices in any address space.
 const ZONE: usize = 16 << 30;

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::{Id, KEYS, Scope};
-use crate::text::Escaped;
+use crate::inspect::text::Escaped;
 
 const EXCERPT: usize = 40;
 
@@ -39,19 +39,19 @@ impl OptionError {
         Self { problem, excerpt, len: text.len() }
     }
 
-    pub(super) const fn unknown_key(key: &[u8]) -> Self {
+    pub(crate) const fn unknown_key(key: &[u8]) -> Self {
         Self::new(Problem::UnknownKey, key)
     }
 
-    pub(super) const fn bad_value(id: Id, value: &[u8]) -> Self {
+    pub(crate) const fn bad_value(id: Id, value: &[u8]) -> Self {
         Self::new(Problem::BadValue(id), value)
     }
 
-    pub(super) const fn unclosed_quote(id: Id) -> Self {
+    pub(crate) const fn unclosed_quote(id: Id) -> Self {
         Self::new(Problem::UnclosedQuote(id), b"")
     }
 
-    pub(super) const fn refused(id: Id, locked: bool) -> Self {
+    pub(crate) const fn refused(id: Id, locked: bool) -> Self {
         Self::new(if locked { Problem::Locked(id) } else { Problem::Fixed(id) }, b"")
     }
 
@@ -61,7 +61,7 @@ impl OptionError {
     }
 
     /// Fails the evaluation of a constant, where `Display` is not available.
-    pub(super) const fn stop_build(&self) -> ! {
+    pub(crate) const fn stop_build(&self) -> ! {
         let (problem, key): (&[u8], &[u8]) = match self.problem {
             Problem::BadValue(id) | Problem::UnclosedQuote(id) => {
                 (b"SLIMGUARD_DEFAULT_OPTIONS has a bad value for ", id.key().name.as_bytes())

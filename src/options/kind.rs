@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::text::Escaped;
+use crate::inspect::text::Escaped;
 
 /// Signals that nothing else in a healthy process raises, and that a handler may return from.
 const SIGNALS: [(&str, i32); 7] = [
@@ -20,7 +20,7 @@ const LAST_REAL_TIME_SIGNAL: usize = 64;
 const UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Switch,
     /// One of these words, as its index.
     Word(&'static [&'static str]),
@@ -38,15 +38,15 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug"]);
-    pub(super) const ON_FAULT: Self = Self::Word(&["abort", "report"]);
-    pub(super) const ANY_SIZE: Self = Self::size(0, usize::MAX);
+    pub(crate) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug"]);
+    pub(crate) const ON_FAULT: Self = Self::Word(&["abort", "report"]);
+    pub(crate) const ANY_SIZE: Self = Self::size(0, usize::MAX);
 
-    pub(super) const fn size(min: usize, max: usize) -> Self {
+    pub(crate) const fn size(min: usize, max: usize) -> Self {
         Self::Size { min, max }
     }
 
-    pub(super) const fn allows(self, n: usize) -> bool {
+    pub(crate) const fn allows(self, n: usize) -> bool {
         match self {
             Self::Switch => n <= 1,
             Self::Word(words) => n < words.len(),
@@ -62,7 +62,7 @@ impl Kind {
         }
     }
 
-    pub(super) const fn parse(self, text: &[u8]) -> Option<usize> {
+    pub(crate) const fn parse(self, text: &[u8]) -> Option<usize> {
         let off = position(text, &["off", "false", "no", "none", "0"]).is_some();
         let number = match self {
             Self::Word(words) => position(text, words),
@@ -107,7 +107,7 @@ impl fmt::Display for Kind {
 }
 
 /// Compares with a word, whatever the letter case and with `-` for `_`.
-pub(super) const fn same_word(text: &[u8], word: &str) -> bool {
+pub(crate) const fn same_word(text: &[u8], word: &str) -> bool {
     let word = word.as_bytes();
     if text.len() != word.len() {
         return false;
@@ -205,7 +205,7 @@ impl fmt::Display for Size {
 
 /// An option's value.
 #[derive(PartialEq, Eq)]
-pub(super) enum Value<'a> {
+pub(crate) enum Value<'a> {
     Number(Kind, usize),
     Path(&'a Path),
 }
@@ -242,10 +242,10 @@ pub(crate) struct Path {
 
 impl Path {
     const MAX: usize = u8::MAX as usize;
-    pub(super) const NONE: Self = Self { len: 0, bytes: [0; Self::MAX] };
+    pub(crate) const NONE: Self = Self { len: 0, bytes: [0; Self::MAX] };
 
     /// Empty text is no path.
-    pub(super) const fn new(text: &[u8]) -> Option<Self> {
+    pub(crate) const fn new(text: &[u8]) -> Option<Self> {
         let mut path = Self::NONE;
         while (path.len as usize) < text.len() {
             let at = path.len as usize;

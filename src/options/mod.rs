@@ -1,9 +1,8 @@
 //! The options: one list that serves the builder, the parser, `help` and the C interface.
 
 mod error;
-mod kind;
-mod parse;
-mod startup;
+pub(crate) mod kind;
+pub(crate) mod parse;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +11,6 @@ use core::fmt;
 pub use error::OptionError;
 pub(crate) use kind::Path;
 use kind::{Kind, Value};
-pub(crate) use startup::{for_process, process, trace_file};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -63,10 +61,10 @@ enum Scope {
 }
 
 /// A row of the list.
-struct Key {
-    name: &'static str,
-    summary: &'static str,
-    kind: Kind,
+pub(crate) struct Key {
+    pub(crate) name: &'static str,
+    pub(crate) summary: &'static str,
+    pub(crate) kind: Kind,
     scope: Scope,
 }
 
@@ -119,9 +117,9 @@ macro_rules! options {
         /// An index into `KEYS`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[expect(non_camel_case_types, reason = "each is named as its key")]
-        enum Id { $($name,)* $($path,)* }
+        pub(crate) enum Id { $($name,)* $($path,)* }
 
-        const IDS: &[Id] = &[$(Id::$name,)* $(Id::$path,)*];
+        pub(crate) const IDS: &[Id] = &[$(Id::$name,)* $(Id::$path,)*];
         const KEYS: &[Key] = &[
             $(Key { name: stringify!($name), summary: $doc, kind: $kind, scope: Scope::$scope },)*
             $(Key {
@@ -133,7 +131,7 @@ macro_rules! options {
         ];
 
         impl Options {
-            const DEFAULT: Self = Self { $($name: $default,)* $($path: Path::NONE,)* };
+            pub(crate) const DEFAULT: Self = Self { $($name: $default,)* $($path: Path::NONE,)* };
 
             $(
                 #[doc = $doc]
@@ -170,7 +168,7 @@ macro_rules! options {
                 }
             )*
 
-            fn value(&self, id: Id) -> Value<'_> {
+            pub(crate) fn value(&self, id: Id) -> Value<'_> {
                 match id {
                     $(Id::$name => Value::Number(id.key().kind, self.$name as usize),)*
                     $(Id::$path => Value::Path(&self.$path),)*
@@ -265,7 +263,7 @@ options! {
 }
 
 impl Id {
-    const fn key(self) -> &'static Key {
+    pub(crate) const fn key(self) -> &'static Key {
         &KEYS[self as usize]
     }
 }

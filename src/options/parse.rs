@@ -3,7 +3,7 @@
 use super::kind::{Kind, same_word};
 use super::{IDS, Id, OptionError, Options};
 
-pub(super) const fn is_separator(byte: u8) -> bool {
+pub(crate) const fn is_separator(byte: u8) -> bool {
     matches!(byte, b',' | b':') || byte.is_ascii_whitespace()
 }
 
@@ -61,7 +61,7 @@ impl<'a> Settings<'a> {
 }
 
 impl Id {
-    pub(super) const fn find(name: &[u8]) -> Option<Self> {
+    pub(crate) const fn find(name: &[u8]) -> Option<Self> {
         let mut i = 0;
         while i < IDS.len() {
             if same_word(name, IDS[i].key().name) {
@@ -74,18 +74,18 @@ impl Id {
 }
 
 /// Applies a text's settings, presets first, and pauses at each mistake.
-pub(super) struct Parser<'a> {
+pub(crate) struct Parser<'a> {
     presets: Settings<'a>,
     others: Settings<'a>,
 }
 
 impl<'a> Parser<'a> {
-    pub(super) const fn new(text: &'a [u8]) -> Self {
+    pub(crate) const fn new(text: &'a [u8]) -> Self {
         Self { presets: Settings(text), others: Settings(text) }
     }
 
     /// Goes on to the next mistake, which changes nothing, or to the end.
-    pub(super) const fn run(&mut self, options: &mut Options) -> Result<(), OptionError> {
+    pub(crate) const fn run(&mut self, options: &mut Options) -> Result<(), OptionError> {
         while let Some(setting) = self.presets.next() {
             if same_word(setting.key, "preset") {
                 if let Err(error) = options.apply(&setting) {

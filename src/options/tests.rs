@@ -107,8 +107,8 @@ fn the_text_form_reads_back() {
 fn help_and_the_banner_show_current_values() {
     let options = parsed("preset=strict,entropy=11");
     let (mut help, mut banner) = (String::new(), String::new());
-    startup::write_help(&mut help, &options).unwrap();
-    startup::write_banner(&mut banner, &options).unwrap();
+    crate::inspect::startup::write_help(&mut help, &options).unwrap();
+    crate::inspect::startup::write_banner(&mut banner, &options).unwrap();
     assert!(KEYS.iter().all(|key| help.contains(&format!("\n    {}=", key.name))));
     assert!(help.contains("entropy=11\n") && help.contains("quarantine=32M\n"));
     assert!(banner.ends_with(": preset=strict,entropy=11\n"), "{banner}");

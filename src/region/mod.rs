@@ -8,10 +8,10 @@ pub(crate) mod placement;
 use geometry::{FIRST_SLOT, Geometry, Position};
 
 use crate::class::Class;
-use crate::os::{Link, store};
+use crate::inspect::stack::StackId;
 use crate::record::{History, RecordCell};
-use crate::stack::StackId;
 use crate::sync::{Acquire, AtomicU8, AtomicU32, AtomicUsize, Relaxed, Release};
+use crate::sys::{Link, store};
 
 /// Which heap, and which of its arenas, a region belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

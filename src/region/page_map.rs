@@ -1,7 +1,7 @@
 //! The page map: from any address to the one region that may hold it, in two loads and no lock.
 
 use super::Region;
-use crate::os::{Link, store};
+use crate::sys::{Link, store};
 
 /// No two regions share an aligned range of this length.
 pub(super) const GRANULE: usize = 2 << 20;

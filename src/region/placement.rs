@@ -8,9 +8,9 @@ use super::geometry::Geometry;
 use super::page_map::{self, ADDRESS_LIMIT, GRANULE, LEAF_SPAN};
 use super::{Owner, Region, TOMBSTONE};
 use crate::class::Class;
-use crate::os::memory::{self, Access};
-use crate::os::{self, Lock, store};
 use crate::random::Random;
+use crate::sys::memory::{self, Access};
+use crate::sys::{self, Lock, store};
 
 const TRIES_IN_WINDOW: usize = 8;
 const WINDOWS_TRIED: usize = 3;
@@ -56,7 +56,7 @@ impl Placement {
 
     /// Maps `len` bytes in granules that no region uses.
     fn map(&mut self, len: usize, access: Access, random: &mut Random) -> Option<usize> {
-        let page = os::page_size();
+        let page = sys::page_size();
         for attempt in 1..=TRIES_IN_WINDOW * WINDOWS_TRIED {
             if self.window == 0 {
                 self.window = choose_window(random);
@@ -90,7 +90,7 @@ impl Placement {
 /// A window in the middle of the address space, whose size shows in the address of the stack that
 /// the kernel made. The ends are left to programs that want low addresses, and to `mmap`.
 fn choose_window(random: &mut Random) -> usize {
-    let windows = os::process::stack_top().min(ADDRESS_LIMIT) / LEAF_SPAN;
+    let windows = sys::process::stack_top().min(ADDRESS_LIMIT) / LEAF_SPAN;
     ((windows / 8).max(1) + random.below(windows * 3 / 4)) * LEAF_SPAN
 }
 

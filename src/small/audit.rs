@@ -7,13 +7,13 @@ use super::pool::Slot;
 use super::shelf::{Shape, Shelf};
 use super::slab::Queue;
 use crate::class::Class;
-use crate::os::guard::Fence;
-use crate::os::page_size;
 use crate::record::{RecordCell, State};
 use crate::region::geometry::Geometry;
 use crate::region::{Place, page_map};
 use crate::spec::audit::{Census, guards_are_complete};
 use crate::spec::system::system;
+use crate::sys::guard::Fence;
+use crate::sys::page_size;
 
 /// The free slots that are in pools and caches: by base, the class and the record's address.
 pub(crate) type Loose = BTreeMap<usize, (Class, usize)>;

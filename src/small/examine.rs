@@ -16,10 +16,10 @@ use crate::block::Block;
 use crate::bytes;
 use crate::class::{Class, NARROW_LIMIT};
 use crate::fault::{Detail, Fault, FaultKind};
-use crate::os::Lock;
 use crate::record::{Record, RecordCell, State};
 use crate::region::Place;
 use crate::sync::{Acquire, fence};
+use crate::sys::Lock;
 
 /// Held while a record is pinned.
 pub(crate) static PINS: Lock<()> = Lock::new(());

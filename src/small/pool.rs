@@ -1,7 +1,7 @@
 //! The pool: the free slots that the next block is drawn from.
 
-use crate::os::PackedVec;
 use crate::random::Random;
+use crate::sys::PackedVec;
 
 /// A free slot. Exactly one bitmap, pool or cache holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,12 +7,12 @@ use super::bin::Terms;
 use super::shelf::Shelf;
 use super::slab::Queue;
 use crate::class::Class;
-use crate::os::guard::{self, Fence};
-use crate::os::{self, memory};
 use crate::record::State;
 use crate::region::geometry::FIRST_SLOT;
 use crate::region::{Region, placement};
 use crate::sync::Relaxed;
+use crate::sys::guard::{self, Fence};
+use crate::sys::{self, memory};
 
 /// Empty pages that wait to be discarded, so that neighbouring slabs take one system call.
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Shelf {
     }
 
     fn release_pages(&mut self, slab: usize, run: &mut Run, terms: Terms) {
-        let ((start, len), page) = (self.bounds(slab), os::page_size());
+        let ((start, len), page) = (self.bounds(slab), sys::page_size());
         for index in 0..len / page {
             if self.slabs[slab].released >> index & 1 == 0 && self.is_page_empty(slab, index) {
                 // Taking in the gap after the slab lets the run go on. Guards survive a discard.
@@ -104,12 +104,12 @@ impl Shelf {
         let newly = pages & !self.slabs[slab].released;
         self.slabs[slab].released |= pages;
         if self.class != Class::ZERO {
-            terms.ledger.uncommit(newly.count_ones() as usize * os::page_size());
+            terms.ledger.uncommit(newly.count_ones() as usize * sys::page_size());
         }
     }
 
     fn is_page_empty(&self, slab: usize, index: usize) -> bool {
-        let (page, size) = (os::page_size(), self.geometry.slot_size);
+        let (page, size) = (sys::page_size(), self.geometry.slot_size);
         let mut slot = (index * page).saturating_sub(FIRST_SLOT) / size;
         let end =
             ((index + 1) * page - FIRST_SLOT).div_ceil(size).min(self.geometry.slots_per_slab);

@@ -4,13 +4,13 @@ use super::bin::Terms;
 use super::pool::Slot;
 use super::slab::{Queue, Slabs};
 use crate::class::{Class, Entropy, Kind};
-use crate::os::guard::{self, Fence};
-use crate::os::{self, memory};
 use crate::random::Random;
 use crate::record::{Record, State};
 use crate::region::geometry::{FIRST_SLOT, Geometry, MAX_REGION};
 use crate::region::{Owner, Place, Region, page_map, placement};
 use crate::sync::Relaxed;
+use crate::sys::guard::{self, Fence};
+use crate::sys::{self, memory};
 
 /// The options that are fixed when a heap is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub(crate) struct Shelf {
 
 impl Shelf {
     pub(super) fn new(class: Class, owner: Owner, shape: Shape) -> Self {
-        let geometry = Geometry::new(class.slot_size(), os::page_size(), shape.guard_interval);
+        let geometry = Geometry::new(class.slot_size(), sys::page_size(), shape.guard_interval);
         Self {
             class,
             owner,
@@ -72,12 +72,12 @@ impl Shelf {
     /// The start and length of a slab, without the page that follows it.
     pub(crate) fn bounds(&self, slab: usize) -> (usize, usize) {
         let stride = self.geometry.stride;
-        (self.slabs[slab].region.start() + self.rank(slab) * stride, stride - os::page_size())
+        (self.slabs[slab].region.start() + self.rank(slab) * stride, stride - sys::page_size())
     }
 
     /// A bit for each page of a slab.
     pub(super) fn all_pages(&self) -> u64 {
-        (1 << (self.geometry.stride / os::page_size() - 1)) - 1
+        (1 << (self.geometry.stride / sys::page_size() - 1)) - 1
     }
 
     pub(crate) fn place(&self, slab: usize, slot: usize) -> Option<Place> {
@@ -164,7 +164,7 @@ impl Shelf {
         self.slabs.enqueue(slab, None);
         let released = core::mem::take(&mut self.slabs[slab].released);
         if released != 0 && self.class != Class::ZERO {
-            let bytes = released.count_ones() as usize * os::page_size();
+            let bytes = released.count_ones() as usize * sys::page_size();
             terms.ledger.commit(bytes);
             if reused.is_some() {
                 terms.ledger.regret(bytes);
@@ -220,7 +220,7 @@ impl Shelf {
     }
 
     fn add_guard(&self, slab: usize, random: &mut Random) -> Fence {
-        let ((start, len), page) = (self.bounds(slab), os::page_size());
+        let ((start, len), page) = (self.bounds(slab), sys::page_size());
         let interval = self.shape.guard_interval;
         // Where slabs can't be as long as the interval, a share of them gets a guard.
         let is_long = interval > Geometry::LONGEST_AIM;

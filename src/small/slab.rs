@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use crate::os::PackedVec;
-use crate::os::guard::Fence;
 use crate::region::Region;
+use crate::sys::PackedVec;
+use crate::sys::guard::Fence;
 
 /// What a slab is waiting for. Slots are taken from the first queue here that has any, which
 /// fills the gaps in used pages first and lets the others drain.

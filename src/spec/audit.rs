@@ -15,7 +15,7 @@ use crate::block::Block;
 use crate::heap::{self, check, registry::Handle};
 use crate::record::State;
 use crate::region::page_map;
-use crate::{large, os};
+use crate::{large, sys};
 
 /// What a walk of all heaps finds.
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Census {
 
 /// Whether every guard that was asked for was granted.
 pub(crate) fn guards_are_complete() -> bool {
-    os::guard::skipped() == 0
+    sys::guard::skipped() == 0
 }
 
 pub(super) fn is_small(address: usize) -> bool {
@@ -79,7 +79,7 @@ pub(super) fn audit(model: &Model) -> u64 {
         let is_wiped = contents::is_blank(range.start, range.len());
         assert!(is_wiped || model.harm.has_stray_write(range.clone()), "{range:x?} is not wiped");
     }
-    assert_eq!(os::guard::splits(), census.splits, "the budget of mappings");
+    assert_eq!(sys::guard::splits(), census.splits, "the budget of mappings");
     audit_address_space(&mut census);
     census.digest.finish()
 }
@@ -94,7 +94,7 @@ fn audit_address_space(census: &mut Census) {
         let after = mappings.partition_point(|mapping| mapping.end <= address);
         assert!(mappings.get(after).is_none_or(|m| address < m.start), "metadata among blocks");
     }
-    let known = mappings.iter().map(Range::len).sum::<usize>() + os::metadata_bytes();
+    let known = mappings.iter().map(Range::len).sum::<usize>() + sys::metadata_bytes();
     let lost = system.mapped_bytes().checked_sub(known).expect("more is claimed than is mapped");
     // What the system refuses to unmap is lost.
     assert!(lost == 0 || system.failures > 0, "{lost} mapped bytes belong to nothing");

@@ -81,7 +81,7 @@ pub(super) fn layout(size: usize, align: usize) -> Option<Layout> {
 }
 
 fn say_if_alone(is_alone: bool) {
-    crate::os::process::single_threaded_flag().store(is_alone.into(), Relaxed);
+    crate::sys::process::single_threaded_flag().store(is_alone.into(), Relaxed);
 }
 
 impl Model {
@@ -242,7 +242,7 @@ impl Model {
         if let Some((other, known)) = self.blocks.range(..end).next_back() {
             assert!(other + known.size.max(1) <= block, "{block:#x} overlaps {other:#x}");
         }
-        if live.size == 0 && system().failures == 0 && crate::os::guard::skipped() == 0 {
+        if live.size == 0 && system().failures == 0 && crate::sys::guard::skipped() == 0 {
             assert!(system().is_closed(block..end), "an empty block is accessible");
         }
         let found = query::block((end - 1) as *const u8).map(|b| (b.start.addr(), b.size, b.heap));
@@ -294,7 +294,7 @@ impl Model {
         self.forget(block);
         assert!(!query::can_free(block as *const u8), "still live after its free");
         if system().is_open(block..block + size.max(1)) {
-            assert!(is_small || system().failures + crate::os::guard::skipped() > 0, "not sealed");
+            assert!(is_small || system().failures + crate::sys::guard::skipped() > 0, "not sealed");
             assert!(
                 !is_small || !self.known(heap).options.wipe || contents::is_blank(block, size),
                 "not wiped"

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use libc::{EFAULT, EINVAL, ENOMEM, MAP_FIXED, PROT_NONE};
 
 use super::ranges::Ranges;
-use crate::os::{self, Errno};
+use crate::sys::{self, Errno};
 
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const MADV_GUARD_INSTALL: i32 = 102;
@@ -78,8 +78,8 @@ static SYSTEM: OnceLock<(Machine, usize, Mutex<System>)> = OnceLock::new();
 pub(super) fn boot(machine: Machine) {
     assert!(!crate::heap::process::has_started(), "the allocator's state is not fresh");
     // Linux puts the program, its libraries and its stacks above this.
-    let top = os::process::stack_top().next_power_of_two() / 2;
-    let page_size = machine.page_size.max(os::process::auxiliary_value(libc::AT_PAGESZ));
+    let top = sys::process::stack_top().next_power_of_two() / 2;
+    let page_size = machine.page_size.max(sys::process::auxiliary_value(libc::AT_PAGESZ));
     let machine = Machine { page_size, ..machine };
     let [mapped, denied, guarded] = Default::default();
     let system = System { machine, mapped, denied, guarded, calls: 0, failing: 0..0, failures: 0 };
@@ -135,7 +135,7 @@ pub(crate) unsafe fn call(
         system.failures += 1;
         return Some(Err(Errno(ENOMEM)));
     }
-    Some(os::keeping_errno(|| work(system)).map_err(Errno))
+    Some(sys::keeping_errno(|| work(system)).map_err(Errno))
 }
 
 /// Puts fresh real pages in a range below the top, where the process has nothing else.

@@ -3,8 +3,8 @@
 use super::Checkpoint;
 use crate::block::Block;
 use crate::heap::{registry, thread};
-use crate::os::MappedVec;
-use crate::stack::StackId;
+use crate::inspect::stack::StackId;
+use crate::sys::MappedVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {

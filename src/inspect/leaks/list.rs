@@ -10,11 +10,12 @@ use crate::call::Function;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{Name, check, general};
 use crate::inspect::Stack;
+use crate::inspect::os::identity;
+use crate::inspect::stack::symbol;
+use crate::inspect::text::{Escaped, Message};
 use crate::options::BUILT_IN;
-use crate::os::{MappedVec, identity, process};
 use crate::record::{Family, State};
-use crate::stack::symbol;
-use crate::text::{Escaped, Message};
+use crate::sys::{MappedVec, process};
 
 /// How the file names of libc's parts and of the loader begin.
 const SYSTEM_MODULES: [&str; 9] =

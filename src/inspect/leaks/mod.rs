@@ -34,10 +34,10 @@ pub use list::{Leaks, Site};
 
 use crate::heap::watch::CHECKPOINT;
 use crate::heap::{fork, registry};
-use crate::os::identity;
-use crate::stack;
+use crate::inspect::os::identity;
+use crate::inspect::stack;
+use crate::inspect::text::{Message, Plural};
 use crate::sync::Relaxed;
-use crate::text::{Message, Plural};
 
 /// A moment, to list only the blocks that any thread allocated or reallocated after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

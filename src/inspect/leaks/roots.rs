@@ -4,11 +4,11 @@
 use core::ops::Range;
 
 use super::Error;
-use crate::os::maps::{self, Backing, Mapping, Pages};
-use crate::os::threads::{self, Pause, Thread};
-use crate::os::{MappedVec, process, registry};
+use crate::inspect::os::maps::{self, Backing, Mapping, Pages};
+use crate::inspect::os::threads::{self, Pause, Thread};
 use crate::query;
 use crate::sync::{AtomicBool, Relaxed};
+use crate::sys::{MappedVec, process, registry};
 
 /// In a forked child, the parent's other threads never got to free what their stacks point to.
 pub(super) static IS_FORKED: AtomicBool = AtomicBool::new(false);

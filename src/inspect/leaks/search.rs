@@ -5,9 +5,9 @@ use core::ops::Range;
 use super::census::{Census, Entry, Verdict};
 use super::{Error, roots};
 use crate::heap::fork;
-use crate::os::maps::Pages;
-use crate::os::threads::Pause;
-use crate::os::{MappedVec, page_size};
+use crate::inspect::os::maps::Pages;
+use crate::inspect::os::threads::Pause;
+use crate::sys::{MappedVec, page_size};
 
 const WORD: usize = size_of::<usize>();
 /// Blocks are indexed by the ranges of this length that they start in.

@@ -7,11 +7,11 @@ use crate::heap::registry::{self, Entered, Handle};
 use crate::heap::{HeapState, thread};
 use crate::large::LARGE;
 use crate::large::table::Entry;
-use crate::os::guard::{self, Fence};
-use crate::os::page_size;
 use crate::small::bin::Bin;
 use crate::small::slab::Slab;
 use crate::sync::Relaxed;
+use crate::sys::guard::{self, Fence};
+use crate::sys::page_size;
 
 pub(super) fn enter(handle: Handle) -> Option<Entered> {
     registry::enter(handle, thread::existing())

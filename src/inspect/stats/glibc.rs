@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 use super::write::{for_each_heap, rows};
 use super::{ClassKind, Format, Stats};
-use crate::text::Message;
+use crate::inspect::text::Message;
 
 /// Writes the table of all heaps to the log, for `malloc_stats`.
 pub fn log_stats() {

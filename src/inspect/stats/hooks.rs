@@ -11,19 +11,20 @@ use super::{Format, gather};
 use crate::heap::registry::{self, Handle};
 use crate::heap::watch::WORK_IS_WAITING;
 use crate::heap::{DEFAULT, fork};
+use crate::inspect::os::{identity, signal};
+use crate::inspect::stack::{self, StackId};
+use crate::inspect::text::{Escaped, Message, Plural};
 use crate::inspect::trace::recorder;
-use crate::os::{MappedVec, identity, signal};
-use crate::stack::{self, StackId};
+use crate::inspect::{report, startup};
 use crate::sync::SeqCst;
-use crate::text::{Escaped, Message, Plural};
-use crate::{fault, options};
+use crate::sys::MappedVec;
 
 /// The groups of live blocks that are told apart, and those that are shown, for each heap.
 const GROUPS: usize = 1 << 14;
 const GROUPS_SHOWN: usize = 50;
 
 pub(in crate::inspect) fn started() {
-    if let Some(signal @ 1..) = options::process().map(|options| options.stats_signal) {
+    if let Some(signal @ 1..) = startup::process().map(|options| options.stats_signal) {
         signal::watch_request(signal.into(), || {
             WORK_IS_WAITING.store(true, SeqCst);
             answer_signal();
@@ -113,7 +114,7 @@ fn write_live_blocks(out: &mut dyn Write) -> fmt::Result {
                 writeln!(out, "    {group} of {}, heap \"{name}\"", Plural(group.size, "byte"))?;
             } else {
                 writeln!(out, "    {group}, heap \"{name}\", allocated at:")?;
-                fault::write_frames(out, stack::frames(group.stack))?;
+                report::write_frames(out, stack::frames(group.stack))?;
             }
         }
         if rest.blocks == 0 {

@@ -4,9 +4,10 @@ use core::fmt::{self, Write};
 
 use super::{ClassKind, ClassStats, Format, Stats, gather};
 use crate::heap::registry::{self, Handle};
+use crate::inspect::os::identity;
+use crate::inspect::text::{Escaped, Plural};
 use crate::large::LARGE;
-use crate::os::{self, guard, identity};
-use crate::text::{Escaped, Plural};
+use crate::sys::{self, guard};
 
 /// It changes only if a field is removed or changes its meaning.
 const JSON_VERSION: u32 = 1;
@@ -88,7 +89,7 @@ pub(super) fn write(
         }
     })?;
     let spare = LARGE.lock().stock.bytes();
-    let (metadata, skipped) = (os::metadata_bytes(), guard::skipped());
+    let (metadata, skipped) = (sys::metadata_bytes(), guard::skipped());
     match format {
         Format::Text => writeln!(
             out,

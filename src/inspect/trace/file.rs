@@ -5,11 +5,12 @@ use core::fmt::Write;
 use super::format::{self, PREFIX_BYTES};
 use super::lane::BUFFER_BYTES;
 use super::path::{self, Path};
-use crate::os::file::Descriptor;
-use crate::os::window::Window;
-use crate::os::{Errno, MappedVec, clock, identity};
-use crate::stack::{self, StackId, symbol::Place};
-use crate::text::{Escaped, Message};
+use crate::inspect::os::file::Descriptor;
+use crate::inspect::os::window::Window;
+use crate::inspect::os::{clock, identity};
+use crate::inspect::stack::{self, StackId, symbol::Place};
+use crate::inspect::text::{Escaped, Message};
+use crate::sys::{Errno, MappedVec};
 
 static ZEROS: [u8; 1024] = [0; 1024];
 

@@ -5,7 +5,7 @@ use crate::HeapId;
 use crate::call::Function;
 use crate::heap::registry::{Handle, MAX_HEAPS};
 use crate::inspect::Stack;
-use crate::stack::StackId;
+use crate::inspect::stack::StackId;
 
 pub(super) const EVENT: u8 = 1;
 pub(super) const STACK: u8 = 2;

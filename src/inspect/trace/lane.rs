@@ -7,7 +7,7 @@ use super::clock::Clock;
 use super::format::{self, CELL_BYTES, EVENT_BYTES, PREFIX_BYTES, RUN_BYTES};
 use crate::HeapId;
 use crate::heap::registry::Handle;
-use crate::os::window::Window;
+use crate::inspect::os::window::Window;
 use crate::sync::SeqCst;
 
 /// The length of a buffer: a count of the bytes in use, and then records.

@@ -34,7 +34,7 @@ use core::ops::Deref;
 use super::Stack;
 use crate::HeapId;
 pub use crate::call::Function;
-use crate::os::MappedVec;
+use crate::sys::MappedVec;
 
 /// One call by the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

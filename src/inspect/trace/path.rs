@@ -5,9 +5,10 @@ use core::ffi::CStr;
 use core::fmt::{self, Write};
 
 use super::format::{self, HEADER_BYTES};
-use crate::os::file::{self, Descriptor};
-use crate::os::{Errno, clock, identity};
-use crate::text::{self, Bytes};
+use crate::inspect::os::file::{self, Descriptor};
+use crate::inspect::os::{clock, identity};
+use crate::inspect::text::{self, Bytes};
+use crate::sys::Errno;
 
 const PATH_BYTES: usize = 1024;
 const TOO_LONG: Errno = Errno(libc::ENAMETOOLONG);

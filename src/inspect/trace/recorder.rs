@@ -11,11 +11,12 @@ use crate::HeapId;
 use crate::call::Function;
 use crate::heap::{self, registry};
 use crate::inspect::Stack;
-use crate::options;
-use crate::os::window::{ForkFlag, Window};
-use crate::os::{Lock, SetOnce, identity};
-use crate::stack::{self, StackId, symbol};
+use crate::inspect::os::identity;
+use crate::inspect::os::window::{ForkFlag, Window};
+use crate::inspect::stack::{self, StackId, symbol};
+use crate::inspect::startup;
 use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicU64, Relaxed, Release};
+use crate::sys::{Lock, SetOnce};
 
 static LANES: [Shared; 16] =
     [const { Shared { holder: AtomicU32::new(0), lane: Lock::new(Lane::new()) } }; 16];
@@ -150,7 +151,7 @@ fn write_stack(id: StackId, number: u32) {
 pub(in crate::inspect) fn remember_file() {
     // The lock keeps a second thread from going on while the first is still writing.
     let _sink = SINK.lock();
-    let Some(template) = options::trace_file().filter(|_| TEMPLATE.get().is_none()) else { return };
+    let Some(template) = startup::trace_file().filter(|_| TEMPLATE.get().is_none()) else { return };
     let mut path = Path::new();
     if path::absolute(&mut path, template).is_err() {
         path = Path::new();

@@ -6,8 +6,8 @@ use super::history::History;
 use super::lane::{BUFFER_BYTES, Lane};
 use super::*;
 use crate::heap::registry::Handle;
-use crate::os::window::Window;
-use crate::stack::StackId;
+use crate::inspect::os::window::Window;
+use crate::inspect::stack::StackId;
 
 fn any_event() -> impl Strategy<Value = Event> {
     // Values on both sides of what a cell can hold.

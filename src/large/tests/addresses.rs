@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::blocks::{
     ANY, HEAP, bytes, check_guards, claim, free, make, request, resize, with_each_guard,
 };
+use crate::inspect::os::probe::is_readable;
 use crate::large::place::MOST_ISOLATED;
 use crate::large::table::LONGEST_HELD;
 use crate::large::{self, LARGE};
 use crate::mode::Request;
-use crate::os::page_size;
-use crate::os::probe::is_readable;
 use crate::record::{Family, History, State};
+use crate::sys::page_size;
 use crate::testing::{alone, is_mapped, mode, seeded, settle_canary_key};
 
 const MIB: usize = 1 << 20;

@@ -2,12 +2,12 @@
 
 use crate::call::Function;
 use crate::fault::FaultKind;
+use crate::inspect::os::probe::is_readable;
 use crate::large::{self, Claimed, LARGE};
 use crate::mode::{Claim, Request};
-use crate::os::guard::tests::{forgo_regions, splits};
-use crate::os::page_size;
-use crate::os::probe::is_readable;
 use crate::record::History;
+use crate::sys::guard::tests::{forgo_regions, splits};
+use crate::sys::page_size;
 use crate::testing::{alone, is_mapped, mode, seeded, settle_canary_key};
 
 pub(super) const HEAP: u32 = 1 << 30;
@@ -161,7 +161,7 @@ fn pages_from_the_stock_are_wiped_and_have_a_new_address() {
 }
 
 fn can_move_pages() -> bool {
-    use crate::os::memory::{self, Access};
+    use crate::sys::memory::{self, Access};
     let page = memory::map(page_size(), Access::ReadWrite).unwrap();
     // SAFETY: it was mapped just above.
     unsafe { memory::move_pages(page, page_size()) }.is_some()

@@ -58,11 +58,11 @@ fn after_a_reserve_the_two_worst_ranges_need_no_memory() {
         let mut index = Index::new();
         for round in 0..40 {
             index.reserve().unwrap();
-            let before = crate::os::metadata_bytes();
+            let before = crate::sys::metadata_bytes();
             for range in [2 * round, 2 * round + 1] {
                 index.set((range << 41) + PAGE..(range << 41) + (1 << 40) - PAGE, Some(range));
             }
-            assert_eq!(crate::os::metadata_bytes(), before);
+            assert_eq!(crate::sys::metadata_bytes(), before);
         }
     });
 }

@@ -18,11 +18,11 @@ use super::bin::{Bin, Terms};
 use super::ledger::Ledger;
 use super::pool::Slot;
 use crate::class::{Class, Entropy};
-use crate::os::page_size;
 use crate::random::Random;
 use crate::region::{Owner, Place};
 use crate::small::shelf::Shape;
 use crate::sync::Relaxed;
+use crate::sys::page_size;
 use crate::testing::{class_of, seeded};
 
 const OWNER: Owner = Owner { heap: 1 << 30, arena: 3 };
@@ -37,7 +37,7 @@ struct Rig {
 }
 
 fn new_ledger() -> &'static Ledger {
-    crate::os::store::keep(Ledger::new()).unwrap()
+    crate::sys::store::keep(Ledger::new()).unwrap()
 }
 
 /// A class with several slots to a page, some of which lie across two.

@@ -2,12 +2,12 @@ use std::collections::BTreeSet;
 use std::vec::Vec;
 
 use super::{PLAIN, Rig, usual_class};
-use crate::os::page_size;
-use crate::os::process::stack_top;
+use crate::inspect::stack::StackId;
 use crate::record::History;
 use crate::region::placement::PLACEMENT;
 use crate::region::{Place, page_map};
-use crate::stack::StackId;
+use crate::sys::page_size;
+use crate::sys::process::stack_top;
 use crate::testing::{alone, class_of, is_mapped, seeded};
 
 const GIB: usize = 1 << 30;
@@ -95,7 +95,7 @@ fn regions_that_come_and_go_take_no_more_metadata() {
         let mapped = (0..200).map(|round| {
             let mut rig = Rig::new(class_of([20, 300][round % 2]), PLAIN);
             rig.take(1);
-            crate::os::metadata_bytes()
+            crate::sys::metadata_bytes()
         });
         assert_eq!(mapped.skip(2).collect::<BTreeSet<_>>().len(), 1);
     });

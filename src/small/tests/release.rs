@@ -3,13 +3,13 @@ use std::vec::Vec;
 
 use super::{PLAIN, Rig, bases, shuffle, usual_class};
 use crate::class::Class;
-use crate::os::guard::tests::{forgo_regions, splits};
-use crate::os::page_size;
-use crate::os::probe::is_readable;
+use crate::inspect::os::probe::is_readable;
 use crate::record::{Record, State};
 use crate::region::{Place, page_map};
 use crate::small::shelf::Shape;
 use crate::small::slab::Queue;
+use crate::sys::guard::tests::{forgo_regions, splits};
+use crate::sys::page_size;
 use crate::testing::{alone, class_of, is_mapped, is_resident};
 
 fn is_in_a_full_slab(rig: &Rig, page: usize) -> bool {

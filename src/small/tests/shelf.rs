@@ -2,14 +2,14 @@ use std::vec::Vec;
 
 use super::{OWNER, PLAIN, Rig, bases, shuffle, usual_class};
 use crate::class::Class;
-use crate::os::guard::Fence;
-use crate::os::probe::is_readable;
+use crate::inspect::os::probe::is_readable;
 use crate::record::{RecordCell, State};
 use crate::region::geometry::MAX_REGION;
 use crate::region::{Owner, Place};
 use crate::small::bin::Bin;
 use crate::small::pool::Slot;
 use crate::small::shelf::Shape;
+use crate::sys::guard::Fence;
 use crate::testing::class_of;
 
 #[test]

@@ -1,0 +1,11 @@
+//! What only diagnostics ask of the system: files, clocks, signals and `/proc`.
+
+pub(crate) mod clock;
+pub(crate) mod environment;
+pub(crate) mod file;
+pub(crate) mod identity;
+pub(crate) mod maps;
+pub(crate) mod probe;
+pub(crate) mod signal;
+pub(crate) mod threads;
+pub(crate) mod window;

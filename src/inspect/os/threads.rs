@@ -1,0 +1,204 @@
+//! Pauses the other threads of the process, so that their memory and registers can be searched.
+//!
+//! It borrows the signal that glibc sends to every thread for `setuid`. Programs can't block that
+//! one, and already have to put up with it. Where libc has no handler for it, nothing is paused.
+
+use core::ffi::{CStr, c_int, c_void};
+use core::fmt::Write;
+use core::ops::Range;
+
+use super::file::{self, Descriptor};
+use super::{clock, identity, probe};
+use crate::inspect::text::Bytes;
+use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
+use crate::sys::{MappedVec, process, syscall};
+
+const SIGNAL: usize = 33;
+/// How long to wait for a thread that is stopped by a debugger or stuck in the kernel.
+const PATIENCE_NANOSECONDS: u64 = 1_000_000_000;
+
+/// Odd while threads are to stay paused.
+static ROUND: AtomicU32 = AtomicU32::new(0);
+static CLAIMED: AtomicUsize = AtomicUsize::new(0);
+static ARRIVED: AtomicUsize = AtomicUsize::new(0);
+static THREADS: [[AtomicUsize; 2]; 8192] = [const { [const { AtomicUsize::new(0) }; 2] }; 8192];
+static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+/// The kernel's `struct sigaction`: a handler, and three words that we leave as libc set them.
+type Action = [usize; 4];
+type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+/// A thread that is standing still.
+#[derive(Clone, Copy)]
+pub(crate) struct Thread {
+    /// Its registers are saved above this.
+    pub(crate) stack_pointer: usize,
+    /// Its `pthread_t`.
+    pub(crate) descriptor: usize,
+}
+
+/// While this lives, other threads stand still, holding whatever locks they had.
+pub(crate) struct Pause {
+    replaced: Option<Action>,
+    /// Whether every other thread is known to be paused.
+    pub(crate) complete: bool,
+}
+
+fn swap_action(new: Option<&Action>) -> Option<Action> {
+    let mut old: Action = [0; 4];
+    let new = new.map_or(0, |action| action.as_ptr() as usize);
+    // SAFETY: both are long enough, and a new action is libc's own or passes its signals on.
+    unsafe { syscall(libc::SYS_rt_sigaction, [SIGNAL, new, old.as_mut_ptr() as usize, 8, 0, 0]) }
+        .ok()
+        .map(|_| old)
+}
+
+fn futex(operation: i32, value: u32) {
+    let (word, operation) = (ROUND.as_ptr() as usize, operation | libc::FUTEX_PRIVATE_FLAG);
+    // SAFETY: the kernel only reads the word.
+    let _ =
+        unsafe { syscall(libc::SYS_futex, [word, operation as usize, value as usize, 0, 0, 0]) };
+}
+
+unsafe extern "C" fn stand_still(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes valid information, and libc's handler takes the same arguments.
+    unsafe {
+        if (*info).si_code != libc::SI_QUEUE {
+            let theirs = core::mem::transmute::<usize, Handler>(LIBC_HANDLER.load(Acquire));
+            return theirs(signal, info, context);
+        }
+    }
+    let round = ROUND.load(Acquire);
+    if round % 2 == 1 {
+        if let Some([stack_pointer, descriptor]) = THREADS.get(CLAIMED.fetch_add(1, Relaxed)) {
+            stack_pointer.store(&raw const round as usize, Relaxed);
+            descriptor.store(process::current_thread(), Release);
+        }
+        ARRIVED.fetch_add(1, Release);
+        while ROUND.load(Acquire) == round {
+            futex(libc::FUTEX_WAIT, round);
+        }
+    }
+}
+
+/// libc's handler ignores a signal with this code, so one that arrives late does no harm.
+fn send(thread: u32) {
+    // SAFETY: zeros are a `siginfo_t`, which the kernel only reads.
+    unsafe {
+        let mut info: libc::siginfo_t = core::mem::zeroed();
+        (info.si_signo, info.si_code) = (SIGNAL as c_int, libc::SI_QUEUE);
+        let (process, info) = (identity::process_id() as usize, &raw const info as usize);
+        let _ =
+            syscall(libc::SYS_rt_tgsigqueueinfo, [process, thread as usize, SIGNAL, info, 0, 0]);
+    }
+}
+
+/// The first thread stays listed after it has ended.
+fn is_zombie(thread: u32) -> Option<bool> {
+    let (mut path, mut status) = (Bytes::<40>::new(), [0; 64]);
+    write!(path, "/proc/self/task/{thread}/stat\0").ok()?;
+    file::read_start(CStr::from_bytes_until_nul(path.get()).ok()?, &mut status).ok()?;
+    Some(status.rsplit(|&byte| byte == b')').next()?.starts_with(b" Z"))
+}
+
+fn other_threads() -> Option<MappedVec<u32>> {
+    const NAME_AT: usize = 19;
+    let directory = Descriptor::open(c"/proc/self/task", libc::O_RDONLY).ok()?;
+    let (mut threads, mut buffer) = (MappedVec::new(), [0u8; 1024]);
+    let mut read = || loop {
+        let arguments = [directory.0 as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0, 0, 0];
+        // SAFETY: the kernel writes no more than the length given.
+        let len = unsafe { syscall(libc::SYS_getdents64, arguments) }.ok()?;
+        let mut entries = buffer.get(..len)?;
+        while let Some(&len) = entries.get(16..).and_then(<[u8]>::first_chunk) {
+            let entry = entries.split_off(..usize::from(u16::from_ne_bytes(len)))?;
+            let name = CStr::from_bytes_until_nul(entry.get(NAME_AT..)?).ok()?.to_str().ok()?;
+            if let Ok(thread) = name.parse()
+                && thread != identity::thread_id()
+                && (thread != identity::process_id() || is_zombie(thread) != Some(true))
+            {
+                threads.push(thread)?;
+            }
+        }
+        if len == 0 {
+            return Some(());
+        }
+    };
+    let result = read();
+    directory.close();
+    result.map(|()| threads)
+}
+
+impl Pause {
+    /// Only one thread at a time may call this.
+    pub(crate) fn begin() -> Self {
+        let mut pause = Self { replaced: None, complete: false };
+        CLAIMED.store(0, Relaxed);
+        ARRIVED.store(0, Relaxed);
+        if other_threads().is_some_and(|threads| threads.is_empty()) {
+            pause.complete = true;
+        } else if cfg!(target_env = "gnu")
+            && let Some(theirs) = swap_action(None).filter(|action| action[0] > libc::SIG_IGN)
+        {
+            LIBC_HANDLER.store(theirs[0], Release);
+            ROUND.fetch_add(1, AcqRel);
+            pause.replaced = Some(theirs);
+            let ours = [stand_still as Handler as usize, theirs[1], theirs[2], theirs[3]];
+            pause.complete = swap_action(Some(&ours)).and_then(|_| gather()).is_some();
+        }
+        pause
+    }
+
+    pub(crate) fn threads(&self) -> impl Iterator<Item = Thread> + Clone {
+        THREADS.iter().take(CLAIMED.load(Relaxed)).map(|[stack_pointer, descriptor]| Thread {
+            descriptor: descriptor.load(Acquire),
+            stack_pointer: stack_pointer.load(Relaxed),
+        })
+    }
+}
+
+/// Signals threads until none is running, since a running one can start more.
+fn gather() -> Option<()> {
+    let (began, mut signalled) = (clock::monotonic(), MappedVec::<u32>::new());
+    while clock::monotonic() - began < PATIENCE_NANOSECONDS {
+        let (arrived, threads) = (ARRIVED.load(Acquire), other_threads()?);
+        if arrived >= threads.len() {
+            return (arrived <= THREADS.len()).then_some(());
+        }
+        threads.iter().filter(|id| signalled.binary_search(id).is_err()).for_each(|&id| send(id));
+        signalled = threads;
+        signalled.sort_unstable();
+        clock::nap();
+    }
+    None
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if let Some(theirs) = &self.replaced {
+            swap_action(Some(theirs));
+            THREADS.iter().take(CLAIMED.load(Relaxed)).flatten().for_each(|w| w.store(0, Relaxed));
+            ROUND.fetch_add(1, AcqRel);
+            futex(libc::FUTEX_WAKE, i32::MAX as u32);
+        }
+    }
+}
+
+/// If a mapping is a stack that glibc made for a thread: an address at or a little before the
+/// thread's descriptor, which is near the top.
+///
+/// Since glibc 2.4 a descriptor has 512 bytes of thread-specific values, and right after them a
+/// pointer to their start.
+pub(crate) fn descriptor_atop(mapping: Range<usize>) -> Option<usize> {
+    const VALUES: usize = 512;
+    const BEFORE_VALUES: usize = 1024;
+    const PAGE: usize = 4096;
+    let top = (mapping.start / PAGE..mapping.end / PAGE).rev().take(4).map(|page| page * PAGE);
+    let words = top
+        .take_while(|&page| probe::is_readable(page))
+        .flat_map(|page| (page..page + PAGE).step_by(8));
+    // SAFETY: the word is aligned, and its page is readable.
+    let mut found =
+        words.filter(|&at| unsafe { (at as *const usize).read_volatile() } == at - VALUES);
+    found.next().filter(|_| cfg!(target_env = "gnu")).map(|at| at - VALUES - BEFORE_VALUES)
+}

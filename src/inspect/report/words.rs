@@ -1,0 +1,124 @@
+//! The words of a fault report.
+
+use core::fmt::{self, Display, Formatter, Write};
+
+use super::{Detail, Fault, FaultKind};
+use crate::call::Function;
+use crate::inspect::os::identity;
+use crate::inspect::stack::{self, symbol};
+use crate::inspect::text::{Escaped, Plural};
+
+/// How a fault came to light.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Call(Function),
+    /// A segmentation fault.
+    Access,
+}
+
+pub(super) struct Report<'a> {
+    pub(super) fault: &'a Fault,
+    pub(super) heap_name: &'a str,
+    pub(super) origin: Origin,
+    pub(super) frames: &'a [usize],
+    /// The faults before this one that the rate limit kept out of the log.
+    pub(super) withheld: u64,
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let fault = self.fault;
+        let (process, thread) = (identity::process_id(), identity::thread_id());
+        writeln!(f, "slimguard: {} (pid {process}, thread {thread})", fault.kind.name())?;
+        write!(f, "    address {:#x}", fault.address)?;
+        if let Some(size) = fault.size {
+            write!(f, ", block of {}", Plural(size, "byte"))?;
+        }
+        if let Some(offset) = fault.offset {
+            write!(f, ", offset {offset}")?;
+        }
+        if !self.heap_name.is_empty() {
+            write!(f, ", heap \"{}\"", Escaped(self.heap_name.as_bytes()))?;
+        }
+        f.write_str("\n    ")?;
+        self.explain(f)?;
+        f.write_str("\n")?;
+
+        match self.origin {
+            Origin::Call(function) if self.frames.is_empty() => {
+                writeln!(f, "    detected in {}", function.name())
+            }
+            Origin::Call(function) => {
+                writeln!(f, "    detected in {}, called from:", function.name())
+            }
+            Origin::Access => writeln!(f, "    detected by SIGSEGV, at:"),
+        }?;
+        write_frames(f, self.frames)?;
+        for (event, id) in [("allocated", fault.allocated_at), ("freed", fault.freed_at)] {
+            if let frames @ [_, ..] = stack::frames(id) {
+                writeln!(f, "    {event} at:")?;
+                write_frames(f, frames)?;
+            }
+        }
+        match self.withheld as usize {
+            0 => Ok(()),
+            count => writeln!(f, "    {} withheld before this one", Plural(count, "report")),
+        }
+    }
+}
+
+impl Report<'_> {
+    fn explain(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        use FaultKind::*;
+        let fault = self.fault;
+        f.write_str(match (fault.kind, fault.detail) {
+            (_, Detail::Foreign) => "the pointer is foreign: it is not in any heap's memory",
+            (_, Detail::Interior) => "the pointer is interior: it is not the start of a block",
+            (_, Detail::NeverHandedOut) => "the pointer is to a slot that was never handed out",
+            (_, Detail::ClaimedSize(size)) => {
+                return write!(f, "the caller gave its size as {}", Plural(size, "byte"));
+            }
+            (_, Detail::AllocatedBy(family)) => {
+                return write!(f, "the block came from {family}, which this call doesn't match");
+            }
+            (Overflow, Detail::Neighbor) => "something wrote past the end of a neighboring block",
+            (Underflow, Detail::Neighbor) => {
+                "something wrote before the start of a neighboring block"
+            }
+            (Overflow, _) => "something wrote past the end of the block",
+            (Underflow, _) => "something wrote before the start of the block",
+            (DoubleFree, _) | (InvalidFree | InvalidRealloc, Detail::Freed) => {
+                "the block has already been freed"
+            }
+            (InvalidFree | InvalidRealloc, _) => "the pointer is not the start of a live block",
+            (WriteAfterFree, _) => "something wrote to the block after it was freed",
+            (WrongSize, _) => "the caller gave another size than the block has",
+            (WrongFamily, _) => "the block came from a function that this call doesn't match",
+            (UseAfterFree, _) => "the program read or wrote a block that has been freed",
+            (GuardPage, _) => match (fault.size, fault.offset) {
+                (Some(0), _) => "the program read or wrote through a block of size zero",
+                (_, Some(..0)) => "the program read or wrote before the start of the block",
+                (_, Some(_)) => "the program read or wrote past the end of the block",
+                _ => "the program read or wrote heap memory that holds no block",
+            },
+            (DestroyedHeap, Detail::Handle) => "the handle is not that of a live heap",
+            (DestroyedHeap, _) => "the block's heap has been destroyed or reset",
+        })
+    }
+}
+
+/// One line for each return address, moved back into the call so that `addr2line` finds its line.
+pub(crate) fn write_frames(out: &mut dyn Write, frames: &[usize]) -> fmt::Result {
+    frames.iter().enumerate().try_for_each(|(index, frame)| {
+        let instruction = frame.wrapping_sub(1);
+        write!(out, "      #{index} ")?;
+        let located = symbol::locate(instruction, |place| {
+            write!(out, "{}+{:#x}", Escaped(place.module), place.offset)?;
+            place
+                .symbol
+                .map_or(Ok(()), |(name, into)| write!(out, " ({}+{into:#x})", Escaped(name)))
+        });
+        located.unwrap_or_else(|| write!(out, "{instruction:#x}"))?;
+        writeln!(out)
+    })
+}

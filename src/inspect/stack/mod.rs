@@ -1,0 +1,189 @@
+//! Call stacks: capturing them, and storing each one once.
+//!
+//! Nothing here allocates, and with glibc 2.35 or later nothing takes a lock, so all of it works
+//! inside `malloc`, in a signal handler and after a fork. The unwinder is our own because libgcc's
+//! would add a library to every process, allocates under a lock in programs with a JIT, and
+//! crashes on the damaged stacks that a fault report has to expect.
+
+mod depot;
+pub(crate) mod module;
+pub(super) mod public;
+mod spare;
+pub(crate) mod symbol;
+#[cfg(test)]
+mod tests;
+
+#[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)))]
+mod unwind;
+
+/// Without an unwinder, a stack is the caller that the entry point passed, if any.
+#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri))))]
+mod unwind {
+    pub(crate) fn stack_pointer() -> usize {
+        0
+    }
+
+    pub(super) fn walk(_visit: impl FnMut(super::Frame) -> bool) {}
+
+    pub(super) fn walk_from(_: super::Registers, _visit: impl FnMut(super::Frame) -> bool) {}
+
+    /// # Safety
+    /// Nothing is needed, since this stays on the caller's stack.
+    pub(crate) unsafe fn call_on_stack<T>(_: usize, function: extern "C" fn(&mut T), data: &mut T) {
+        function(data);
+    }
+
+    pub(super) fn link_map(_instruction: usize) -> Option<(usize, core::ops::Range<usize>)> {
+        None
+    }
+
+    pub(crate) fn saved_registers() -> [usize; 1] {
+        [0]
+    }
+}
+
+pub(crate) use depot::{StackId, frames, mark};
+pub(crate) use spare::on_spare_stack;
+
+use crate::inspect::os::signal::Registers;
+
+/// The most frames that a stack can have.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// The most frames that can lie between `capture` and the program's own.
+const MAX_OWN_FRAMES: usize = 64;
+
+/// 2^64 over the golden ratio, which spreads addresses over the top bits of a product.
+const GOLDEN: usize = 0x9e37_79b9_7f4a_7c15;
+
+/// Set in a `caller` that is a place in the stack rather than a return address.
+const BOUNDARY: usize = 1 << 63;
+
+/// A function that has not returned yet.
+#[derive(Clone, Copy)]
+struct Frame {
+    /// Where it goes on. For a function that a signal interrupted, that address plus one, so that
+    /// "less one" is inside the right instruction for every frame.
+    return_address: usize,
+    stack_pointer: usize,
+}
+
+/// A `caller` for an entry point that can't know its return address: stacks then start at
+/// whatever called the function that this is inlined into. It costs two instructions.
+#[inline(always)]
+pub(crate) fn boundary() -> usize {
+    unwind::stack_pointer() | BOUNDARY
+}
+
+pub(crate) fn is_return_address(caller: usize) -> bool {
+    caller != 0 && caller & BOUNDARY == 0
+}
+
+/// Fills `out` with return addresses, innermost first, and returns how many there are.
+///
+/// `caller` says where to start: at this return address or interrupted instruction, outside a
+/// [`boundary`], or if it is zero, at the caller of this function.
+#[inline(never)]
+pub(crate) fn capture(caller: usize, out: &mut [usize]) -> usize {
+    let Some(first) = out.first_mut() else { return 0 };
+    let known = is_return_address(caller);
+    if known {
+        *first = caller;
+        if out.len() == 1 {
+            return 1;
+        }
+    }
+    let outside = if caller == 0 { unwind::stack_pointer() } else { caller & !BOUNDARY };
+    let (mut len, mut skipped) = (0, 0);
+    unwind::walk(|frame| {
+        if len == 0 && known {
+            len = usize::from(frame.return_address.wrapping_sub(caller) <= 1);
+        } else if len > 0 || frame.stack_pointer > outside {
+            let Some(next) = out.get_mut(len) else { return false };
+            *next = frame.return_address;
+            len += 1;
+        }
+        skipped += usize::from(len == 0);
+        len < out.len() && skipped < MAX_OWN_FRAMES
+    });
+    len.max(usize::from(known))
+}
+
+/// As [`capture`], for a thread that a signal interrupted with these registers.
+pub(crate) fn capture_interrupted(registers: Registers, out: &mut [usize]) -> usize {
+    let Some(first) = out.first_mut().filter(|_| registers.pc != 0) else { return 0 };
+    // Frames are shown one byte back, but this one is no return address.
+    *first = registers.pc.wrapping_add(1);
+    let mut len = 1;
+    unwind::walk_from(registers, |frame| {
+        let Some(next) = out.get_mut(len) else { return false };
+        *next = frame.return_address;
+        len += 1;
+        true
+    });
+    len
+}
+
+/// The id of the current stack, cut to `depth` frames but at least one. `caller` is as in
+/// [`capture`]. When the depot runs low, new stacks keep one frame, and in the end none.
+#[inline]
+pub(crate) fn intern(caller: usize, depth: u8) -> StackId {
+    if depth <= 1 && is_return_address(caller) {
+        depot::store(&[caller])
+    } else {
+        intern_by_unwinding(caller, depth)
+    }
+}
+
+#[inline(never)]
+fn intern_by_unwinding(caller: usize, depth: u8) -> StackId {
+    let caller = if caller == 0 { boundary() } else { caller };
+    let mut frames = [0; MAX_DEPTH];
+    let len = capture(caller, &mut frames[..usize::from(depth).clamp(1, MAX_DEPTH)]);
+    match depot::store(frames.get(..len).unwrap_or_default()) {
+        StackId::NONE if len > 1 => depot::store(&frames[..1]),
+        id => id,
+    }
+}
+
+/// Saves the registers, and gives `work` the address from which the stack is the program's. Our
+/// own frames stay below it, because their gaps hold addresses from earlier calls.
+#[inline(never)]
+pub(crate) fn below_the_program<T>(work: impl FnOnce(usize) -> T) -> T {
+    #[inline(never)]
+    fn apart<T>(work: impl FnOnce(usize) -> T, stack: usize) -> T {
+        work(stack)
+    }
+    let registers = unwind::saved_registers();
+    let result = apart(work, core::hint::black_box(&registers).as_ptr().addr());
+    core::hint::black_box(&registers);
+    result
+}
+
+/// If this thread is in `exit`: where the part of its stack begins that can hold values of the
+/// program's. The frames of `exit` and of the destructors have gaps, where old values lie.
+#[inline(never)]
+pub(crate) fn outside_exit() -> Option<usize> {
+    /// `exit` only calls a function that runs the handlers.
+    const EXIT_BYTES: usize = 48;
+    /// The frames of libc's that are left once `main` has returned.
+    const START_UP_FRAMES: usize = 3;
+    let exit = libc::exit as *const () as usize;
+    let (mut handlers, mut found, mut beyond) = (0, None, 0);
+    unwind::walk(|frame| {
+        match found {
+            Some(_) => beyond += 1,
+            None if frame.return_address.wrapping_sub(exit) <= EXIT_BYTES => {
+                found = Some(frame.stack_pointer);
+            }
+            None => handlers = frame.stack_pointer,
+        }
+        beyond <= START_UP_FRAMES
+    });
+    // The callers of `exit` may have values in registers. On x86-64 the function that runs the
+    // handlers has saved all of those; elsewhere they can be in any later frame.
+    match beyond {
+        1..=START_UP_FRAMES => found,
+        _ => found.and(cfg!(target_arch = "x86_64").then_some(handlers)),
+    }
+}

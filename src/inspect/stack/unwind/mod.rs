@@ -1,0 +1,143 @@
+//! Walks the stack by the `.eh_frame` tables that C++ exceptions use, which compilers emit for C
+//! and Rust too. Code without them is assumed to keep a frame pointer.
+//!
+//! Reading the tables takes hundreds of nanoseconds, so the rule for each address is cached.
+
+mod cfi;
+mod machine;
+mod reader;
+mod rule;
+mod tables;
+
+pub(crate) use machine::{call_on_stack, saved_registers, stack_pointer};
+use rule::{Base, Rule, Saved};
+use tables::Tables;
+pub(super) use tables::link_map;
+
+use super::{Frame, GOLDEN};
+use crate::inspect::os::probe::is_readable;
+use crate::inspect::os::signal::Registers;
+use crate::sync::{AtomicUsize, Relaxed};
+
+/// No page is smaller.
+const PAGE: usize = 4096;
+/// A frame that seems larger than this comes from a damaged or misread register.
+const MAX_FRAME_BYTES: usize = 64 << 20;
+
+/// Pages of stacks that were readable when last probed.
+static STACK_PAGES: [AtomicUsize; 512] = [const { AtomicUsize::new(0) }; 512];
+
+struct Cursor {
+    registers: Registers,
+    /// Whether `pc` is the very instruction, rather than the one after a call.
+    interrupted: bool,
+    /// Whether a step relied on a frame pointer that no table vouched for.
+    guessed: bool,
+    /// The page that was read last.
+    page: usize,
+    tables: Tables,
+}
+
+/// Shows `visit` each frame, from this function's caller outwards, while it returns true.
+#[inline(always)]
+pub(super) fn walk(visit: impl FnMut(Frame) -> bool) {
+    let registers = machine::registers();
+    walk_with(registers, registers.sp & !(PAGE - 1), visit);
+}
+
+/// As [`walk`], from the caller of a function that a signal interrupted.
+pub(super) fn walk_from(registers: Registers, visit: impl FnMut(Frame) -> bool) {
+    // Its stack pointer may be what faulted, so no page is known to be readable.
+    walk_with(registers, usize::MAX, visit);
+}
+
+#[inline(always)]
+fn walk_with(registers: Registers, page: usize, mut visit: impl FnMut(Frame) -> bool) {
+    let mut cursor =
+        Cursor { registers, interrupted: true, guessed: false, page, tables: Tables::NONE };
+    while cursor.step().is_some() {
+        let return_address = cursor.registers.pc.wrapping_add(usize::from(cursor.interrupted));
+        if !visit(Frame { return_address, stack_pointer: cursor.registers.sp }) {
+            break;
+        }
+    }
+}
+
+impl Cursor {
+    /// Moves to the caller.
+    fn step(&mut self) -> Option<()> {
+        let Registers { pc, sp, fp, link } = self.registers;
+        let (base, offset, indirect, saved_fp, saved_pc) = match self.rule() {
+            Rule::Frame { base, offset, indirect, fp, pc } => (base, offset, indirect, fp, pc),
+            Rule::Outermost => return None,
+            Rule::Signal => return self.leave_signal_handler(),
+            Rule::Unknown => {
+                self.guessed = true;
+                (Base::Fp, 16, false, Saved::InFrame(-2), Saved::InFrame(-1))
+            }
+        };
+        let mut frame = if base == Base::Sp { sp } else { fp }.wrapping_add_signed(offset as isize);
+        if indirect {
+            frame = self.read(frame)?;
+        }
+        if frame.checked_sub(sp)? > MAX_FRAME_BYTES {
+            return None;
+        }
+        let mut restore = |saved, current| match saved {
+            Saved::Unchanged => Some(current),
+            Saved::InFrame(words) => self.read(frame.wrapping_add_signed(8 * words as isize)),
+            Saved::AtFp(words) => self.read(fp.wrapping_add_signed(8 * words as isize)),
+        };
+        let next_pc = machine::strip_signature(restore(saved_pc, link)?);
+        // After an epilogue has popped it, the saved copy lies below the stack, and is not needed.
+        let next_fp = restore(saved_fp, fp).unwrap_or(fp);
+        if next_pc < PAGE || (next_pc == pc && frame == sp) {
+            return None;
+        }
+        self.registers = Registers { pc: next_pc, sp: frame, fp: next_fp, link: 0 };
+        self.interrupted = false;
+        Some(())
+    }
+
+    fn rule(&mut self) -> Rule {
+        let pc = self.registers.pc;
+        let instruction = pc.wrapping_sub(usize::from(!self.interrupted));
+        if !self.tables.cover(instruction) {
+            self.tables = Tables::around(instruction);
+        }
+        rule::cached(instruction, self.tables.identity(), || {
+            if machine::returns_from_signal(pc) {
+                return Rule::Signal;
+            }
+            let entry = self.tables.entry(instruction);
+            entry.and_then(|entry| cfi::rule(entry, instruction)).unwrap_or(Rule::Unknown)
+        })
+    }
+
+    fn leave_signal_handler(&mut self) -> Option<()> {
+        let context = self.registers.sp;
+        let [pc, sp, fp, link] = machine::SIGNAL_CONTEXT.map(|at| self.read(context + at));
+        self.registers = Registers { pc: pc?, sp: sp?, fp: fp?, link: link? };
+        self.interrupted = true;
+        Some(())
+    }
+
+    /// Reads a word of the stack, unless that would fault.
+    #[inline]
+    fn read(&mut self, address: usize) -> Option<usize> {
+        if !address.is_multiple_of(8) || address.wrapping_sub(self.registers.sp) > MAX_FRAME_BYTES {
+            return None;
+        }
+        let page = address & !(PAGE - 1);
+        if page != self.page {
+            // A stack may have been unmapped since it was probed, but only a guess leads there.
+            let known = &STACK_PAGES[page.wrapping_mul(GOLDEN) >> 55];
+            if self.guessed || page == 0 || known.load(Relaxed) != page {
+                is_readable(page).then(|| known.store(page, Relaxed))?;
+            }
+            self.page = page;
+        }
+        // SAFETY: the word is aligned, and its page is readable.
+        Some(unsafe { (address as *const usize).read_volatile() })
+    }
+}

@@ -1,0 +1,79 @@
+//! Settles the options of the process, before the heap works. Nothing here allocates.
+
+use core::fmt::Write;
+
+use crate::inspect::os::{environment, identity};
+use crate::inspect::text::{self, Message};
+use crate::options::parse::Parser;
+use crate::options::{IDS, Id, Options};
+use crate::sys::SetOnce;
+
+static PROCESS: SetOnce<Options> = SetOnce::new();
+
+/// Applies `SLIMGUARD_OPTIONS` to `base`, opens the log, and writes what the options ask for.
+#[cold]
+pub(crate) fn for_process(base: Options) -> Options {
+    identity::start();
+    crate::inspect::stack::symbol::remember_executable();
+    // Whoever starts a set-uid program must not weaken it, or have it write to their choice of file.
+    if base.environment && !environment::is_secure() {
+        environment::with_variable("SLIMGUARD_OPTIONS", |text| settle(base, text))
+    } else {
+        settle(base, b"")
+    }
+}
+
+/// The options that the process started with.
+pub(crate) fn process() -> Option<&'static Options> {
+    PROCESS.get()
+}
+
+/// The path that the trace streams to, with `%p` still in it.
+pub(crate) fn trace_file() -> Option<&'static [u8]> {
+    process()?.trace_file()
+}
+
+fn settle(mut options: Options, text: &[u8]) -> Options {
+    let mut parser = Parser::new(text);
+    let mut mistakes = false;
+    while parser.run(&mut options).is_err() {
+        mistakes = true;
+    }
+    PROCESS.set(options);
+    let writes_at_exit = options.stats || options.leaks || options.check_at_exit;
+    text::open_log(process().and_then(Options::log), writes_at_exit);
+
+    // Only now is it known where the complaints go.
+    let mut parser = Parser::new(text);
+    while mistakes && let Err(error) = parser.run(&mut options) {
+        let _ = writeln!(Message::new(), "slimguard: SLIMGUARD_OPTIONS: {error}");
+    }
+    if options.verbose {
+        let _ = write_banner(&mut Message::new(), &options);
+    }
+    if options.help {
+        let _ = write_help(&mut Message::new(), &options);
+    }
+    options
+}
+
+/// One line, with the preset and whatever differs from it.
+pub(crate) fn write_banner(out: &mut dyn Write, options: &Options) -> core::fmt::Result {
+    let (version, pid) = (env!("CARGO_PKG_VERSION"), identity::process_id());
+    write!(out, "slimguard: version {version} is in use (pid {pid}): ")?;
+    write!(out, "preset={}", options.value(Id::preset))?;
+    let preset = Options::DEFAULT.with_preset(options.preset);
+    for &id in IDS.iter().filter(|&&id| options.value(id) != preset.value(id)) {
+        write!(out, ",{}={}", id.key().name, options.value(id))?;
+    }
+    writeln!(out)
+}
+
+pub(crate) fn write_help(out: &mut dyn Write, options: &Options) -> core::fmt::Result {
+    writeln!(out, "slimguard: options, as SLIMGUARD_OPTIONS=key=value,... sets them:")?;
+    IDS.iter().try_for_each(|&id| {
+        let key = id.key();
+        writeln!(out, "    {}={}", key.name, options.value(id))?;
+        writeln!(out, "        {} Allowed: {}.", key.summary.trim(), key.kind)
+    })
+}
