@@ -1,4 +1,4 @@
-//! The two optional signal handlers, and the end of the process.
+//! The optional signal handlers, and the end of the process.
 
 use core::ffi::{c_int, c_void};
 
@@ -33,7 +33,9 @@ static SEGV: Hook<Explain> = Hook { state: SetOnce::new() };
 /// Goes in front of a handler that displaced [`SEGV`] at start-up: see [`keep_segv`].
 static SEGV_AGAIN: Hook<Explain> = Hook { state: SetOnce::new() };
 static CHECKS_LEFT: AtomicU32 = AtomicU32::new(0);
-static REQUEST: Hook<fn()> = Hook { state: SetOnce::new() };
+/// One for each option that names a signal. Each has its own handler, so they can share a signal.
+static REQUESTS: [Hook<fn()>; 3] = [const { Hook { state: SetOnce::new() } }; 3];
+const REQUEST_HANDLERS: [Handler; 3] = [on_request::<0>, on_request::<1>, on_request::<2>];
 
 fn current_action(signal: c_int) -> libc::sigaction {
     // SAFETY: zeros are the default action, and the call only writes to it.
@@ -123,15 +125,18 @@ fn check_segv() {
 }
 
 /// Calls `work` in a handler of `signal`, and then the handler that was there before, if any.
-/// Only the first call has an effect.
+/// Start-up calls this at most once for each of [`REQUESTS`].
 pub(crate) fn watch_request(signal: c_int, work: fn()) {
-    REQUEST.install(signal, work, on_request, libc::SA_RESTART);
+    let mut hooks = REQUESTS.iter().zip(REQUEST_HANDLERS);
+    if let Some((hook, handler)) = hooks.find(|(hook, _)| hook.state.get().is_none()) {
+        hook.install(signal, work, handler, libc::SA_RESTART);
+    }
 }
 
 /// Puts back what our handlers displaced, before this code is unloaded.
 pub(crate) fn remove_handlers() {
     SEGV.remove(on_segv);
-    REQUEST.remove(on_request);
+    REQUESTS.iter().zip(REQUEST_HANDLERS).rev().for_each(|(hook, handler)| hook.remove(handler));
 }
 
 extern "C" fn on_segv(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -176,8 +181,12 @@ unsafe fn pass_on_segv(
     }
 }
 
-extern "C" fn on_request(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    let Some((_, work, previous)) = REQUEST.state.get() else { return };
+extern "C" fn on_request<const HOOK: usize>(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    let Some((_, work, previous)) = REQUESTS[HOOK].state.get() else { return };
     keeping_errno(work);
     // SAFETY: these are the kernel's arguments.
     unsafe { chain(previous, signal, info, context) };
