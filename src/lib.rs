@@ -68,7 +68,7 @@ use inspect::OBSERVER;
 pub use inspect::report::{FaultReport, fault_count, set_fault_callback};
 pub use inspect::{Stack, leaks, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
-pub use options::{OnFault, OptionError, Options, Preset};
+pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
 
 #[cfg(test)]
 #[expect(unsafe_code, reason = "damages canaries")]

@@ -65,6 +65,11 @@ pub fn usable_size(block: *const u8) -> usize {
     crate::query::block(block).filter(|found| found.start == block).map_or(0, |found| found.size)
 }
 
+/// The process's `check_copies`, once it has started.
+pub fn copy_checks() -> Option<crate::CheckCopies> {
+    crate::inspect::startup::process().map(crate::Options::check_copies)
+}
+
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
 pub fn stand_down_delete_checks() {
     FAMILIES_ARE_MIXED.store(true, Relaxed);

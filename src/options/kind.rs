@@ -40,6 +40,7 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug"]);
     pub(crate) const ON_FAULT: Self = Self::Word(&["abort", "report"]);
+    pub(crate) const COPIES: Self = Self::Word(&["off", "writes", "all"]);
     pub(crate) const ANY_SIZE: Self = Self::size(0, usize::MAX);
 
     pub(crate) const fn size(min: usize, max: usize) -> Self {
@@ -65,6 +66,7 @@ impl Kind {
     pub(crate) const fn parse(self, text: &[u8]) -> Option<usize> {
         let off = position(text, &["off", "false", "no", "none", "0"]).is_some();
         let number = match self {
+            Self::Word(words) if off => position(b"off", words),
             Self::Word(words) => position(text, words),
             _ if off => Some(0),
             Self::Switch if position(text, &["on", "true", "yes", "1"]).is_some() => Some(1),

@@ -49,6 +49,18 @@ pub enum OnFault {
     Report,
 }
 
+/// Which ranges the C library checks in calls of `memcpy`, `strcpy`, `read` and their like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CheckCopies {
+    /// None: the calls go straight to libc.
+    Off,
+    /// Those that are written.
+    Writes,
+    /// Those that are read, too.
+    All,
+}
+
 /// When an option can be set.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {
@@ -75,6 +87,9 @@ macro_rules! narrow {
     };
     (OnFault, $n:expr) => {
         if $n == OnFault::Abort as usize { OnFault::Abort } else { OnFault::Report }
+    };
+    (CheckCopies, $n:expr) => {
+        [CheckCopies::Off, CheckCopies::Writes, CheckCopies::All][$n % 3]
     };
     (Preset, $n:expr) => {
         [Preset::Light, Preset::Default, Preset::Strict, Preset::Debug][$n % 4]
@@ -217,6 +232,8 @@ options! {
         quarantine, with_quarantine: usize = 0, Kind::ANY_SIZE, Live;
         /// In C and C++, check the size and the family (malloc, new or new array) at each free.
         check_delete, with_check_delete: bool = false, Kind::Switch, Live;
+        /// In C and C++, stop a call such as memcpy or read that would leave its block.
+        check_copies, with_check_copies: CheckCopies = CheckCopies::Writes, Kind::COPIES, Process;
         /// Return empty pages to the kernel.
         release, with_release: bool = true, Kind::Switch, Live;
         /// Blocks of this size or more get a guarded mapping of their own.
@@ -309,6 +326,11 @@ impl Options {
         self.check_neighbors = strict;
         self.quarantine = if strict { 32 * MIB } else { 0 };
         self.check_delete = strict;
+        self.check_copies = match preset {
+            Preset::Light => CheckCopies::Off,
+            Preset::Default => default.check_copies,
+            Preset::Strict | Preset::Debug => CheckCopies::All,
+        };
 
         self.isolate = debug as u32;
         self.stack_depth = if debug { 16 } else { 0 };
@@ -329,7 +351,13 @@ impl Options {
     /// Whether a live heap with these options may switch to `new`.
     pub(crate) fn check_change(&self, new: &Self) -> Result<(), OptionError> {
         let mut changed = IDS.iter().copied().filter(|&id| self.value(id) != new.value(id));
-        let refused = changed.find(|id| self.lock || id.key().scope != Scope::Live);
+        // A live heap may switch between `default` and `light`, though the checks stay as they are.
+        let copies_follow_preset = new.check_copies == new.with_preset(new.preset).check_copies;
+        let is_free = |id: Id| match id {
+            Id::check_copies => copies_follow_preset,
+            _ => id.key().scope == Scope::Live,
+        };
+        let refused = changed.find(|&id| self.lock || !is_free(id));
         refused.map_or(Ok(()), |id| Err(OptionError::refused(id, self.lock)))
     }
 }

@@ -96,6 +96,23 @@ fn only_live_options_change() {
 }
 
 #[test]
+fn copies_are_checked_as_the_preset_or_the_key_says() {
+    use CheckCopies::*;
+    for (text, wanted) in [
+        ("", Writes),
+        ("preset=light", Off),
+        ("preset=strict", All),
+        ("preset=debug", All),
+        ("check_copies=0", Off),
+        ("Check-Copies=ALL,preset=light", All),
+    ] {
+        assert_eq!(parsed(text).check_copies(), wanted, "{text}");
+    }
+    assert!(complaint("check_copies=on").ends_with("off, writes or all"));
+    assert!(BASE.check_change(&BASE.with_check_copies(Off)).is_err());
+}
+
+#[test]
 fn the_text_form_reads_back() {
     let options = parsed("preset=debug,limit=1025K,stats_signal=HUP,log=\"/a b\",trace_file=t%p");
     assert_eq!(parsed(&options.to_string()), options);
