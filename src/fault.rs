@@ -6,9 +6,9 @@ use crate::inspect::stack::StackId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FaultKind {
-    /// A write after the end of a block.
+    /// A write after the end of a block, or a read there by a checked copy.
     Overflow,
-    /// A write before the start of a block.
+    /// A write before the start of a block, or a read there by a checked copy.
     Underflow,
     /// A free of a block that is already free.
     DoubleFree,
@@ -22,7 +22,7 @@ pub enum FaultKind {
     WrongSize,
     /// A free by a function that doesn't match the one that allocated the block.
     WrongFamily,
-    /// An access to a freed block that raised `SIGSEGV`.
+    /// An access to a freed block, which raised `SIGSEGV` or was a checked copy.
     UseAfterFree,
     /// An access to a guard page.
     GuardPage,
@@ -68,6 +68,12 @@ pub(crate) enum Detail {
     Handle,
     ClaimedSize(usize),
     AllocatedBy(&'static str),
+    /// A call of libc's was about to touch `len` bytes from the fault's address.
+    Range {
+        function: &'static str,
+        len: usize,
+        is_write: bool,
+    },
 }
 
 /// A misuse of the heap.

@@ -70,6 +70,42 @@ pub fn copy_checks() -> Option<crate::CheckCopies> {
     crate::inspect::startup::process().map(crate::Options::check_copies)
 }
 
+/// The bytes from `address` to the end of the live block that it is in. That is `usize::MAX` in
+/// memory that is not ours, and zero in memory of ours that is in no live block.
+#[inline]
+pub fn room(address: usize) -> usize {
+    match crate::heap::check::block_near(address) {
+        Some(block) if block.state.is_live() && block.contains(address) => {
+            block.address + block.size - address
+        }
+        None if !crate::query::is_ours(address as *const u8) => usize::MAX,
+        _ => 0,
+    }
+}
+
+/// Reports that `function` was about to touch more bytes at `address` than there is [`room`] for.
+/// It returns only in report mode.
+#[cold]
+pub fn report_range(
+    function: &'static str,
+    address: usize,
+    len: usize,
+    is_write: bool,
+    caller: usize,
+) {
+    use crate::fault::{Detail, Fault, FaultKind::*};
+    let detail = Detail::Range { function, len, is_write };
+    let block = crate::heap::check::block_near(address);
+    let fault = match block {
+        Some(b) if !b.state.is_live() => b.fault_at(UseAfterFree, address, detail),
+        Some(b) if address < b.address => b.fault_at(Underflow, address, detail),
+        Some(b) => b.fault_at(Overflow, address, detail),
+        None => Fault::with_detail(Overflow, address, detail),
+    };
+    let heap = block.and_then(|block| registry::state(block.heap));
+    general::raise(heap, &fault, Call { function: Function::Check, caller });
+}
+
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
 pub fn stand_down_delete_checks() {
     FAMILIES_ARE_MIXED.store(true, Relaxed);

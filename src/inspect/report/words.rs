@@ -44,12 +44,16 @@ impl Display for Report<'_> {
         self.explain(f)?;
         f.write_str("\n")?;
 
+        let name = |function: Function| match fault.detail {
+            Detail::Range { function, .. } => function,
+            _ => function.name(),
+        };
         match self.origin {
             Origin::Call(function) if self.frames.is_empty() => {
-                writeln!(f, "    detected in {}", function.name())
+                writeln!(f, "    detected in {}", name(function))
             }
             Origin::Call(function) => {
-                writeln!(f, "    detected in {}, called from:", function.name())
+                writeln!(f, "    detected in {}, called from:", name(function))
             }
             Origin::Access => writeln!(f, "    detected by SIGSEGV, at:"),
         }?;
@@ -80,6 +84,16 @@ impl Report<'_> {
             }
             (_, Detail::AllocatedBy(family)) => {
                 return write!(f, "the block came from {family}, which this call doesn't match");
+            }
+            (kind, Detail::Range { function, len, is_write }) => {
+                let verb = if is_write { "write" } else { "read" };
+                write!(f, "{function} would {verb} {} here, ", Plural(len, "byte"))?;
+                match (kind, fault.size) {
+                    (_, None) => "in heap memory that holds no block",
+                    (Overflow, _) => "which goes past the end of the block",
+                    (Underflow, _) => "which is before the start of the block",
+                    _ => "in a block that has been freed",
+                }
             }
             (Overflow, Detail::Neighbor) => "something wrote past the end of a neighboring block",
             (Underflow, Detail::Neighbor) => {
