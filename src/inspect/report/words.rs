@@ -87,13 +87,13 @@ impl Report<'_> {
             }
             (kind, Detail::Range { function, len, is_write }) => {
                 let verb = if is_write { "write" } else { "read" };
-                write!(f, "{function} would {verb} {} here, ", Plural(len, "byte"))?;
-                match (kind, fault.size) {
+                let place = match (kind, fault.size) {
                     (_, None) => "in heap memory that holds no block",
                     (Overflow, _) => "which goes past the end of the block",
                     (Underflow, _) => "which is before the start of the block",
                     _ => "in a block that has been freed",
-                }
+                };
+                return write!(f, "{function} would {verb} {} here, {place}", Plural(len, "byte"));
             }
             (Overflow, Detail::Neighbor) => "something wrote past the end of a neighboring block",
             (Underflow, Detail::Neighbor) => {
