@@ -31,6 +31,7 @@ mod limits;
 mod linking;
 mod misuse;
 mod programs;
+mod released;
 mod reports;
 mod rust;
 mod settings;

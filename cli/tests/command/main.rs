@@ -5,6 +5,7 @@ mod diagnoses;
 mod install;
 mod leak_reports;
 mod outputs;
+mod released;
 mod run;
 mod show;
 
