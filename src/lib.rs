@@ -66,7 +66,7 @@ pub use fault::FaultKind;
 pub use global::SlimGuard;
 use inspect::OBSERVER;
 pub use inspect::report::{FaultReport, fault_count, set_fault_callback};
-pub use inspect::{Stack, leaks, stats, trace};
+pub use inspect::{Stack, leaks, profile, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
 

@@ -659,6 +659,23 @@ int slimguard_leaks_log(slimguard_checkpoint since, int which);
 int slimguard_leaks_free(slimguard_checkpoint since, int which, size_t *freed);
 
 /**
+ * Writes the heap profile as it is now, for `slimguard show`. Returns 0, EINVAL if `stream` is
+ * NULL, or EIO if the stream fails or there is no memory.
+ *
+ * # Safety
+ * `stream` is open for writing.
+ */
+int slimguard_profile_write(FILE *stream);
+
+/**
+ * Replaces the file that the `profile_file` option names with the heap profile as it is now.
+ *
+ * Returns 0, EINVAL if the option is empty, EEXIST if it names something other than a regular
+ * file, or the error that the system gave. After an error, an earlier file is as it was.
+ */
+int slimguard_profile_save(void);
+
+/**
  * Whether `pointer` points into a live block. If so, describes it in *block, unless that is NULL.
  *
  * Like all the queries, it takes any address, and never touches it.

@@ -21,6 +21,7 @@ mod malloc;
 /// cbindgen:ignore
 #[cfg(native_asm)]
 mod operators;
+mod profile;
 mod query;
 /// cbindgen:ignore
 mod runtime;

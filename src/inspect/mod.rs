@@ -1,8 +1,9 @@
-//! Inspection: statistics, the trace and leaks.
+//! Inspection: statistics, the trace, the profile and leaks.
 
 pub mod leaks;
 #[expect(unsafe_code, reason = "makes the system calls of diagnostics")]
 pub(crate) mod os;
+pub mod profile;
 pub(crate) mod report;
 #[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
 pub(crate) mod stack;
@@ -19,7 +20,7 @@ use crate::heap::{DEFAULT, Observer};
 pub(crate) static OBSERVER: Observer = Observer {
     started,
     event: recorder::record,
-    before_fork: recorder::before_fork,
+    before_fork,
     after_fork,
     exiting,
     waiting_work: stats::hooks::answer_signal,
@@ -27,6 +28,7 @@ pub(crate) static OBSERVER: Observer = Observer {
 
 fn started() {
     stats::hooks::started();
+    profile::hooks::started();
     recorder::remember_file();
     // Now, so that the file exists even if no call follows, and before any sandbox closes.
     if DEFAULT.mode().trace() {
@@ -34,8 +36,14 @@ fn started() {
     }
 }
 
+fn before_fork() {
+    recorder::before_fork();
+    profile::hooks::before_fork();
+}
+
 fn after_fork(in_child: bool) {
     recorder::after_fork(in_child);
+    profile::hooks::after_fork(in_child);
     if in_child {
         leaks::after_fork_in_child();
     }
@@ -43,6 +51,7 @@ fn after_fork(in_child: bool) {
 
 fn exiting(stack: usize) {
     recorder::finish();
+    profile::hooks::exiting();
     stats::hooks::exiting();
     leaks::report_at_exit(stack);
 }

@@ -105,7 +105,7 @@ macro_rules! options {
             #[doc = $doc:literal]
             $name:ident $(, $with:ident)?: $type:ident = $default:expr, $kind:expr, $scope:ident;
         )* }
-        paths { $(#[doc = $path_doc:literal] $path:ident, $with_path:ident;)* }
+        paths { $(#[doc = $path_doc:literal] $path:ident, $with_path:ident = $file:literal;)* }
     ) => {
         /// The settings of a heap.
         ///
@@ -146,7 +146,10 @@ macro_rules! options {
         ];
 
         impl Options {
-            pub(crate) const DEFAULT: Self = Self { $($name: $default,)* $($path: Path::NONE,)* };
+            pub(crate) const DEFAULT: Self = Self {
+                $($name: $default,)*
+                $($path: Path::new($file).unwrap(),)*
+            };
 
             $(
                 #[doc = $doc]
@@ -264,6 +267,14 @@ options! {
         leaks, with_leaks: bool = false, Kind::Switch, Live;
         /// Record every call.
         trace, with_trace: bool = false, Kind::Switch, Live;
+        /// Sample blocks, for a profile of the stacks that hold memory.
+        profile, with_profile: bool = false, Kind::Switch, Live;
+        /// The mean bytes from one sample to the next; 1 records every block.
+        profile_interval, with_profile_interval: usize = 512 * KIB, Kind::size(1, 1024 * MIB), Live;
+        /// Write the profile whenever the peak has grown by this many percent; 0 is never.
+        profile_growth, with_profile_growth: u32 = 10, Kind::Count(1000), Process;
+        /// The signal that writes the profile; 0 is none.
+        profile_signal, with_profile_signal: u8 = 0, Kind::Signal, Process;
         /// Read the options in the environment at start-up.
         environment, with_environment: bool = true, Kind::Switch, Process;
         /// Write one line at start-up, to confirm that slimguard is in use.
@@ -273,9 +284,11 @@ options! {
     }
     paths {
         /// The file that gets all messages in place of standard error; %p is the process id.
-        log, with_log;
+        log, with_log = b"";
         /// The file that the trace streams to; %p is the process id.
-        trace_file, with_trace_file;
+        trace_file, with_trace_file = b"";
+        /// The file for the profile; %p is the process id, and an empty path is no file.
+        profile_file, with_profile_file = b"slimguard.%p.profile";
     }
 }
 

@@ -132,6 +132,12 @@ pub(crate) fn rename(from: &CStr, to: &CStr) -> Result<(), Errno> {
     unsafe { syscall(libc::SYS_renameat2, arguments) }.map(drop)
 }
 
+pub(crate) fn remove(path: &CStr) -> Result<(), Errno> {
+    let arguments = [libc::AT_FDCWD as usize, path.as_ptr() as usize, 0, 0, 0, 0];
+    // SAFETY: the kernel only reads the path.
+    unsafe { syscall(libc::SYS_unlinkat, arguments) }.map(drop)
+}
+
 /// The absolute path of the working directory, if it fits.
 pub(crate) fn working_directory(buffer: &mut [u8]) -> Option<&[u8]> {
     let arguments = [buffer.as_mut_ptr() as usize, buffer.len(), 0, 0, 0, 0];

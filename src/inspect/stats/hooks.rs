@@ -15,7 +15,7 @@ use crate::inspect::os::{identity, signal};
 use crate::inspect::stack::{self, StackId};
 use crate::inspect::text::{Escaped, Message, Plural};
 use crate::inspect::trace::recorder;
-use crate::inspect::{report, startup};
+use crate::inspect::{profile, report, startup};
 use crate::sync::SeqCst;
 use crate::sys::MappedVec;
 
@@ -46,7 +46,9 @@ pub(in crate::inspect) fn exiting() {
 /// Writes what a signal asked for, if that is safe now and no other thread has.
 #[cold]
 pub(in crate::inspect) fn answer_signal() {
-    let is_safe = fork::this_thread_holds_no_lock() && recorder::this_thread_holds_no_lock();
+    let is_safe = fork::this_thread_holds_no_lock()
+        && recorder::this_thread_holds_no_lock()
+        && profile::hooks::this_thread_holds_no_lock();
     if is_safe && WORK_IS_WAITING.swap(false, SeqCst) {
         let out = &mut Message::new();
         let _ = write::write(out, Format::Text, |_| true).and_then(|()| write_live_blocks(out));

@@ -1,0 +1,125 @@
+//! Puts a profile in its file, whole or not at all. Nothing stays open in between.
+
+use core::ffi::CStr;
+use core::fmt::{self, Write};
+
+use super::format::{self, STARTED, Snapshot};
+use crate::inspect::os::file::{self, Descriptor};
+use crate::inspect::os::{clock, identity};
+use crate::inspect::startup;
+use crate::inspect::text::{self, Bytes};
+use crate::sync::Relaxed;
+use crate::sys::{Errno, MappedVec, SetOnce};
+
+const PATH_BYTES: usize = 1024;
+const BUFFER_BYTES: usize = 32 << 10;
+const TOO_LONG: Errno = Errno(libc::ENAMETOOLONG);
+
+type Path = Bytes<PATH_BYTES>;
+
+/// The process as it started, before it could change its directory or fork.
+#[derive(Clone, Copy)]
+struct Origin {
+    /// With a final slash, or empty if it is unknown.
+    directory: Path,
+    pid: u32,
+}
+
+static ORIGIN: SetOnce<Origin> = SetOnce::new();
+
+/// The `profile_file` option.
+pub(super) fn template() -> Option<&'static [u8]> {
+    startup::process()?.profile_file()
+}
+
+/// A process that starts without a profile makes no system call for it.
+#[inline(never)]
+pub(super) fn start(is_on: bool) {
+    STARTED.store(clock::calendar(), Relaxed);
+    let mut directory = Path::new();
+    if is_on
+        && template().is_some_and(|template| !template.starts_with(b"/"))
+        && let Some(path) = file::working_directory(&mut [0; PATH_BYTES / 4 * 3])
+    {
+        let _ = directory.push(path).and_then(|()| directory.push(b"/"));
+    }
+    ORIGIN.set(Origin { directory, pid: identity::process_id() });
+}
+
+fn terminated<'a>(path: &'a mut Path, suffix: fmt::Arguments) -> Result<&'a CStr, Errno> {
+    write!(path, "{suffix}\0").map_err(|_| TOO_LONG)?;
+    CStr::from_bytes_until_nul(path.get()).map_err(|_| TOO_LONG)
+}
+
+/// The name of this process's file.
+#[inline(never)]
+fn name() -> Result<Path, Errno> {
+    let (template, origin) = template().zip(ORIGIN.get()).ok_or(Errno(libc::EINVAL))?;
+    // A child that was made without the fork handlers still has its parent's number.
+    identity::start();
+    let (mut path, pid) = (origin.directory, identity::process_id());
+    text::expand(&mut path, template, pid).map_err(|_| TOO_LONG)?;
+    if pid != origin.pid && !template.windows(2).any(|pair| pair == b"%p") {
+        write!(path, ".{pid}").map_err(|_| TOO_LONG)?;
+    }
+    let mut copy = path;
+    let plain = terminated(&mut copy, format_args!(""))?;
+    // Renaming would replace a device, a pipe or a link, and not write to it.
+    let found = Descriptor::open(plain, libc::O_PATH | libc::O_NOFOLLOW);
+    match found.map(|found| (found.is_regular(), found.close()).0) {
+        Ok(false) => return Err(Errno(libc::EEXIST)),
+        Ok(true) if is_of_later_copy(plain) == Some(true) => {
+            path.push(b".1").map_err(|_| TOO_LONG)?;
+        }
+        _ => {}
+    }
+    Ok(path)
+}
+
+/// A Rust program that has this crate, and runs with the library preloaded, has two allocators.
+/// Its own starts later and has most of the blocks, so that one keeps the name.
+fn is_of_later_copy(path: &CStr) -> Option<bool> {
+    let (mut ours, mut theirs) = (Bytes::<64>::new(), [0; 64]);
+    format::write_start(&mut ours).ok()?;
+    file::read_start(path, &mut theirs).ok()?;
+    let started = theirs.strip_prefix(ours.get())?.split(|&byte| byte == b'\n').next()?;
+    Some(str::from_utf8(started).ok()?.parse::<u64>().ok()? > STARTED.load(Relaxed))
+}
+
+pub(super) fn save(snapshot: fn() -> Result<Snapshot, Errno>) -> Result<(), Errno> {
+    let mut path = name()?;
+    let (snapshot, mut draft) = (snapshot()?, path);
+    let draft = terminated(&mut draft, format_args!(".{}.tmp", identity::process_id()))?;
+    let path = terminated(&mut path, format_args!(""))?;
+    // A new file, since someone else may have put a link under this name.
+    let _ = file::remove(draft);
+    let descriptor = Descriptor::open(draft, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL)?;
+    let mut out = Buffered { descriptor, bytes: MappedVec::new(), error: Errno(libc::ENOMEM) };
+    let written = snapshot.write(&mut out).and_then(|()| out.flush()).map_err(|_| out.error);
+    descriptor.close();
+    written.and_then(|()| file::rename(draft, path)).inspect_err(|_| _ = file::remove(draft))
+}
+
+struct Buffered {
+    descriptor: Descriptor,
+    bytes: MappedVec<u8, BUFFER_BYTES>,
+    /// Why writing failed, if it did.
+    error: Errno,
+}
+
+impl Buffered {
+    fn flush(&mut self) -> fmt::Result {
+        let result = self.descriptor.write_all(&self.bytes);
+        self.bytes.truncate(0);
+        result.map_err(|error| self.error = error).map_err(|()| fmt::Error)
+    }
+}
+
+impl Write for Buffered {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.bytes.len() + text.len() > BUFFER_BYTES {
+            self.flush()?;
+        }
+        text.bytes().try_for_each(|byte| self.bytes.push(byte)).ok_or(fmt::Error)
+    }
+}
