@@ -123,7 +123,8 @@ impl Mode {
 
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool) -> Self {
-        let intervenes = options.junk || options.isolate != 0 || options.limit != 0;
+        let intervenes =
+            options.profile || options.junk || options.isolate != 0 || options.limit != 0;
         let watched = has_history || intervenes;
         let tuned = has_history
             || options.full_pools

@@ -199,9 +199,34 @@ impl Attempt {
 
     /// Adds an event to the trace.
     pub(super) fn tell(&self, address: usize, old_address: usize, size: usize, align: usize) {
+        if self.mode.is_watched() && address != 0 {
+            self.sample(address, old_address, size, align);
+        }
         if self.mode.trace() {
             let (call, heap, stack) = (self.call, self.heap.handle(), self.stack);
             (observer().event)(&Event { call, heap, address, old_address, size, align, stack });
+        }
+    }
+
+    fn sample(&self, address: usize, old_address: usize, size: usize, align: usize) {
+        use crate::inspect::profile;
+        static LEFT: crate::sync::AtomicUsize = crate::sync::AtomicUsize::new(0);
+        let mean = self.heap.profile_interval.load(Relaxed);
+        if mean == 0 {
+            return;
+        }
+        if align == 0 {
+            return profile::released(address);
+        }
+        if old_address != 0 {
+            profile::released(old_address);
+        }
+        let pass = |left: usize| left.checked_sub(size.max(1));
+        if LEFT.fetch_update(Relaxed, Relaxed, pass).is_err() {
+            let random = thread::with_random(self.thread, |random| random.word());
+            LEFT.store(profile::next_interval(mean, random), Relaxed);
+            let (call, heap, stack) = (self.call, self.heap.handle(), self.stack);
+            profile::sampled(&Event { call, heap, address, old_address, size, align, stack }, mean);
         }
     }
 

@@ -102,6 +102,7 @@ pub(crate) struct HeapState {
     quarantine: AtomicUsize,
     limit: AtomicUsize,
     isolate: AtomicU32,
+    profile_interval: AtomicUsize,
     guard_interval: AtomicU32,
     overprovision: AtomicU32,
     arena_count: AtomicU32,
@@ -136,6 +137,7 @@ impl HeapState {
             quarantine: AtomicUsize::new(0),
             limit: AtomicUsize::new(0),
             isolate: AtomicU32::new(0),
+            profile_interval: AtomicUsize::new(0),
             guard_interval: AtomicU32::new(0),
             overprovision: AtomicU32::new(0),
             arena_count: AtomicU32::new(0),
@@ -172,6 +174,8 @@ impl HeapState {
         settings.has_history |= Mode::wants_history(options);
         self.quarantine.store(options.quarantine, Relaxed);
         self.limit.store(options.limit, Relaxed);
+        let mean = if options.profile { options.profile_interval } else { 0 };
+        self.profile_interval.store(mean, Relaxed);
         self.isolate.store(options.isolate, Relaxed);
         self.stack_depth.store(options.stack_depth, Relaxed);
         self.mode.store(Mode::new(options, settings.has_history).0, Relaxed);

@@ -171,6 +171,7 @@ pub(crate) unsafe fn clear(handle: Handle, destroy: bool) -> bool {
     heap.routes.iter().for_each(|route| route.store(0, Relaxed));
     heap.charged.store(0, Relaxed);
     heap.ledger.reset();
+    crate::inspect::profile::heap_cleared(handle);
     if destroy {
         heap.generation.fetch_add(1, Relaxed);
         let _ = unused.push(heap.id);
