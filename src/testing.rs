@@ -58,7 +58,7 @@ pub(crate) fn is_resident(page: usize) -> bool {
     // SAFETY: the kernel writes one byte for one page.
     let is_answered = unsafe { libc::mincore(page as *mut _, 1, &mut answer) } == 0;
     // qemu refuses to answer for a page that can't be read.
-    assert!(is_answered || is_mapped(page) && !sys::probe::is_readable(page));
+    assert!(is_answered || is_mapped(page) && !crate::inspect::os::probe::is_readable(page));
     answer & 1 != 0
 }
 
