@@ -4,7 +4,9 @@ pub mod leaks;
 #[expect(unsafe_code, reason = "makes the system calls of diagnostics")]
 pub(crate) mod os;
 pub mod profile;
+mod program;
 pub(crate) mod report;
+mod requests;
 #[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
 pub(crate) mod stack;
 pub(crate) mod startup;
@@ -23,11 +25,11 @@ pub(crate) static OBSERVER: Observer = Observer {
     before_fork,
     after_fork,
     exiting,
-    waiting_work: stats::hooks::answer_signal,
+    waiting_work: || requests::answer(None),
 };
 
 fn started() {
-    stats::hooks::started();
+    requests::started();
     profile::hooks::started();
     recorder::remember_file();
     // Now, so that the file exists even if no call follows, and before any sandbox closes.
@@ -46,6 +48,7 @@ fn after_fork(in_child: bool) {
     profile::hooks::after_fork(in_child);
     if in_child {
         leaks::after_fork_in_child();
+        requests::after_fork_in_child();
     }
 }
 
@@ -53,5 +56,5 @@ fn exiting(stack: usize) {
     recorder::finish();
     profile::hooks::exiting();
     stats::hooks::exiting();
-    leaks::report_at_exit(stack);
+    leaks::report::at_exit(stack);
 }

@@ -3,6 +3,7 @@
 use core::fmt::Write;
 
 use crate::inspect::os::{environment, identity};
+use crate::inspect::program;
 use crate::inspect::text::{self, Message};
 use crate::options::parse::Parser;
 use crate::options::{IDS, Id, Options};
@@ -16,10 +17,13 @@ pub(crate) fn for_process(base: Options) -> Options {
     identity::start();
     crate::inspect::stack::symbol::remember_executable();
     // Whoever starts a set-uid program must not weaken it, or have it write to their choice of file.
-    if base.environment && !environment::is_secure() {
-        environment::with_variable("SLIMGUARD_OPTIONS", |text| settle(base, text))
-    } else {
+    if !base.environment || environment::is_secure() {
         settle(base, b"")
+    } else if program::is_left_out() {
+        // Its faults are blocked, but neither stop it nor show among those of the checked programs.
+        settle(base, b"on_fault=report,log=/dev/null")
+    } else {
+        environment::with_variable("SLIMGUARD_OPTIONS", |text| settle(base, text))
     }
 }
 
@@ -40,6 +44,9 @@ fn settle(mut options: Options, text: &[u8]) -> Options {
         mistakes = true;
     }
     PROCESS.set(options);
+    if options.show_command {
+        program::remember_command();
+    }
     let writes_at_exit = options.stats || options.leaks || options.check_at_exit;
     text::open_log(process().and_then(Options::log), writes_at_exit);
 

@@ -265,6 +265,10 @@ options! {
         stats_signal, with_stats_signal: u8 = 0, Kind::Signal, Process;
         /// Record where blocks are allocated, and report leaks at exit.
         leaks, with_leaks: bool = false, Kind::Switch, Live;
+        /// The signal that writes a leak report; 0 is none.
+        leaks_signal, with_leaks_signal: u8 = 0, Kind::Signal, Process;
+        /// Add the command line to reports of faults and leaks.
+        show_command, with_show_command: bool = false, Kind::Switch, Process;
         /// Record every call.
         trace, with_trace: bool = false, Kind::Switch, Live;
         /// Sample blocks, for a profile of the stacks that hold memory.

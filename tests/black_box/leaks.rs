@@ -9,6 +9,10 @@ fn leaks(case: &[&str], options: &str) -> Outcome {
     preloaded(fixture("leaks.c")).args(case).options(format!("leaks=on,{options}")).run()
 }
 
+fn roots(case: &[&str]) -> Run {
+    preloaded(fixture("roots.c")).args(case).options("leaks=on,leaks_signal=USR2")
+}
+
 #[test]
 fn the_report_groups_lost_blocks_by_site_largest_first() {
     let outcome = leaks(&["three_sites"], "");
@@ -46,6 +50,88 @@ fn dropped_pointers_keep_nothing_reachable() {
             leaks(case, options).succeeded().says("    lost: 80 bytes in ");
         }
     }
+}
+
+#[test]
+fn dead_frames_keep_nothing_reachable() {
+    const ONE_LOST: &str = "    lost: 40 bytes in 1 block\n";
+    roots(&["lose_and_litter"]).run().succeeded().says(ONE_LOST);
+    if !native() || !cfg!(all(target_arch = "x86_64", target_env = "gnu")) {
+        return skip("the frames of libc are only known for glibc on x86-64");
+    }
+    roots(&["nothing"]).env("LOSE_EARLY", "1").run().succeeded().says(ONE_LOST);
+    let cases: [&[&str]; 7] = [
+        &["calls_exit"],
+        &["thread_sleeps", "0"],
+        &["thread_sleeps", "1"],
+        &["main_has_ended"],
+        &["asked_by_a_signal"],
+        &["beside_io_uring"],
+        &["guards_inside_stacks"],
+    ];
+    for outcome in cases.map(|case| roots(case).run()).iter().filter(|o| !o.skipped()) {
+        outcome.succeeded().says(ONE_LOST);
+    }
+}
+
+#[test]
+fn registers_and_shared_memory_keep_blocks_reachable() {
+    if emulated() || musl() {
+        return skip("threads can't be paused, or the memory map is the emulator's");
+    }
+    for outcome in ["in_registers", "shared_with_a_child"].map(|case| roots(&[case]).run()) {
+        if !outcome.skipped() {
+            outcome.succeeded().says(NONE_LOST).never_says("allocated at");
+        }
+    }
+}
+
+#[test]
+fn one_block_of_a_lost_structure_is_lost_directly() {
+    let indirect = |has_head| {
+        let outcome = leaks(&["ring", has_head], "");
+        let lines = outcome.succeeded().stderr.lines();
+        Vec::from_iter(lines.filter_map(|l| Some(l.strip_prefix("      indirect: ")?.to_owned())))
+    };
+    // Addresses differ from run to run, and must not decide.
+    for _ in 0..if emulated() { 1 } else { 10 } {
+        let names = "50 bytes in 5 blocks, through group";
+        assert_eq!(
+            indirect("0"),
+            ["400 bytes in 4 blocks, through group 1", &format!("{names} 1")]
+        );
+        assert_eq!(
+            indirect("1"),
+            ["500 bytes in 5 blocks, through group 3", &format!("{names} 3")]
+        );
+    }
+}
+
+#[test]
+fn a_signal_asks_a_busy_program_for_a_report() {
+    if emulated() || musl() {
+        return skip("threads can't be paused");
+    }
+    let log = scratch("leaks-on-request").join("log");
+    let options = format!("leaks_signal=USR2,log={log:?}");
+    let run = preloaded(fixture("leaks.c")).arg("asked_while_busy").args([&log]);
+    run.options(options).run().clean();
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(log.matches(NONE_LOST).count() == 20 && log.contains("    request: 20\n"), "{log}");
+}
+
+#[test]
+fn one_signal_can_ask_for_statistics_and_leaks() {
+    let run = roots(&["asked_by_a_signal"]).options("stats_signal=USR2,leaks_signal=USR2");
+    run.run().succeeded().says("end of live blocks").says("end of leak report");
+}
+
+#[test]
+fn a_report_can_name_the_command() {
+    let outcome = leaks(&["cycle", "", "a \"b\"\n"], "show_command=on");
+    outcome.succeeded().says(r#" "cycle" "" "a \"b\"\n""#).says("\n    command: \"");
+    leaks(&["cycle", &"x".repeat(5000)], "show_command=on").says("xx\" \"...\"\n");
+    leaks(&["cycle"], "").never_says("command:");
 }
 
 #[test]

@@ -11,6 +11,8 @@ pub(super) enum Verdict {
     /// No pointer to it has been found.
     Unreached,
     Reached,
+    /// It is lost together with the block at this index, which is its own if it is lost directly.
+    Lost(u32),
     /// A call is freeing or moving it. Until `realloc` has copied it, its pointers still count.
     Busy,
 }

@@ -57,6 +57,14 @@ pub struct Site<'a> {
     pub stack: Stack,
 }
 
+impl Site<'_> {
+    pub(super) fn write(&self, out: &mut dyn Write, state: &str) -> fmt::Result {
+        let (amount, stack) = (Amount(self.bytes, self.blocks.len()), self.stack);
+        let heap = Escaped(self.heap_name.as_bytes());
+        write!(out, "    {amount} {state}, heap \"{heap}\", allocated at:\n{stack}")
+    }
+}
+
 impl Group {
     fn site<'a>(&'a self, addresses: &'a [usize]) -> Site<'a> {
         let blocks = addresses.get(self.first..self.first + self.count).unwrap_or_default();
@@ -158,15 +166,7 @@ fn may_be_the_systems(stack: Stack) -> bool {
 impl fmt::Display for Leaks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.are_lost { "lost" } else { "live" };
-        self.sites().try_for_each(|site| {
-            let (amount, heap) = (Amount(site.bytes, site.blocks.len()), site.heap_name.as_bytes());
-            write!(
-                f,
-                "    {amount} {state}, heap \"{}\", allocated at:\n{}",
-                Escaped(heap),
-                site.stack
-            )
-        })
+        self.sites().try_for_each(|site| site.write(f, state))
     }
 }
 

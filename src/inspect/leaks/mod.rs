@@ -23,20 +23,20 @@
 mod census;
 #[expect(unsafe_code, reason = "frees the blocks of a list")]
 mod list;
+pub(super) mod report;
 mod roots;
 #[expect(unsafe_code, reason = "reads all the memory of the process")]
 mod search;
 
-use core::fmt::{self, Write};
+use core::fmt;
 
 use census::{Census, Verdict};
 pub use list::{Leaks, Site};
 
 use crate::heap::watch::CHECKPOINT;
-use crate::heap::{fork, registry};
-use crate::inspect::os::identity;
+use crate::inspect::os::threads::{Saved, Thread};
 use crate::inspect::stack;
-use crate::inspect::text::{Message, Plural};
+use crate::inspect::text::Plural;
 use crate::sync::Relaxed;
 
 /// A moment, to list only the blocks that any thread allocated or reallocated after it.
@@ -90,60 +90,14 @@ pub fn lost(since: Checkpoint) -> Result<Leaks, Error> {
 }
 
 pub(crate) fn lost_from(stack: usize, since: Checkpoint) -> Result<Leaks, Error> {
-    let census = search::run(stack);
+    let census = search::run(Thread::this(stack, Saved::OnStack));
     let wanted =
-        |entry: &census::Entry| entry.verdict == Verdict::Unreached && entry.since >= since;
+        |entry: &census::Entry| matches!(entry.verdict, Verdict::Lost(_)) && entry.since >= since;
     Leaks::new(census?, wanted, true).ok_or(Error::OutOfMemory)
 }
 
 pub(super) fn after_fork_in_child() {
     roots::IS_FORKED.store(true, Relaxed);
-}
-
-fn wants_report(heap: u32) -> bool {
-    registry::state(heap).is_some_and(|heap| heap.options().leaks)
-}
-
-/// Writes the report of `docs/trace-format.md`, if any heap has `leaks=on`.
-#[inline(never)]
-pub(super) fn report_at_exit(stack: usize) {
-    let mut wanted = false;
-    registry::for_each(|handle| wanted |= wants_report(handle.0 as u32));
-    if wanted && !fork::all_locks_open_soon() {
-        let _ = write_failure("exit interrupted the allocator");
-    } else if wanted {
-        let _ = write_report(search::run(stack::outside_exit().unwrap_or(stack)));
-    }
-}
-
-#[inline(never)]
-fn write_report(census: Result<Census, Error>) -> fmt::Result {
-    let (mut bytes, mut blocks) = (0, 0);
-    let mut last_heap = None;
-    let wanted = |entry: &census::Entry| {
-        let known = last_heap.filter(|&(heap, _)| heap == entry.heap);
-        let (_, on) =
-            *last_heap.insert(known.unwrap_or_else(|| (entry.heap, wants_report(entry.heap))));
-        if on && entry.verdict == Verdict::Reached {
-            (bytes, blocks) = (bytes + entry.size, blocks + 1);
-        }
-        on && entry.verdict == Verdict::Unreached
-    };
-    let lost = census.and_then(|census| Leaks::new(census, wanted, true).ok_or(Error::OutOfMemory));
-    let lost = match lost {
-        Ok(lost) => lost,
-        Err(error) => return write_failure(error),
-    };
-    let (mut out, pid) = (Message::new(), identity::process_id());
-    writeln!(out, "slimguard: leak report (pid {pid})")?;
-    writeln!(out, "    lost: {}", Amount(lost.bytes(), lost.blocks()))?;
-    writeln!(out, "    still reachable: {}", Amount(bytes, blocks))?;
-    writeln!(out, "{lost}slimguard: end of leak report (pid {pid})")
-}
-
-fn write_failure(reason: impl fmt::Display) -> fmt::Result {
-    let pid = identity::process_id();
-    writeln!(Message::new(), "slimguard: can't look for leaks (pid {pid}): {reason}")
 }
 
 /// Bytes and blocks.

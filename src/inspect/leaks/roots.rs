@@ -4,18 +4,19 @@
 use core::ops::Range;
 
 use super::Error;
-use crate::inspect::os::maps::{self, Backing, Mapping, Pages};
+use crate::inspect::os::maps::{self, Backing, Pages};
+use crate::inspect::os::tasks;
 use crate::inspect::os::threads::{self, Pause, Thread};
 use crate::query;
 use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::{MappedVec, process, registry};
+use crate::sys::{MappedVec, registry};
 
 /// In a forked child, the parent's other threads never got to free what their stacks point to.
 pub(super) static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-/// Shows `visit` readable ranges. This thread's stack counts from `stack` up.
+/// Shows `visit` readable ranges.
 pub(super) fn visit(
-    stack: usize,
+    me: Thread,
     pause: &Pause,
     pages: &Pages,
     mut visit: impl FnMut(Range<usize>),
@@ -31,49 +32,65 @@ pub(super) fn visit(
         let after = metadata.partition_point(|&[_, end]| end <= address);
         metadata.get(after).is_some_and(|&[start, _]| start <= address)
     };
+    let is_ours = |page| is_metadata(page) || query::is_ours(page as *const u8);
 
-    let me = Thread { stack_pointer: stack, descriptor: process::current_thread() };
-    let mut previous = Mapping::default();
+    let threads = pause.threads().chain([me]);
+    let all_are_known = pause.complete && !IS_FORKED.load(Relaxed);
+    for thread in threads.clone() {
+        thread.for_each_saved(|range| pages.visit(range, false, |_| false, &mut visit));
+    }
+    let mut end_of_guard = 0;
     for &mapping in mappings.iter() {
-        let is_guarded = previous.end == mapping.start && !previous.readable;
-        previous = mapping;
-        // A private mapping may have been written to before it was made read-only.
-        let may_be_written = mapping.writable || (!mapping.shared && pages.is_selective());
-        let is_memory = match mapping.backing {
-            Backing::Anonymous | Backing::FirstStack => true,
-            Backing::File => !mapping.shared,
-            Backing::Device => false,
+        if !mapping.readable {
+            end_of_guard = mapping.end;
+        }
+        // A mapping may have been written to before it was made read-only.
+        if !mapping.readable || !(mapping.writable || pages.is_selective()) {
+            continue;
+        }
+        let mut visit_from = |start: Option<usize>, part: Range<usize>| {
+            let start = start.unwrap_or(0).clamp(part.start, part.end);
+            pages.visit(start..part.end, mapping.shared, is_ours, &mut visit);
         };
-        if mapping.readable && may_be_written && is_memory {
-            let start = used_from(&mapping, is_guarded, me, pause).max(mapping.start);
-            let is_ours = |page| is_metadata(page) || query::is_ours(page as *const u8);
-            pages.visit(start..mapping.end, mapping.shared, is_ours, &mut visit);
+        let whole = mapping.start..mapping.end;
+        match mapping.backing {
+            Backing::FirstStack => {
+                let ended = || all_are_known.then(tasks::end_of_first_threads_frames)?;
+                visit_from(deepest(&whole, threads.clone()).or_else(ended), whole);
+            }
+            // Since glibc 2.42 a stack's guard is inside its mapping, so stacks can share one.
+            Backing::Anonymous if !mapping.shared => {
+                pages.split_at_guards(whole, is_ours, |part, follows_guard| {
+                    if follows_guard {
+                        end_of_guard = part.start;
+                    }
+                    let is_guarded = end_of_guard == part.start && !is_ours(part.start);
+                    let start = || used_part_of_stack(&part, threads.clone(), all_are_known);
+                    visit_from(is_guarded.then(start).flatten(), part);
+                });
+            }
+            Backing::Anonymous => visit_from(None, whole),
+            Backing::File if !mapping.shared => visit_from(None, whole),
+            Backing::File | Backing::Device => {}
         }
     }
     Ok(())
 }
 
-/// Where the part of a mapping begins that is in use, which for a stack is not at its start.
-fn used_from(mapping: &Mapping, is_guarded: bool, me: Thread, pause: &Pause) -> usize {
-    let range = mapping.start..mapping.end;
-    let all = pause.threads().chain([me]);
-    let deepest =
-        all.clone().map(|thread| thread.stack_pointer).filter(|sp| range.contains(sp)).min();
-    let descriptor = match mapping.backing {
-        Backing::FirstStack => return deepest.unwrap_or(mapping.start),
-        Backing::Anonymous if is_guarded && !query::is_ours(mapping.start as *const u8) => {
-            threads::descriptor_atop(range.clone())
-        }
-        _ => None,
-    };
-    let has_ended = || {
-        let is_running = all.clone().any(|thread| range.contains(&thread.descriptor));
-        pause.complete && !is_running && !IS_FORKED.load(Relaxed)
-    };
-    match (descriptor, deepest) {
-        (Some(_), Some(stack_pointer)) => stack_pointer,
+fn deepest(stack: &Range<usize>, threads: impl Iterator<Item = Thread>) -> Option<usize> {
+    threads.map(|thread| thread.stack_pointer).filter(|pointer| stack.contains(pointer)).min()
+}
+
+/// If `range` is a stack that libc made for a thread: where the part begins that is in use.
+fn used_part_of_stack(
+    range: &Range<usize>,
+    mut threads: impl Iterator<Item = Thread> + Clone,
+    all_are_known: bool,
+) -> Option<usize> {
+    let descriptor = threads::descriptor_atop(range.clone())?;
+    deepest(range, threads.clone()).or_else(|| {
+        let has_ended = all_are_known && !threads.any(|thread| range.contains(&thread.descriptor));
         // libc keeps the stack for another thread, and the descriptor points to blocks of libc's.
-        (Some(descriptor), None) if has_ended() => descriptor,
-        _ => mapping.start,
-    }
+        has_ended.then_some(descriptor)
+    })
 }

@@ -6,16 +6,17 @@ use super::census::{Census, Entry, Verdict};
 use super::{Error, roots};
 use crate::heap::fork;
 use crate::inspect::os::maps::Pages;
-use crate::inspect::os::threads::Pause;
+use crate::inspect::os::threads::{Pause, Thread};
+use crate::inspect::stack::StackId;
 use crate::sys::{MappedVec, page_size};
 
 const WORD: usize = size_of::<usize>();
 /// Blocks are indexed by the ranges of this length that they start in.
 const SPAN_BITS: u32 = 12;
 
-/// Takes a census and gives each block its verdict. This thread's stack counts from `stack` up.
+/// Takes a census and gives each block its verdict.
 #[inline(never)]
-pub(super) fn run(stack: usize) -> Result<Census, Error> {
+pub(super) fn run(me: Thread) -> Result<Census, Error> {
     // With the locks held first, no thread is paused half-way through changing a heap's shape.
     fork::holding_all_locks(|| {
         let pause = Pause::begin();
@@ -24,10 +25,11 @@ pub(super) fn run(stack: usize) -> Result<Census, Error> {
         let pages = Pages::open();
         // SAFETY: the range was readable just now. Only a thread that could not be paused can have
         // unmapped it since.
-        roots::visit(stack, &pause, &pages, |range| unsafe { search.read(range) })?;
-        pause.threads().for_each(|thread| search.reach(thread.stack_pointer));
-        search.reach(stack);
+        roots::visit(me, &pause, &pages, |range| unsafe { search.read(range) })?;
+        // A coroutine's stack may be a block.
+        pause.threads().chain([me]).for_each(|thread| search.reach(thread.stack_pointer));
         search.follow(&pages);
+        search.attribute_lost(&pages).ok_or(Error::OutOfMemory)?;
         Ok(census)
     })
 }
@@ -41,6 +43,8 @@ struct Search<'a> {
     spans: MappedVec<u32>,
     /// The blocks that were reached and are still to be read. It has room for all.
     pending: MappedVec<u32>,
+    /// What a block becomes when a pointer to it is found.
+    verdict: Verdict,
 }
 
 impl<'a> Search<'a> {
@@ -62,7 +66,7 @@ impl<'a> Search<'a> {
         for (index, _) in entries.iter().enumerate().filter(|(_, e)| e.verdict == Verdict::Busy) {
             pending.push(index as u32)?;
         }
-        Some(Self { entries, bounds, spans, pending })
+        Some(Self { entries, bounds, spans, pending, verdict: Verdict::Reached })
     }
 
     /// The last block that starts at or before `address`.
@@ -90,7 +94,7 @@ impl<'a> Search<'a> {
             && address - entry.address < entry.size.max(1)
             && entry.verdict == Verdict::Unreached
         {
-            entry.verdict = Verdict::Reached;
+            entry.verdict = self.verdict;
             let _ = self.pending.push(index as u32);
         }
     }
@@ -116,6 +120,36 @@ impl<'a> Search<'a> {
                 pages.visit(range, false, |_| false, |part| unsafe { self.read(part) });
             }
         }
+    }
+
+    /// Divides the unreached blocks into as few as can be that are lost directly, and those that
+    /// they lead to. Addresses are random, so a cycle is charged to its oldest call site.
+    fn attribute_lost(&mut self, pages: &Pages) -> Option<()> {
+        let mut starts = MappedVec::<(StackId, u32)>::new();
+        for (index, entry) in self.entries.iter().enumerate() {
+            if entry.verdict == Verdict::Unreached {
+                starts.push((entry.stack, index as u32))?;
+            }
+        }
+        starts.sort_unstable();
+        starts.retain(|&(_, index)| self.lose_from(index, pages));
+        // None of those that are left leads to a later one, but it may lead to an earlier one.
+        let lost = self.entries.iter_mut().filter(|e| matches!(e.verdict, Verdict::Lost(_)));
+        lost.for_each(|entry| entry.verdict = Verdict::Unreached);
+        for &(_, index) in starts.iter().rev() {
+            self.lose_from(index, pages);
+        }
+        Some(())
+    }
+
+    /// If a block is unreached, makes it lost with all that it leads to, and returns true.
+    fn lose_from(&mut self, index: u32, pages: &Pages) -> bool {
+        let entry = self.entries.get(index as usize).filter(|e| e.verdict == Verdict::Unreached);
+        let Some(&Entry { address, .. }) = entry else { return false };
+        self.verdict = Verdict::Lost(index);
+        self.reach(address);
+        self.follow(pages);
+        true
     }
 }
 

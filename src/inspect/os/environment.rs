@@ -14,6 +14,13 @@ pub(crate) fn is_secure() -> bool {
     process::auxiliary_value(libc::AT_SECURE) != 0
 }
 
+/// The path that was given to `exec`.
+pub(crate) fn executed_path() -> Option<&'static [u8]> {
+    let path = process::auxiliary_value(libc::AT_EXECFN) as *const c_char;
+    // SAFETY: the kernel leaves this string on the first stack.
+    (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_bytes())
+}
+
 /// Calls `read` with the value of a variable, which is empty if it is not set.
 pub(crate) fn with_variable<T>(name: &str, read: impl FnOnce(&[u8]) -> T) -> T {
     // SAFETY: like `getenv`, this relies on no other thread changing the environment meanwhile.

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use super::file::Descriptor;
 use super::probe;
-use crate::sys::{MappedVec, page_size};
+use crate::sys::{MappedVec, page_size, syscall};
 
 /// A line of `/proc/self/maps`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +28,9 @@ pub(crate) enum Backing {
     Device,
 }
 
+/// How the names begin that the kernel gives to memory with no file on any disk.
+const NAMED_MEMORY: [&[u8]; 4] = [b"[anon", b"/SYSV", b"/memfd:", b"/anon_hugepage"];
+
 impl Mapping {
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
@@ -36,7 +39,7 @@ impl Mapping {
         let backing = match fields.nth(3).unwrap_or_default() {
             b"[stack]" => Backing::FirstStack,
             b"" | b"[heap]" | b"/dev/zero" => Backing::Anonymous,
-            name if name.starts_with(b"[anon") => Backing::Anonymous,
+            name if NAMED_MEMORY.iter().any(|start| name.starts_with(start)) => Backing::Anonymous,
             name if name.starts_with(b"/") && !name.starts_with(b"/dev/") => Backing::File,
             name if name.starts_with(b"/dev/shm/") => Backing::File,
             _ => Backing::Device,
@@ -81,8 +84,12 @@ fn read_mappings(path: &CStr) -> Option<MappedVec<Mapping>> {
 /// large and sparse mapping.
 pub(crate) struct Pages(Option<Descriptor>);
 
+/// The pages that the kernel is asked about at once.
+const BATCH: usize = 256;
 const PRESENT_OR_SWAPPED: u64 = 3 << 62;
 const OF_A_FILE: u64 = 1 << 61;
+/// A guard region shows as swapped out, and since Linux 6.15 has a bit of its own too.
+const MAY_BE_A_GUARD: u64 = 1 << 62 | 1 << 58;
 
 impl Pages {
     pub(crate) fn open() -> Self {
@@ -103,26 +110,75 @@ impl Pages {
         skip: impl Fn(usize) -> bool,
         mut visit: impl FnMut(Range<usize>),
     ) {
-        const BATCH: usize = 256;
-        let page = page_size();
-        let (mut entries, end) = ([0; 8 * BATCH], range.end.div_ceil(page));
-        for first in (range.start / page..end).step_by(BATCH) {
-            let entries = &mut entries[..8 * (end - first).min(BATCH)];
+        let mut visit_page = |start: usize| {
+            if !skip(start) && probe::is_readable(start) {
+                visit(start.max(range.start)..(start + page_size()).min(range.end));
+            }
+        };
+        if shared {
+            return for_each_resident(range.clone(), visit_page);
+        }
+        self.for_each_entry(range.clone(), |start, entry| {
+            if entry & PRESENT_OR_SWAPPED != 0 && entry & OF_A_FILE == 0 {
+                visit_page(start);
+            }
+        });
+    }
+
+    /// Shows `visit` the parts of a readable mapping between its guard regions, empty ones too, and
+    /// whether each follows a guard. The pages that `skip` picks are not taken for guards.
+    pub(crate) fn split_at_guards(
+        &self,
+        range: Range<usize>,
+        skip: impl Fn(usize) -> bool,
+        mut visit: impl FnMut(Range<usize>, bool),
+    ) {
+        let mut start = range.start;
+        self.for_each_entry(range.clone(), |page, entry| {
+            if entry & MAY_BE_A_GUARD != 0 && !skip(page) && !probe::is_readable(page) {
+                visit(start..page, start != range.start);
+                start = page + page_size();
+            }
+        });
+        visit(start..range.end, start != range.start);
+    }
+
+    /// Shows `visit` the address and the flags of each page.
+    #[inline(never)]
+    fn for_each_entry(&self, range: Range<usize>, mut visit: impl FnMut(usize, u64)) {
+        let mut entries = [0; 8 * BATCH];
+        for (first, count) in batches(range) {
+            let entries = &mut entries[..8 * count];
             if self.0.and_then(|file| file.read_at(entries, 8 * first).ok()) != Some(entries.len())
             {
                 entries.as_chunks_mut().0.fill(PRESENT_OR_SWAPPED.to_ne_bytes());
             }
             for (index, &entry) in entries.as_chunks().0.iter().enumerate() {
-                let (entry, start) = (u64::from_ne_bytes(entry), (first + index) * page);
-                if entry & PRESENT_OR_SWAPPED != 0
-                    && (shared || entry & OF_A_FILE == 0)
-                    && !skip(start)
-                    && probe::is_readable(start)
-                {
-                    visit(start.max(range.start)..(start + page).min(range.end));
-                }
+                visit((first + index) * page_size(), u64::from_ne_bytes(entry));
             }
         }
+    }
+}
+
+/// The number of the first page of each batch, and how many it has.
+fn batches(range: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+    let pages = range.start / page_size()..range.end.div_ceil(page_size());
+    pages.clone().step_by(BATCH).map(move |first| (first, (pages.end - first).min(BATCH)))
+}
+
+/// Shows `visit` the pages of shared memory that exist. This process's page tables may lack them:
+/// `fork` doesn't copy their entries, and another process may have written them.
+fn for_each_resident(range: Range<usize>, mut visit: impl FnMut(usize)) {
+    for (first, count) in batches(range) {
+        // If the call fails, all of them count.
+        let mut resident = [1u8; BATCH];
+        let (start, len) = (first * page_size(), count * page_size());
+        // SAFETY: the kernel writes a byte for each page, of which there are at most `BATCH`.
+        let _ = unsafe {
+            syscall(libc::SYS_mincore, [start, len, resident.as_mut_ptr() as usize, 0, 0, 0])
+        };
+        let pages = (first..first + count).zip(resident);
+        pages.filter(|(_, flags)| flags & 1 != 0).for_each(|(page, _)| visit(page * page_size()));
     }
 }
 
@@ -142,6 +198,7 @@ fn lines_are_classified_by_their_names() {
     };
     assert_eq!(backing("/dev/zero (deleted)"), Backing::Anonymous);
     assert_eq!(backing("[anon: glibc: malloc]"), Backing::Anonymous);
+    assert_eq!(backing("/SYSV00000000 (deleted)"), Backing::Anonymous);
     assert_eq!(backing("/a b/[stack]"), Backing::File);
     assert_eq!(backing("/dev/dri/card0"), Backing::Device);
     assert_eq!(backing("[vvar]"), Backing::Device);

@@ -2,6 +2,7 @@
 
 use core::ffi::{c_int, c_void};
 
+use super::context::Context;
 use crate::sync::{AtomicU32, Relaxed};
 use crate::sys::{SetOnce, keeping_errno, process, syscall};
 
@@ -34,7 +35,7 @@ static SEGV: Hook<Explain> = Hook { state: SetOnce::new() };
 static SEGV_AGAIN: Hook<Explain> = Hook { state: SetOnce::new() };
 static CHECKS_LEFT: AtomicU32 = AtomicU32::new(0);
 /// One for each option that names a signal. Each has its own handler, so they can share a signal.
-static REQUESTS: [Hook<fn()>; 3] = [const { Hook { state: SetOnce::new() } }; 3];
+static REQUESTS: [Hook<fn(Option<Context>)>; 3] = [const { Hook { state: SetOnce::new() } }; 3];
 const REQUEST_HANDLERS: [Handler; 3] = [on_request::<0>, on_request::<1>, on_request::<2>];
 
 fn current_action(signal: c_int) -> libc::sigaction {
@@ -126,7 +127,7 @@ fn check_segv() {
 
 /// Calls `work` in a handler of `signal`, and then the handler that was there before, if any.
 /// Start-up calls this at most once for each of [`REQUESTS`].
-pub(crate) fn watch_request(signal: c_int, work: fn()) {
+pub(crate) fn watch_request(signal: c_int, work: fn(Option<Context>)) {
     let mut hooks = REQUESTS.iter().zip(REQUEST_HANDLERS);
     if let Some((hook, handler)) = hooks.find(|(hook, _)| hook.state.get().is_none()) {
         hook.install(signal, work, handler, libc::SA_RESTART);
@@ -187,7 +188,8 @@ extern "C" fn on_request<const HOOK: usize>(
     context: *mut c_void,
 ) {
     let Some((_, work, previous)) = REQUESTS[HOOK].state.get() else { return };
-    keeping_errno(work);
+    // SAFETY: `work` is done with the context before this handler returns.
+    keeping_errno(|| work(unsafe { Context::new(context) }));
     // SAFETY: these are the kernel's arguments.
     unsafe { chain(previous, signal, info, context) };
 }

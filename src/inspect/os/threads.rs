@@ -3,13 +3,11 @@
 //! It borrows the signal that glibc sends to every thread for `setuid`. Programs can't block that
 //! one, and already have to put up with it. Where libc has no handler for it, nothing is paused.
 
-use core::ffi::{CStr, c_int, c_void};
-use core::fmt::Write;
+use core::ffi::{c_int, c_void};
 use core::ops::Range;
 
-use super::file::{self, Descriptor};
-use super::{clock, identity, probe};
-use crate::inspect::text::Bytes;
+use super::context::{self, Context};
+use super::{clock, identity, probe, tasks};
 use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
 use crate::sys::{MappedVec, process, syscall};
 
@@ -21,6 +19,7 @@ const PATIENCE_NANOSECONDS: u64 = 1_000_000_000;
 static ROUND: AtomicU32 = AtomicU32::new(0);
 static CLAIMED: AtomicUsize = AtomicUsize::new(0);
 static ARRIVED: AtomicUsize = AtomicUsize::new(0);
+/// The descriptor and the signal context of each thread that stands still.
 static THREADS: [[AtomicUsize; 2]; 8192] = [const { [const { AtomicUsize::new(0) }; 2] }; 8192];
 static LIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
@@ -31,10 +30,41 @@ type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 /// A thread that is standing still.
 #[derive(Clone, Copy)]
 pub(crate) struct Thread {
-    /// Its registers are saved above this.
+    /// Its stack is in use from here up.
     pub(crate) stack_pointer: usize,
     /// Its `pthread_t`.
     pub(crate) descriptor: usize,
+    registers: Saved,
+}
+
+/// Where a thread's registers are.
+#[derive(Clone, Copy)]
+pub(crate) enum Saved {
+    /// Above its stack pointer.
+    OnStack,
+    /// At an address, with a length.
+    At(usize, usize),
+    BySignal(Context),
+}
+
+impl Thread {
+    pub(crate) fn this(stack_pointer: usize, registers: Saved) -> Self {
+        Self { stack_pointer, descriptor: process::current_thread(), registers }
+    }
+
+    /// This thread, as it was before the handler that it is in.
+    pub(crate) fn interrupted(context: Context) -> Self {
+        Self::this(context::stack_pointer(context), Saved::BySignal(context))
+    }
+
+    /// Shows `visit` where it has values, besides the stack from its stack pointer up.
+    pub(crate) fn for_each_saved(&self, mut visit: impl FnMut(Range<usize>)) {
+        match self.registers {
+            Saved::OnStack => {}
+            Saved::At(start, len) => visit(start..start + len),
+            Saved::BySignal(context) => context::for_each_saved(context, visit),
+        }
+    }
 }
 
 /// While this lives, other threads stand still, holding whatever locks they had.
@@ -70,9 +100,9 @@ unsafe extern "C" fn stand_still(signal: c_int, info: *mut libc::siginfo_t, cont
     }
     let round = ROUND.load(Acquire);
     if round % 2 == 1 {
-        if let Some([stack_pointer, descriptor]) = THREADS.get(CLAIMED.fetch_add(1, Relaxed)) {
-            stack_pointer.store(&raw const round as usize, Relaxed);
-            descriptor.store(process::current_thread(), Release);
+        if let Some([descriptor, saved]) = THREADS.get(CLAIMED.fetch_add(1, Relaxed)) {
+            descriptor.store(process::current_thread(), Relaxed);
+            saved.store(context as usize, Release);
         }
         ARRIVED.fetch_add(1, Release);
         while ROUND.load(Acquire) == round {
@@ -93,49 +123,14 @@ fn send(thread: u32) {
     }
 }
 
-/// The first thread stays listed after it has ended.
-fn is_zombie(thread: u32) -> Option<bool> {
-    let (mut path, mut status) = (Bytes::<40>::new(), [0; 64]);
-    write!(path, "/proc/self/task/{thread}/stat\0").ok()?;
-    file::read_start(CStr::from_bytes_until_nul(path.get()).ok()?, &mut status).ok()?;
-    Some(status.rsplit(|&byte| byte == b')').next()?.starts_with(b" Z"))
-}
-
-fn other_threads() -> Option<MappedVec<u32>> {
-    const NAME_AT: usize = 19;
-    let directory = Descriptor::open(c"/proc/self/task", libc::O_RDONLY).ok()?;
-    let (mut threads, mut buffer) = (MappedVec::new(), [0u8; 1024]);
-    let mut read = || loop {
-        let arguments = [directory.0 as usize, buffer.as_mut_ptr() as usize, buffer.len(), 0, 0, 0];
-        // SAFETY: the kernel writes no more than the length given.
-        let len = unsafe { syscall(libc::SYS_getdents64, arguments) }.ok()?;
-        let mut entries = buffer.get(..len)?;
-        while let Some(&len) = entries.get(16..).and_then(<[u8]>::first_chunk) {
-            let entry = entries.split_off(..usize::from(u16::from_ne_bytes(len)))?;
-            let name = CStr::from_bytes_until_nul(entry.get(NAME_AT..)?).ok()?.to_str().ok()?;
-            if let Ok(thread) = name.parse()
-                && thread != identity::thread_id()
-                && (thread != identity::process_id() || is_zombie(thread) != Some(true))
-            {
-                threads.push(thread)?;
-            }
-        }
-        if len == 0 {
-            return Some(());
-        }
-    };
-    let result = read();
-    directory.close();
-    result.map(|()| threads)
-}
-
 impl Pause {
     /// Only one thread at a time may call this.
     pub(crate) fn begin() -> Self {
         let mut pause = Self { replaced: None, complete: false };
-        CLAIMED.store(0, Relaxed);
+        // Cleared now and not at the end, since a late thread may write its entry after that.
+        THREADS.iter().take(CLAIMED.swap(0, Relaxed)).flatten().for_each(|w| w.store(0, Relaxed));
         ARRIVED.store(0, Relaxed);
-        if other_threads().is_some_and(|threads| threads.is_empty()) {
+        if tasks::others(&[]).is_some_and(|threads| threads.is_empty()) {
             pause.complete = true;
         } else if cfg!(target_env = "gnu")
             && let Some(theirs) = swap_action(None).filter(|action| action[0] > libc::SIG_IGN)
@@ -150,9 +145,10 @@ impl Pause {
     }
 
     pub(crate) fn threads(&self) -> impl Iterator<Item = Thread> + Clone {
-        THREADS.iter().take(CLAIMED.load(Relaxed)).map(|[stack_pointer, descriptor]| Thread {
-            descriptor: descriptor.load(Acquire),
-            stack_pointer: stack_pointer.load(Relaxed),
+        THREADS.iter().take(CLAIMED.load(Relaxed)).filter_map(|[descriptor, context]| {
+            // SAFETY: it is null, or that of a handler which waits until this pause is dropped.
+            let context = unsafe { Context::new(context.load(Acquire) as *const c_void) }?;
+            Some(Thread { descriptor: descriptor.load(Relaxed), ..Thread::interrupted(context) })
         })
     }
 }
@@ -161,13 +157,12 @@ impl Pause {
 fn gather() -> Option<()> {
     let (began, mut signalled) = (clock::monotonic(), MappedVec::<u32>::new());
     while clock::monotonic() - began < PATIENCE_NANOSECONDS {
-        let (arrived, threads) = (ARRIVED.load(Acquire), other_threads()?);
+        let (arrived, threads) = (ARRIVED.load(Acquire), tasks::others(&signalled)?);
         if arrived >= threads.len() {
             return (arrived <= THREADS.len()).then_some(());
         }
         threads.iter().filter(|id| signalled.binary_search(id).is_err()).for_each(|&id| send(id));
         signalled = threads;
-        signalled.sort_unstable();
         clock::nap();
     }
     None
@@ -177,7 +172,6 @@ impl Drop for Pause {
     fn drop(&mut self) {
         if let Some(theirs) = &self.replaced {
             swap_action(Some(theirs));
-            THREADS.iter().take(CLAIMED.load(Relaxed)).flatten().for_each(|w| w.store(0, Relaxed));
             ROUND.fetch_add(1, AcqRel);
             futex(libc::FUTEX_WAKE, i32::MAX as u32);
         }

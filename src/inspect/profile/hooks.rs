@@ -152,7 +152,7 @@ fn started_on() -> bool {
 pub(in crate::inspect) fn started() {
     file::start(started_on());
     if let Some(signal @ 1..) = startup::process().map(|options| options.profile_signal) {
-        signal::watch_request(signal.into(), || {
+        signal::watch_request(signal.into(), |_| {
             SAVE_IS_WAITING.store(true, Relaxed);
             save_if_waiting();
         });

@@ -64,6 +64,7 @@ impl Display for Report<'_> {
                 write_frames(f, frames)?;
             }
         }
+        crate::inspect::program::write_command(f)?;
         match self.withheld as usize {
             0 => Ok(()),
             count => writeln!(f, "    {} withheld before this one", Plural(count, "report")),

@@ -6,6 +6,7 @@
 //! crashes on the damaged stacks that a fault report has to expect.
 
 mod depot;
+pub(crate) mod exit;
 pub(crate) mod module;
 pub(super) mod public;
 mod spare;
@@ -158,32 +159,4 @@ pub(crate) fn below_the_program<T>(work: impl FnOnce(usize) -> T) -> T {
     let result = apart(work, core::hint::black_box(&registers).as_ptr().addr());
     core::hint::black_box(&registers);
     result
-}
-
-/// If this thread is in `exit`: where the part of its stack begins that can hold values of the
-/// program's. The frames of `exit` and of the destructors have gaps, where old values lie.
-#[inline(never)]
-pub(crate) fn outside_exit() -> Option<usize> {
-    /// `exit` only calls a function that runs the handlers.
-    const EXIT_BYTES: usize = 48;
-    /// The frames of libc's that are left once `main` has returned.
-    const START_UP_FRAMES: usize = 3;
-    let exit = libc::exit as *const () as usize;
-    let (mut handlers, mut found, mut beyond) = (0, None, 0);
-    unwind::walk(|frame| {
-        match found {
-            Some(_) => beyond += 1,
-            None if frame.return_address.wrapping_sub(exit) <= EXIT_BYTES => {
-                found = Some(frame.stack_pointer);
-            }
-            None => handlers = frame.stack_pointer,
-        }
-        beyond <= START_UP_FRAMES
-    });
-    // The callers of `exit` may have values in registers. On x86-64 the function that runs the
-    // handlers has saved all of those; elsewhere they can be in any later frame.
-    match beyond {
-        1..=START_UP_FRAMES => found,
-        _ => found.and(cfg!(target_arch = "x86_64").then_some(handlers)),
-    }
 }

@@ -1,36 +1,21 @@
 //! Statistics that the program didn't call for: at exit, and on a signal.
-//!
-//! A handler may have interrupted the allocator while it held a lock. So it writes only if it has
-//! seen every lock open. Otherwise the request waits for the next call that leaves a slow path.
 
 use core::cmp::Reverse;
 use core::fmt::{self, Write};
 
 use super::write::{self, for_each_heap};
 use super::{Format, gather};
+use crate::heap::DEFAULT;
 use crate::heap::registry::{self, Handle};
-use crate::heap::watch::WORK_IS_WAITING;
-use crate::heap::{DEFAULT, fork};
-use crate::inspect::os::{identity, signal};
+use crate::inspect::os::identity;
+use crate::inspect::report;
 use crate::inspect::stack::{self, StackId};
 use crate::inspect::text::{Escaped, Message, Plural};
-use crate::inspect::trace::recorder;
-use crate::inspect::{profile, report, startup};
-use crate::sync::SeqCst;
 use crate::sys::MappedVec;
 
 /// The groups of live blocks that are told apart, and those that are shown, for each heap.
 const GROUPS: usize = 1 << 14;
 const GROUPS_SHOWN: usize = 50;
-
-pub(in crate::inspect) fn started() {
-    if let Some(signal @ 1..) = startup::process().map(|options| options.stats_signal) {
-        signal::watch_request(signal.into(), || {
-            WORK_IS_WAITING.store(true, SeqCst);
-            answer_signal();
-        });
-    }
-}
 
 /// `stats=on` in the default heap covers all heaps.
 pub(in crate::inspect) fn exiting() {
@@ -43,16 +28,11 @@ pub(in crate::inspect) fn exiting() {
     }
 }
 
-/// Writes what a signal asked for, if that is safe now and no other thread has.
-#[cold]
-pub(in crate::inspect) fn answer_signal() {
-    let is_safe = fork::this_thread_holds_no_lock()
-        && recorder::this_thread_holds_no_lock()
-        && profile::hooks::this_thread_holds_no_lock();
-    if is_safe && WORK_IS_WAITING.swap(false, SeqCst) {
-        let out = &mut Message::new();
-        let _ = write::write(out, Format::Text, |_| true).and_then(|()| write_live_blocks(out));
-    }
+/// Writes what `stats_signal` asks for.
+#[inline(never)]
+pub(in crate::inspect) fn on_request() {
+    let out = &mut Message::new();
+    let _ = write::write(out, Format::Text, |_| true).and_then(|()| write_live_blocks(out));
 }
 
 /// The live blocks from one stack or, where that was not recorded, of one size.

@@ -1,0 +1,147 @@
+//! The report of `docs/trace-format.md`, at exit and when a signal asks for it.
+
+use core::fmt::{self, Write};
+
+use super::census::{Census, Entry, Verdict};
+use super::{Amount, Error, Leaks, Site, search};
+use crate::heap::{fork, registry};
+use crate::inspect::os::context::Context;
+use crate::inspect::os::identity;
+use crate::inspect::os::threads::{Saved, Thread};
+use crate::inspect::program;
+use crate::inspect::stack::{self, StackId};
+use crate::inspect::text::Message;
+use crate::sync::{AtomicU32, Relaxed};
+use crate::sys::MappedVec;
+
+static REQUESTS: AtomicU32 = AtomicU32::new(0);
+
+/// The heap and the stack, which make a group.
+type Key = (u32, StackId);
+
+/// A block that is lost indirectly.
+#[derive(Clone, Copy)]
+struct Indirect {
+    group: Key,
+    /// The group of the directly lost block that leads to it.
+    through: Key,
+    size: usize,
+}
+
+fn wants_report(heap: u32) -> bool {
+    registry::state(heap).is_some_and(|heap| heap.options().leaks)
+}
+
+fn any_wants_report() -> bool {
+    let mut any = false;
+    registry::for_each(|handle| any |= wants_report(handle.0 as u32));
+    any
+}
+
+/// Reports on the heaps that have `leaks=on`, if any has.
+#[inline(never)]
+pub(in crate::inspect) fn at_exit(stack: usize) {
+    if !any_wants_report() {
+        return;
+    }
+    if !fork::all_locks_open_soon() {
+        return write_failure("exit interrupted the allocator");
+    }
+    let me = stack::exit::caller().unwrap_or(Thread::this(stack, Saved::OnStack));
+    write(search::run(me), None, wants_report);
+}
+
+/// Reports on the heaps that have `leaks=on`, or on all if none has.
+pub(in crate::inspect) fn on_request(context: Option<Context>) {
+    let census = stack::below_the_program(|stack| {
+        search::run(context.map_or(Thread::this(stack, Saved::OnStack), Thread::interrupted))
+    });
+    let request = REQUESTS.fetch_add(1, Relaxed).wrapping_add(1);
+    write(census, Some(request), if any_wants_report() { wants_report } else { |_| true });
+}
+
+#[inline(never)]
+fn write(census: Result<Census, Error>, request: Option<u32>, is_wanted: fn(u32) -> bool) {
+    match census.and_then(|census| Report::new(census, is_wanted).ok_or(Error::OutOfMemory)) {
+        Ok(report) => drop(report.write(&mut Message::new(), request)),
+        Err(error) => write_failure(error),
+    }
+}
+
+fn write_failure(reason: impl fmt::Display) {
+    let pid = identity::process_id();
+    let _ = writeln!(Message::new(), "slimguard: can't look for leaks (pid {pid}): {reason}");
+}
+
+struct Report {
+    lost: Leaks,
+    reachable: Amount,
+    /// In the order of their keys.
+    indirect: MappedVec<Indirect>,
+    /// Each group's place in `lost`, counted from 1, in the order of the keys.
+    numbers: MappedVec<(Key, usize)>,
+}
+
+fn key_of(site: &Site<'_>) -> Key {
+    (site.heap.0.0 as u32, site.stack.0)
+}
+
+impl Report {
+    fn new(census: Census, is_wanted: fn(u32) -> bool) -> Option<Self> {
+        // Asking takes a lock, and most blocks are in the same heap as the one before.
+        let mut last = None;
+        let mut is_wanted = |entry: &Entry| {
+            let known = last.filter(|&(heap, _)| heap == entry.heap);
+            last.insert(known.unwrap_or_else(|| (entry.heap, is_wanted(entry.heap)))).1
+        };
+        let (mut reachable, mut indirect) = (Amount(0, 0), MappedVec::new());
+        for (index, entry) in census.0.iter().enumerate().filter(|(_, entry)| is_wanted(entry)) {
+            match entry.verdict {
+                Verdict::Reached => reachable = Amount(reachable.0 + entry.size, reachable.1 + 1),
+                Verdict::Lost(direct) if direct as usize != index => {
+                    let direct = census.0.get(direct as usize)?;
+                    let (group, through) = ((entry.heap, entry.stack), (direct.heap, direct.stack));
+                    indirect.push(Indirect { group, through, size: entry.size })?;
+                }
+                _ => {}
+            }
+        }
+        indirect.sort_unstable_by_key(|block| (block.group, block.through));
+        let is_listed = |e: &Entry| matches!(e.verdict, Verdict::Lost(_)) && is_wanted(e);
+        let (lost, mut numbers) = (Leaks::new(census, is_listed, true)?, MappedVec::new());
+        lost.sites().zip(1..).try_for_each(|(site, n)| numbers.push((key_of(&site), n)))?;
+        numbers.sort_unstable();
+        Some(Self { lost, reachable, indirect, numbers })
+    }
+
+    fn write(&self, out: &mut dyn Write, request: Option<u32>) -> fmt::Result {
+        let pid = identity::process_id();
+        writeln!(out, "slimguard: leak report (pid {pid})")?;
+        writeln!(out, "    lost: {}", Amount(self.lost.bytes(), self.lost.blocks()))?;
+        writeln!(out, "    still reachable: {}", self.reachable)?;
+        if let Some(number) = request {
+            writeln!(out, "    request: {number}")?;
+        }
+        program::write_command(out)?;
+        for site in self.lost.sites() {
+            site.write(out, "lost")?;
+            self.write_indirect(out, key_of(&site))?;
+        }
+        writeln!(out, "slimguard: end of leak report (pid {pid})")
+    }
+
+    fn write_indirect(&self, out: &mut dyn Write, group: Key) -> fmt::Result {
+        let start = self.indirect.partition_point(|block| block.group < group);
+        let end = self.indirect.partition_point(|block| block.group <= group);
+        let blocks = self.indirect.get(start..end).unwrap_or_default();
+        for same in blocks.chunk_by(|a, b| a.through == b.through) {
+            // What leads to them may be in a heap that is not reported on.
+            let found = self.numbers.binary_search_by_key(&same[0].through, |&(key, _)| key);
+            if let Some((_, number)) = found.ok().and_then(|at| self.numbers.get(at)) {
+                let amount = Amount(same.iter().map(|block| block.size).sum(), same.len());
+                writeln!(out, "      indirect: {amount}, through group {number}")?;
+            }
+        }
+        Ok(())
+    }
+}

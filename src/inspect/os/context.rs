@@ -1,0 +1,109 @@
+//! Where the kernel saved the registers of a thread that a signal interrupted.
+//!
+//! A signal's frame lies where the thread's finished calls were, and has gaps that keep their
+//! values. So a search for pointers reads only the parts that the kernel wrote.
+
+use core::ffi::c_void;
+use core::ops::Range;
+
+pub(crate) use arch::{for_each_saved, stack_pointer};
+
+/// The third argument of a signal handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Context(*const c_void);
+
+impl Context {
+    /// # Safety
+    /// `context` is null, or the kernel gave it to a handler that outlasts every use of the result.
+    pub(super) unsafe fn new(context: *const c_void) -> Option<Self> {
+        (!context.is_null()).then_some(Self(context))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use super::{Context, Range};
+
+    /// A function that calls no other may keep values this far below the stack pointer.
+    const RED_ZONE: usize = 128;
+    /// Offsets in the area that `xsave` writes.
+    const XMM: Range<usize> = 160..416;
+    const MAGIC_AT: usize = 464;
+    const COMPONENTS_AT: usize = 512;
+    /// The kernel's `FP_XSTATE_MAGIC1`, which says that the area has more than `fxsave` writes.
+    const MAGIC: u32 = 0x4650_5853;
+
+    fn machine(context: Context) -> *const libc::mcontext_t {
+        context.0.wrapping_byte_add(core::mem::offset_of!(libc::ucontext_t, uc_mcontext)).cast()
+    }
+
+    pub(crate) fn stack_pointer(context: Context) -> usize {
+        // SAFETY: `Context::new` was promised a handler's context.
+        unsafe { (*machine(context)).gregs[libc::REG_RSP as usize] as usize }
+    }
+
+    /// Shows `visit` the memory below [`stack_pointer`] that has values of the interrupted code.
+    pub(crate) fn for_each_saved(context: Context, mut visit: impl FnMut(Range<usize>)) {
+        let (general, top) = (machine(context).addr(), stack_pointer(context));
+        visit(general..general + 8 * libc::REG_RSP as usize);
+        visit(top.saturating_sub(RED_ZONE)..top);
+        // SAFETY: as in `stack_pointer`.
+        let area @ 1.. = unsafe { (*machine(context)).fpregs } as usize else { return };
+        visit(area + XMM.start..area + XMM.end);
+        // SAFETY: the area has 512 bytes, and with the magic number a header after them.
+        let components = unsafe {
+            let is_extended = *((area + MAGIC_AT) as *const u32) == MAGIC;
+            if is_extended { *((area + COMPONENTS_AT) as *const u64) } else { 0 }
+        };
+        for component in (2..64).filter(|bit| components >> bit & 1 != 0) {
+            #[allow(unused_unsafe, reason = "only older compilers ask for it")]
+            // SAFETY: a processor with `xsave` has this leaf, which gives a size and an offset.
+            let place = unsafe { core::arch::x86_64::__cpuid_count(0xd, component) };
+            visit(area + place.ebx as usize..area + (place.ebx + place.eax) as usize);
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    use super::{Context, Range};
+
+    /// Offsets in the kernel's `struct ucontext`.
+    const GENERAL: Range<usize> = 184..432;
+    const RECORDS_AT: usize = 464;
+    /// The record that says where the rest are, when they outgrow their 4 KiB.
+    const EXTRA_MAGIC: u32 = 0x4558_5401;
+
+    pub(crate) fn stack_pointer(context: Context) -> usize {
+        // SAFETY: `Context::new` was promised a handler's context.
+        unsafe { *context.0.byte_add(GENERAL.end).cast() }
+    }
+
+    /// Shows `visit` the memory below [`stack_pointer`] that has values of the interrupted code.
+    pub(crate) fn for_each_saved(context: Context, mut visit: impl FnMut(Range<usize>)) {
+        let start = context.0 as usize;
+        visit(start + GENERAL.start..start + GENERAL.end);
+        let mut record = start + RECORDS_AT;
+        // SAFETY: each record starts with its kind and size, and the last has zeros for both.
+        while let [magic @ 1.., size] = unsafe { *(record as *const [u32; 2]) } {
+            visit(record..record + size as usize);
+            record = match magic {
+                // SAFETY: this kind goes on with the address of the next record.
+                EXTRA_MAGIC => unsafe { *((record + 8) as *const usize) },
+                _ => record + size as usize,
+            };
+        }
+    }
+}
+
+/// With no knowledge of the frame, all of it counts as part of the stack.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod arch {
+    use super::{Context, Range};
+
+    pub(crate) fn stack_pointer(context: Context) -> usize {
+        context.0 as usize
+    }
+
+    pub(crate) fn for_each_saved(_: Context, _: impl FnMut(Range<usize>)) {}
+}
