@@ -12,6 +12,17 @@ fn main() {
     {
         println!("cargo::rustc-cfg=native_asm");
     }
+    // These unstable flags give every function a landing pad for indirect calls, bar the naked ones.
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    println!("cargo::rustc-check-cfg=cfg(landing_pads)");
+    if flags.contains("cf-protection") || flags.contains("branch-protection") {
+        println!("cargo::rustc-cfg=landing_pads");
+    }
+    // The note in runtime.rs is lost if any other input lacks one, as Rust's own objects do. They
+    // leave return addresses alone too. gold has no such flag.
+    if is("CARGO_CFG_TARGET_ARCH", &["x86_64"]) && !flags.contains("=gold") {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,shstk");
+    }
     // Blocks outlive any `dlclose`, so the code that frees them must too.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 }

@@ -34,6 +34,18 @@ core::arch::global_asm!(
     ".popsection",
 );
 
+// A process gets a shadow stack only if all its code is marked as fit for one. Every call here
+// returns to where it came from, so this sets SHSTK in `GNU_PROPERTY_X86_FEATURE_1_AND`.
+#[cfg(all(target_arch = "x86_64", not(landing_pads)))]
+core::arch::global_asm!(
+    ".pushsection .note.gnu.property, \"a\", @note",
+    ".balign 8",
+    ".long 4, 16, 5",
+    ".asciz \"GNU\"",
+    ".long 0xc0000002, 4, 2, 0",
+    ".popsection",
+);
+
 // Without std, nothing else asks the linker for libc.
 #[link(name = "c")]
 unsafe extern "C" {}

@@ -15,7 +15,7 @@ macro_rules! with_caller {
     };
     ($inner:path, $x86_64:literal, $aarch64:literal) => {
         core::arch::naked_asm!(
-            ".cfi_startproc",
+            start_of_stub!(),
             by_arch!(concat!("mov ", $x86_64, ", [rsp]"), concat!("mov ", $aarch64, ", x30")),
             by_arch!("jmp {}", "b {}"),
             ".cfi_endproc",
@@ -47,5 +47,20 @@ macro_rules! by_arch {
 macro_rules! by_arch {
     ($x86_64:expr, $aarch64:expr) => {
         $aarch64
+    };
+}
+
+/// The first lines of every naked function.
+#[cfg(all(native_asm, not(landing_pads)))]
+macro_rules! start_of_stub {
+    () => {
+        ".cfi_startproc"
+    };
+}
+
+#[cfg(all(native_asm, landing_pads))]
+macro_rules! start_of_stub {
+    () => {
+        by_arch!(".cfi_startproc; endbr64", ".cfi_startproc; bti c")
     };
 }

@@ -35,6 +35,17 @@ fn mismatches_are_reported_only_in_strict() {
 }
 
 #[test]
+fn an_aligned_size_that_would_wrap_around_fails() {
+    if portable() {
+        return skip("the portable build leaves the operators to the C++ runtime");
+    }
+    for flags in [&[][..], &["-DREPLACE_NEW"]] {
+        let run = preloaded(fixture_with("operators.cc", flags));
+        run.arg("aligned_sizes_near_the_limit_fail").run().clean();
+    }
+}
+
+#[test]
 fn damage_is_reported_in_every_preset() {
     for (case, kind) in [("double_delete", "double free"), ("overflow_of_array", "overflow")] {
         for options in PRESETS {

@@ -99,6 +99,20 @@ fn the_library_needs_only_libc() {
 }
 
 #[test]
+fn both_libraries_are_marked_for_shadow_stacks() {
+    if installed("readelf") && readelf("--file-header").contains("X86-64") {
+        assert!(readelf("--notes").contains("SHSTK"));
+        assert!(readelf("--segments").contains("GNU_PROPERTY"));
+        // A partial link takes the members that a program would, and keeps the marks they all have.
+        let members = scratch("shadow-stack").join("members.o");
+        let mut linker = Command::new(setting("CC").unwrap_or("cc".into()));
+        linker.args(["-r", "-nostdlib", "-Wl,-u,malloc", "-o"]).arg(&members);
+        succeed(linker.arg(static_library()));
+        assert!(succeed(Command::new("readelf").arg("--notes").arg(members)).contains("SHSTK"));
+    }
+}
+
+#[test]
 fn the_archive_links_into_c_programs() {
     let archive = static_library().display().to_string();
     let linked = |source| program(fixture_with(source, &[&archive]));
@@ -109,14 +123,35 @@ fn the_archive_links_into_c_programs() {
     linked("misuse.c").args(["index_off_by_one", "24", "1"]).run().aborted_with("overflow");
 }
 
-#[test]
-fn the_archive_links_into_a_static_program() {
-    let found = succeed(compiler("early.c").arg("-print-file-name=libc.a"));
-    if !found.starts_with('/') {
-        return skip("there is no static C library");
+/// `source`, linked with `-static` and the archive, if this system can.
+fn static_fixture(source: &str, flags: &[&str]) -> Option<std::path::PathBuf> {
+    let needed = if source.ends_with(".c") { "libc.a" } else { "libstdc++.a" };
+    if !succeed(compiler(source).arg(format!("-print-file-name={needed}"))).starts_with('/') {
+        skip(&format!("there is no {needed}"));
+        return None;
     }
-    let path = fixture_with("early.c", &["-static", static_library().to_str().unwrap()]);
-    program(path).options("verbose=on").run().succeeded().says("slimguard:");
+    let archive = static_library();
+    Some(fixture_with(source, &[flags, &["-static", archive.to_str().unwrap()]].concat()))
+}
+
+#[test]
+fn a_static_program_starts_with_or_without_stacks() {
+    for flags in [&[][..], &["-Wl,--eh-frame-hdr"]] {
+        let Some(path) = static_fixture("early.c", flags) else { return };
+        for options in ["", "preset=strict"] {
+            let run = program(&path).options(format!("verbose=on,{options}"));
+            run.run().succeeded().says("is in use");
+        }
+    }
+}
+
+#[test]
+fn the_archive_links_into_a_static_cxx_program() {
+    if let Some(path) = static_fixture("operators.cc", &["-DREPLACE_NEW"]) {
+        for case in ["replacements_are_used", "containers"] {
+            program(&path).arg(case).options("preset=strict").run().clean();
+        }
+    }
 }
 
 #[test]
@@ -134,7 +169,7 @@ fn the_archive_links_into_cxx_programs() {
 fn the_archive_gives_way_to_a_program_s_own_operators() {
     let archive = static_library().display().to_string();
     for flag in ["-DREPLACE_NEW", "-DREPLACE_DELETE", "-DOWN_POOL"] {
-        let path = fixture_with("operators.cc", &[flag, &archive, "-Wl,-z,muldefs"]);
+        let path = fixture_with("operators.cc", &[flag, &archive]);
         program(path).arg("replacements_are_used").options("preset=strict").run().clean();
     }
 }

@@ -52,8 +52,9 @@ fn settle_binding() -> bool {
 /// What the stub of `operator new` does next: return a block, or jump to another operator.
 #[repr(C)]
 struct Next {
-    block: *mut u8,
-    /// Takes the call over, if there is no block. With neither, the result is null.
+    /// The block or null, or else the size to give to the operator.
+    value: usize,
+    /// Takes the call over, if there is no block.
     operator: Option<Operator>,
 }
 
@@ -72,15 +73,21 @@ fn new(form: &'static New, size: usize, alignment: usize, caller: usize) -> Next
     if !all_ours()
         && let Some(parent) = form.parent
     {
-        return Next { block: null_mut(), operator: Some(fallback::when_replaced(form, parent)) };
+        return Next { value: size, operator: Some(fallback::when_replaced(form, parent)) };
     }
     let call = Call { function: form.function, caller };
     let block = match form.aligned {
         false => raw::allocate(size, MALLOC_ALIGN, call),
         true => new_aligned(size, alignment, call),
     };
-    let operator = if block.is_null() { fallback::when_out_of_memory(form, caller) } else { None };
-    Next { block, operator }
+    if block.is_null()
+        && let operator @ Some(_) = fallback::when_out_of_memory(form, caller)
+    {
+        // A runtime may round the size up to the alignment, and libstdc++ lets that wrap around to
+        // a small one. This size can't wrap, and fails as surely as any larger.
+        return Next { value: size.min(isize::MAX as usize), operator };
+    }
+    Next { value: block as usize, operator: None }
 }
 
 #[inline(never)]
@@ -122,10 +129,12 @@ unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize,
     unsafe { raw::free(block.cast(), form.sized.then_some(second), call) }
 }
 
-/// A second name for the code that follows, which no other module can take over.
+/// Makes the operator weak, so that the archive links beside a program's own, and gives it a second
+/// name that nothing can take over.
 macro_rules! own_label {
     ($symbol:ident) => {
         concat!(
+            concat!(".weak ", stringify!($symbol), "\n"),
             concat!(".globl slimguard_own", stringify!($symbol), "\n"),
             concat!(".hidden slimguard_own", stringify!($symbol), "\n"),
             concat!("slimguard_own", stringify!($symbol), ":"),
@@ -134,7 +143,7 @@ macro_rules! own_label {
 }
 
 /// `std::bad_alloc` can't pass through a Rust frame. So this calls `{}` for a [`Next`], and jumps
-/// to its operator, with the original arguments, only when no frame of ours is left.
+/// to its operator, with the other arguments as they were, only when no frame of ours is left.
 macro_rules! new_stub {
     () => {
         by_arch!(
@@ -150,23 +159,21 @@ macro_rules! new_stub {
              test rcx, rcx
              jnz 2f
              ret
-          2: jmp rcx",
-            "stp x29, x30, [sp, #-48]!
-             .cfi_def_cfa_offset 48; .cfi_offset x29, -48; .cfi_offset x30, -40
+          2: mov rdi, rax
+             jmp rcx",
+            "stp x29, x30, [sp, #-32]!
+             .cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24
              mov x29, sp
-             stp x0, x1, [sp, #16]
-             str x2, [sp, #32]
+             stp x1, x2, [sp, #16]
              mov x2, x30
              bl {}
              mov x16, x1
-             ldp x3, x1, [sp, #16]
-             ldr x2, [sp, #32]
-             ldp x29, x30, [sp], #48
+             ldp x1, x2, [sp, #16]
+             ldp x29, x30, [sp], #32
              .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30
              cbnz x16, 2f
              ret
-          2: mov x0, x3
-             br x16"
+          2: br x16"
         )
     };
 }
@@ -199,7 +206,7 @@ macro_rules! operators {
             unsafe extern "C" fn $new() {
                 core::arch::naked_asm!(
                     own_label!($new),
-                    ".cfi_startproc",
+                    start_of_stub!(),
                     new_stub!(),
                     ".cfi_endproc",
                     sym $new::inner,
@@ -230,7 +237,7 @@ macro_rules! operators {
             unsafe extern "C" fn $delete() {
                 core::arch::naked_asm!(
                     own_label!($delete),
-                    ".cfi_startproc",
+                    start_of_stub!(),
                     by_arch!("mov rcx, [rsp]; jmp {}", "mov x3, x30; b {}"),
                     ".cfi_endproc",
                     sym $delete::inner,
