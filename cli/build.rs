@@ -1,96 +1,91 @@
-//! Builds the C library so that the command can embed it.
+//! Builds the C libraries so that the command can embed them.
 //!
 //! Stable cargo can't depend on another package's `cdylib`, so a nested cargo builds it. `library/`
 //! holds links to the sources, which `cargo package` turns into copies: the same steps therefore
-//! serve a checkout, a git install and a published crate. The manifests there have another name
+//! serve a checkout, a git install and a published crate. The manifests there have other names
 //! because cargo leaves any folder with a `Cargo.toml` out of a package.
 
 use std::error::Error;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
+/// Compiler flags that suit only the command: the run-times of the first three call `malloc`, and
+/// the last rules out a shared library.
+const NOT_FOR_THE_LIBRARY: [&str; 4] =
+    ["instrument-coverage", "profile-generate", "sanitizer", "crt-static"];
+
 fn main() -> Result {
     println!("cargo::rerun-if-changed=library");
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    let workspace = out.join("library");
-    copy_tree(Path::new("library"), &workspace)?;
-    // The first is a published crate's lock file, the second a checkout's.
-    if let Ok(lock) = fs::read("Cargo.lock").or_else(|_| fs::read("../Cargo.lock")) {
-        fs::write(workspace.join("Cargo.lock"), lock)?;
-    }
-    let target = env::var("TARGET")?;
-    // The outer build has normally downloaded all that is needed. If it ignored the lock file,
-    // though, it has other versions than the lock file names.
-    if !cargo(&workspace, &["fetch", "--offline", "--target", &target])?.output()?.status.success()
+    println!("cargo::rerun-if-env-changed=SLIMGUARD_DEFAULT_OPTIONS");
+    let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
+    let (sources, workspace) = (out.join("sources"), out.join("workspace"));
+    let library = env::current_dir()?.join("library");
+    link_package(&library, &sources)?;
+    fs::create_dir_all(&workspace)?;
+    fs::write(workspace.join("Cargo.toml"), fs::read(library.join("workspace.toml"))?)?;
+    // The first is a published crate's lock file, the second a checkout's. Cargo downloads only if
+    // the outer build ignored that file, and so has other versions.
+    if let Some(lock) = ["Cargo.lock", "../Cargo.lock"].into_iter().find(|l| Path::new(l).exists())
     {
-        let _ = fs::remove_file(workspace.join("Cargo.lock"));
+        println!("cargo::rerun-if-changed={lock}");
+        fs::write(workspace.join("Cargo.lock"), fs::read(lock)?)?;
     }
-    let build = ["build", "--offline", "--release", "-p", "slimguard-capi", "--target", &target];
-    if !cargo(&workspace, &build)?.status()?.success() {
-        return Err("the allocator library failed to build".into());
-    }
-    let built = workspace.join("target").join(target).join("release");
-    println!("cargo::rustc-env=SLIMGUARD_BUILT={}", built.display());
-    Ok(())
-}
 
-fn cargo(workspace: &Path, arguments: &[&str]) -> Result<Command> {
+    let soname = concat!("libslimguard.so.", env!("CARGO_PKG_VERSION_MAJOR"));
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(arguments).arg("--manifest-path").arg(workspace.join("Cargo.toml"));
+    cargo.args(["build", "--release", "--package", "slimguard-capi", "--target", &target]);
+    cargo.arg("--manifest-path").arg(workspace.join("Cargo.toml"));
     // Sharing the outer build's folders would deadlock on their locks.
-    cargo.env("CARGO_TARGET_DIR", workspace.join("target"));
-    cargo.env("CARGO_BUILD_BUILD_DIR", workspace.join("target"));
-    // Clippy, coverage and sanitizers are meant for the command; their run-times need `malloc`.
+    cargo.envs(["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"].map(|key| (key, out.join("target"))));
+    // Clippy and coverage tools come as wrappers.
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTC_WRAPPER");
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
-    if let Ok(linker) = env::var("RUSTC_LINKER") {
-        let target = env::var("TARGET")?.to_uppercase().replace('-', "_");
-        cargo.env(format!("CARGO_TARGET_{target}_LINKER"), linker);
-    }
-    cargo.stdout(io::stderr());
-    Ok(cargo)
+    run(cargo.env("CARGO_ENCODED_RUSTFLAGS", compiler_flags(soname)?))?;
+
+    let built = out.join("target").join(&target).join("release");
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--target", &target]);
+    run(rustc.arg("library/keep.rs").arg("--out-dir").arg(&built))?;
+    println!("cargo::rustc-env=SLIMGUARD_BUILT={}", built.display());
+    println!("cargo::rustc-env=SLIMGUARD_SONAME={soname}");
+    Ok(())
 }
 
-/// Copies through links, and leaves unchanged files alone so that cargo doesn't rebuild them.
-fn copy_tree(from: &Path, to: &Path) -> Result {
-    fs::create_dir_all(to)?;
+/// Makes `to` a folder of links to what `from` has, with the manifests under their real name.
+fn link_package(from: &Path, to: &Path) -> Result {
+    if to.exists() {
+        fs::remove_dir_all(to)?;
+    }
+    fs::create_dir(to)?;
     for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (source, name) = (entry.path(), entry.file_name());
-        if source.is_dir() {
-            copy_tree(&source, &to.join(name))?;
-            continue;
-        }
-        let bytes = fs::read(&source).map_err(|e| format!("{}: {e}", source.display()))?;
-        let (copy, bytes) = if name == "manifest.toml" {
-            (to.join("Cargo.toml"), library_only(str::from_utf8(&bytes)?)?.into_bytes())
-        } else {
-            (to.join(name), bytes)
-        };
-        if fs::read(&copy).ok().as_ref() != Some(&bytes) {
-            fs::write(copy, bytes)?;
+        let (source, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+        match name.to_str() {
+            Some("capi") => link_package(&source, &to.join(name))?,
+            Some("manifest.toml") => symlink(source, to.join("Cargo.toml"))?,
+            _ => symlink(source, to.join(name))?,
         }
     }
     Ok(())
 }
 
-/// Drops the parts of a manifest that name files or crates which the library doesn't need.
-fn library_only(manifest: &str) -> Result<String> {
-    let mut manifest: toml::Table = manifest.parse()?;
-    for key in ["dev-dependencies", "bench", "example", "test", "bin"] {
-        manifest.remove(key);
+/// The user's flags and linker, and the flags of an installed library, in cargo's encoding.
+fn compiler_flags(soname: &str) -> Result<String> {
+    let given = env::var("CARGO_ENCODED_RUSTFLAGS")?;
+    let joined = given.replace("-C\x1f", "-C").replace("-Z\x1f", "-Z");
+    let suits = |flag: &&str| !NOT_FOR_THE_LIBRARY.iter().any(|word| flag.contains(word));
+    let mut flags: Vec<_> = joined.split_terminator('\x1f').filter(suits).map(Into::into).collect();
+    flags.extend(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    flags.push("-Ctarget-feature=-crt-static".into());
+    flags.push(format!("-Clink-arg=-Wl,-soname,{soname}"));
+    Ok(flags.join("\x1f"))
+}
+
+fn run(command: &mut Command) -> Result {
+    match command.stdout(io::stderr()).status()?.success() {
+        true => Ok(()),
+        false => Err(format!("the allocator library failed to build: {command:?}").into()),
     }
-    if let Some(toml::Value::Table(targets)) = manifest.get_mut("target") {
-        for target in targets.iter_mut().filter_map(|(_, target)| target.as_table_mut()) {
-            target.remove("dev-dependencies");
-        }
-    }
-    if let Some(toml::Value::Table(workspace)) = manifest.get_mut("workspace") {
-        workspace.remove("default-members");
-        workspace.insert("members".into(), vec!["capi"].into());
-    }
-    Ok(manifest.to_string())
 }

@@ -10,6 +10,7 @@ use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
 pub use crate::inspect::stack::symbol::for_each_definition;
+pub use crate::inspect::startup::{PRESETS, option_table};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
 use crate::inspect::text::Message;
 use crate::leaks::{self, Checkpoint, Leaks};

@@ -1,69 +1,20 @@
-//! The embedded library: unpacking it for preloading, and `slimguard install`.
+//! The embedded library, and unpacking it for preloading.
 
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::os::{self, Exit};
-use crate::preload;
+use crate::{os, preload};
 
-static SHARED: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.so"));
-static STATIC: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.a"));
-static HEADER: &[u8] = include_bytes!("../library/capi/include/slimguard.h");
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  slimguard install --prefix ~/.local
-  cc app.c $(PKG_CONFIG_PATH=~/.local/lib/pkgconfig pkg-config --cflags --libs slimguard)")]
-pub struct Args {
-    /// The folder that gets lib/ and include/
-    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
-    prefix: PathBuf,
-}
-
-pub fn install(args: &Args) -> Result<Exit> {
-    let prefix = path::absolute(&args.prefix)?;
-    let pkg_config = pkg_config(&prefix)?;
-    for (name, bytes, mode) in [
-        ("lib/libslimguard.so", SHARED, 0o755),
-        ("lib/libslimguard.a", STATIC, 0o644),
-        ("include/slimguard.h", HEADER, 0o644),
-        ("lib/pkgconfig/slimguard.pc", pkg_config.as_bytes(), 0o644),
-    ] {
-        let path = prefix.join(name);
-        replace(&path, bytes, mode).with_context(|| format!("cannot write {}", path.display()))?;
-        writeln!(io::stdout(), "{}", path.display())?;
-    }
-    Ok(Exit::SUCCESS)
-}
-
-fn pkg_config(prefix: &Path) -> Result<String> {
-    let text = prefix.to_str().filter(|text| !text.contains(['\n', '\r', '$']));
-    let mut escaped = String::new();
-    for c in text.context("pkg-config needs a prefix in UTF-8, without `$` or line breaks")?.chars()
-    {
-        if " \t\"'\\#".contains(c) {
-            escaped.push('\\');
-        }
-        escaped.push(c);
-    }
-    Ok(format!(
-        "prefix={escaped}\nlibdir=${{prefix}}/lib\nincludedir=${{prefix}}/include\n\n\
-         Name: slimguard\nDescription: A hardened heap allocator\nVersion: {}\n\
-         Cflags: -I${{includedir}}\n\
-         Libs: -L${{libdir}} -Wl,--push-state,--no-as-needed,-lslimguard,--pop-state\n\
-         Libs.private: -lpthread -ldl\n",
-        env!("CARGO_PKG_VERSION")
-    ))
-}
+pub static SHARED: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.so"));
 
 /// Renames the file into place, so that programs which have the old one mapped are unharmed.
-fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let folder = path.parent().context("it has no folder")?;
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

@@ -3,6 +3,7 @@
 
 mod chart;
 mod compare;
+mod install;
 mod leaks;
 mod library;
 mod monitor;
@@ -50,8 +51,8 @@ enum Cli {
     Compare(compare::Args),
     /// Chart the memory, CPU, disk and network use of a process tree
     Monitor(monitor::Args),
-    /// Write the C libraries, the header and a pkg-config file
-    Install(library::Args),
+    /// Write the C libraries, the header, pkg-config and CMake files, and man pages
+    Install(install::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Examples:\n  source <(slimguard completions bash)")]
     Completions {
@@ -71,7 +72,7 @@ fn execute(cli: Cli) -> Result<Exit> {
         Cli::Show(args) => return trace::show::run(&args),
         Cli::Compare(args) => return compare::run(&args),
         Cli::Monitor(args) => return monitor::run(&args),
-        Cli::Install(args) => return library::install(&args),
+        Cli::Install(args) => return install::run(&args, Cli::command()),
         Cli::MallocProvider => os::malloc_provider(),
         Cli::Completions { shell } => {
             let mut script = Vec::new();

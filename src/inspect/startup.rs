@@ -1,10 +1,11 @@
 //! Settles the options of the process, before the heap works. Nothing here allocates.
 
-use core::fmt::Write;
+use core::fmt::{Display, Write};
 
 use crate::inspect::os::{environment, identity};
 use crate::inspect::program;
 use crate::inspect::text::{self, Message};
+use crate::options::kind::Kind;
 use crate::options::parse::Parser;
 use crate::options::{IDS, Id, Options};
 use crate::sys::SetOnce;
@@ -84,3 +85,14 @@ pub(crate) fn write_help(out: &mut dyn Write, options: &Options) -> core::fmt::R
         writeln!(out, "        {} Allowed: {}.", key.summary.trim(), key.kind)
     })
 }
+
+/// Each option's key, its meaning and the values that it allows.
+pub fn option_table() -> impl Iterator<Item = (&'static str, &'static str, impl Display)> {
+    IDS.iter().map(|id| id.key()).map(|key| (key.name, key.summary, key.kind))
+}
+
+/// The values of the option `preset`.
+pub const PRESETS: &[&str] = match Kind::PRESET {
+    Kind::Word(names) => names,
+    _ => &[],
+};

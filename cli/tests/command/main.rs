@@ -65,7 +65,9 @@ impl Folder {
         let mut command = Command::new(program);
         command.args(words.split_whitespace()).current_dir(self.0.path());
         command.env("XDG_CACHE_HOME", self.path("cache"));
-        for variable in ["SLIMGUARD_OPTIONS", "CLICOLOR_FORCE", "NO_COLOR", "LD_LIBRARY_PATH"] {
+        for variable in
+            ["SLIMGUARD_OPTIONS", "CLICOLOR_FORCE", "NO_COLOR", "LD_LIBRARY_PATH", "DESTDIR"]
+        {
             command.env_remove(variable);
         }
         command
