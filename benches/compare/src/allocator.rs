@@ -1,18 +1,20 @@
 //! The allocators under comparison.
 
 use anyhow::{Context, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-const PEERS: [&str; 8] = [
-    "hardened_malloc",
-    "hardened_light",
-    "scudo",
-    "mimalloc_secure",
-    "snmalloc_checks",
-    "compatmalloc",
-    "jemalloc",
-    "mimalloc",
+const PRESETS: [&str; 4] = ["fast", "default", "light", "strict"];
+
+/// The peers of a full run, each with its title in the README.
+const PEERS: [(&str, &str); 4] = [
+    ("hardened_malloc", "hardened_malloc"),
+    ("hardened_light", "hardened_malloc, light"),
+    ("scudo", "Scudo"),
+    ("mimalloc_secure", "mimalloc secure"),
 ];
+
+/// These run only when they are named.
+const OTHER_PEERS: [&str; 4] = ["snmalloc_checks", "compatmalloc", "jemalloc", "mimalloc"];
 
 /// Where an allocator's code comes from.
 #[derive(Clone, PartialEq)]
@@ -23,6 +25,14 @@ pub enum Source {
     /// A name that `peers/build.sh` knows.
     Peer(&'static str),
     File(PathBuf),
+}
+
+impl Source {
+    pub fn file(path: &Path) -> Result<Self> {
+        let whole =
+            path.canonicalize().with_context(|| format!("no library at {}", path.display()));
+        whole.map(Self::File)
+    }
 }
 
 /// A library and its settings.
@@ -53,19 +63,28 @@ impl Allocator {
         if path.is_empty() {
             return Ok(Self::slimguard(text, options));
         }
-        let path = std::fs::canonicalize(path).with_context(|| format!("no library at {path}"))?;
-        Ok(Self::new(text, Source::File(path), options))
+        Ok(Self::new(text, Source::file(path.as_ref())?, options))
     }
 
-    /// glibc, the three presets and every peer.
-    pub fn everyone() -> Vec<Self> {
-        let mut all = vec![
-            Self::glibc(),
-            Self::slimguard("light", "preset=light"),
-            Self::slimguard("default", ""),
-            Self::slimguard("strict", "preset=strict"),
-        ];
-        all.extend(PEERS.map(|peer| Self::new(peer, Source::Peer(peer), "")));
-        all
+    fn peer(name: &'static str) -> Self {
+        Self::new(name, Source::Peer(name), "")
+    }
+
+    /// Those of a full run, with glibc first.
+    pub fn published() -> Vec<Self> {
+        let presets = PRESETS.map(|name| Self::slimguard(name, &format!("preset={name}")));
+        [&[Self::glibc()][..], &presets, &PEERS.map(|(name, _)| Self::peer(name))].concat()
+    }
+
+    pub fn all() -> Vec<Self> {
+        [Self::published(), OTHER_PEERS.map(Self::peer).into()].concat()
+    }
+
+    /// What the README calls a preset or a peer.
+    pub fn title(&self) -> String {
+        match PEERS.iter().find(|(name, _)| *name == self.name) {
+            Some((_, title)) => title.to_string(),
+            None => format!("slimguard, `{}`", self.name),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The samples of a section, and the figures drawn from them.
 
+use crate::allocator::Allocator;
 use crate::run::{self, Sample};
 use crate::sections::{Section, View};
 use crate::setup::Setup;
@@ -47,14 +48,21 @@ impl Figure {
 /// For each workload and each allocator, a sample from every round or the first failure.
 pub struct Grid {
     pub section: Section,
+    /// The first is the baseline.
+    pub allocators: Vec<Allocator>,
     pub cells: Vec<Vec<Result<Vec<Sample>>>>,
 }
 
 impl Grid {
     /// A workload runs on all the allocators in turn, so that they meet the same noise, and each
     /// round starts at a different one.
-    pub fn measure(setup: &Setup, section: Section, rounds: u32) -> Self {
-        let (start, count) = (Instant::now(), section.allocators.len());
+    pub fn measure(
+        setup: &Setup,
+        section: Section,
+        allocators: Vec<Allocator>,
+        rounds: u32,
+    ) -> Self {
+        let (start, count) = (Instant::now(), allocators.len());
         let empty_row = |_| (0..count).map(|_| Ok(Vec::new())).collect();
         let mut cells: Vec<Vec<Result<Vec<Sample>>>> =
             section.workloads.iter().map(empty_row).collect();
@@ -64,7 +72,7 @@ impl Grid {
                     (0..count).map(|turn| (turn + round * count / rounds as usize) % count)
                 {
                     let Ok(samples) = &mut row[column] else { continue };
-                    match run::once(setup, &workload.job, &section.allocators[column]) {
+                    match run::once(setup, &workload.job, &allocators[column]) {
                         Ok(sample) => samples.push(sample),
                         Err(error) => row[column] = Err(error),
                     }
@@ -74,11 +82,7 @@ impl Grid {
             eprintln!("{}: round {} of {rounds} done after {seconds} s", section.name, round + 1);
         }
         cells.iter_mut().for_each(|row| reject_changed_output(row));
-        Self { section, cells }
-    }
-
-    pub fn column(&self, allocator: &str) -> Option<usize> {
-        self.section.allocators.iter().position(|a| a.name == allocator)
+        Self { section, allocators, cells }
     }
 
     /// One value for each round, or none if a run failed.
@@ -99,25 +103,17 @@ impl Grid {
         Figure::of(self.series(view, row, column)?)
     }
 
-    /// The geometric mean of `rows` in each round. There is none if any of them failed, since
+    /// The geometric mean of all rows in each round. There is none if any of them failed, since
     /// leaving that row out would flatter the allocator.
-    pub fn geomean(&self, view: View, rows: &[usize], column: usize) -> Option<Figure> {
+    pub fn geomean(&self, view: View, column: usize) -> Option<Figure> {
+        let rows = 0..self.cells.len();
         let series: Vec<_> =
-            rows.iter().map(|&row| self.series(view, row, column)).collect::<Option<_>>()?;
+            rows.clone().map(|row| self.series(view, row, column)).collect::<Option<_>>()?;
         let mean = |round: usize| {
             (series.iter().map(|values| values[round].ln()).sum::<f64>() / rows.len() as f64).exp()
         };
         Figure::of((0..series.first()?.len()).map(mean).collect())
     }
-
-    /// The rows whose workload's name passes `keep`.
-    pub fn rows(&self, keep: impl Fn(&str) -> bool) -> Vec<usize> {
-        (0..self.cells.len()).filter(|&row| keep(&self.section.workloads[row].name)).collect()
-    }
-}
-
-pub fn find<'a>(grids: &'a [Grid], section: &str) -> Option<&'a Grid> {
-    grids.iter().find(|grid| grid.section.name == section)
 }
 
 fn reject_changed_output(row: &mut [Result<Vec<Sample>>]) {
@@ -141,7 +137,7 @@ mod tests {
     }
 
     fn grid(cells: Vec<Vec<Result<Vec<Sample>>>>) -> Grid {
-        Grid { section: sections::all().remove(0), cells }
+        Grid { section: sections::all().remove(0), allocators: Vec::new(), cells }
     }
 
     #[test]
@@ -156,10 +152,10 @@ mod tests {
     #[test]
     fn a_failure_spoils_the_geomean() {
         let row = |own| vec![timed(&[1.0], ""), own];
-        let grid =
-            grid(vec![row(timed(&[2.0], "")), row(timed(&[8.0], "")), row(Err(anyhow!("")))]);
-        assert_eq!(grid.geomean(TIME, &[0, 1], 1).unwrap().text(2), "4.00");
-        assert_eq!(grid.geomean(TIME, &[0, 1, 2], 1), None);
+        let mut grid = grid(vec![row(timed(&[2.0], "")), row(timed(&[8.0], ""))]);
+        assert_eq!(grid.geomean(TIME, 1).unwrap().text(2), "4.00");
+        grid.cells.push(row(Err(anyhow!(""))));
+        assert_eq!(grid.geomean(TIME, 1), None);
     }
 
     #[test]

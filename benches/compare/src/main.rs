@@ -1,19 +1,17 @@
 //! Compares slimguard with glibc and other allocators. See `benches/README.md`.
 
 mod allocator;
-mod chart;
 mod grid;
 mod manual;
 mod run;
 mod sections;
-mod servers;
 mod setup;
+mod summary;
 mod table;
-mod targets;
 mod workload;
 
-use allocator::Allocator;
-use anyhow::{Result, ensure};
+use allocator::{Allocator, Source};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use grid::Grid;
 use sections::Section;
@@ -29,32 +27,42 @@ struct Arguments {
     /// Run only these workloads; `server` also selects `server/1`, and `/16` all at 16 threads
     #[arg(short, long, value_delimiter = ',')]
     workloads: Vec<String>,
-    /// Run only these allocators, beside each section's baseline
+    /// Run only these allocators, beside glibc
     #[arg(short, long, value_delimiter = ',')]
     allocators: Vec<String>,
-    /// Add a column: another build of slimguard, other options, or both
+    /// Run the presets on this build of slimguard, and build none
+    #[arg(short, long)]
+    library: Option<PathBuf>,
+    /// Add a column: another library, other options, or both
     #[arg(long, value_name = "[LIBRARY][@OPTIONS]")]
     with: Vec<String>,
     /// Runs of each workload on each allocator
-    #[arg(short, long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short, long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Multiply the work of the stress, exchange and cliffs sections
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
     /// Seconds that one run may take
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     /// Where peers and workloads are built and kept [default: benches/compare/target/cache]
     #[arg(long, env = "SLIMGUARD_BENCH_CACHE")]
     cache: Option<PathBuf>,
-    /// Put the tables and the chart into docs/
-    #[arg(long, conflicts_with_all = ["workloads", "allocators", "with"])]
+    /// Put the tables of a full run into README.md and docs/performance.md
+    #[arg(long)]
+    #[arg(conflicts_with_all = ["sections", "workloads", "allocators", "library", "with", "scale"])]
     write: bool,
-    /// List the sections with their allocators and commands, and run nothing
+    /// Build and check all that the run needs, and measure nothing
+    #[arg(long)]
+    build_only: bool,
+    /// List the allocators, the sections and their commands, and run nothing
     #[arg(long)]
     list: bool,
 }
 
 impl Arguments {
-    /// The sections to run, cut down to the chosen workloads and allocators.
-    fn select(&self) -> Result<Vec<Section>> {
+    /// The sections to run, cut down to the chosen workloads.
+    fn sections(&self) -> Result<Vec<Section>> {
         let mut sections = sections::all();
         for name in &self.sections {
             ensure!(sections.iter().any(|s| s.name == name), "no section {name:?}; see --list");
@@ -64,67 +72,70 @@ impl Arguments {
             let known = sections.iter().flat_map(|s| &s.workloads).any(|w| w.matches(name));
             ensure!(known, "no workload {name:?} in these sections; see --list");
         }
-        for name in &self.allocators {
-            let known = sections.iter().flat_map(|s| &s.allocators).any(|a| a.name == *name);
-            ensure!(known, "no allocator {name:?} in these sections; see --list");
-        }
-        let added: Vec<_> = self.with.iter().map(|a| Allocator::parse(a)).collect::<Result<_>>()?;
-        for section in &mut sections {
-            if !self.workloads.is_empty() {
+        if !self.workloads.is_empty() {
+            for section in &mut sections {
                 section.workloads.retain(|w| self.workloads.iter().any(|name| w.matches(name)));
             }
-            if !self.allocators.is_empty() {
-                let baseline = section.allocators[0].name.clone();
-                section
-                    .allocators
-                    .retain(|a| a.name == baseline || self.allocators.contains(&a.name));
-            }
-            section.allocators.extend(added.iter().cloned());
         }
         sections.retain(|section| !section.workloads.is_empty());
         Ok(sections)
     }
+
+    /// The allocators to run, with glibc first.
+    fn allocators(&self) -> Result<Vec<Allocator>> {
+        let mut chosen = Allocator::published();
+        if !self.allocators.is_empty() {
+            chosen = vec![Allocator::glibc()];
+            for name in self.allocators.iter().filter(|name| *name != "glibc") {
+                let found = Allocator::all().into_iter().find(|a| a.name == *name);
+                chosen.push(found.with_context(|| format!("no allocator {name:?}; see --list"))?);
+            }
+        }
+        for text in &self.with {
+            chosen.push(Allocator::parse(text)?);
+        }
+        if let Some(path) = &self.library {
+            let file = Source::file(path)?;
+            let own = chosen.iter_mut().filter(|allocator| allocator.source == Source::Slimguard);
+            own.for_each(|allocator| allocator.source = file.clone());
+        }
+        Ok(chosen)
+    }
 }
 
 fn list(sections: &[Section]) {
+    let names: Vec<_> = Allocator::all().into_iter().map(|allocator| allocator.name).collect();
+    println!("allocators: {}", names.join(", "));
     for section in sections {
-        let names: Vec<_> = section.allocators.iter().map(|a| a.name.as_str()).collect();
-        println!("{}: {}", section.name, names.join(", "));
+        println!("{}:", section.name);
         for workload in &section.workloads {
-            println!("    {:<16}{}", workload.name, workload.job);
+            println!("    {:<18}{}", workload.name, workload.job);
         }
     }
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let sections = arguments.select()?;
+    let (sections, allocators) = (arguments.sections()?, arguments.allocators()?);
     if arguments.list {
         list(&sections);
         return Ok(());
     }
-    let setup = Setup::prepare(arguments.cache.as_deref(), arguments.timeout, &sections)?;
-    let publish = |name: &str, text: &str| {
-        println!("## {name}\n\n{text}");
-        if arguments.write { manual::replace(name, text) } else { Ok(()) }
-    };
-
+    ensure!(arguments.scale > 0.0, "--scale must be above 0");
+    ensure!(!arguments.write || arguments.rounds >= 3, "--write needs 3 rounds, to show a spread");
+    let mut setup = Setup::new(arguments.cache.as_deref(), arguments.timeout, arguments.scale)?;
+    setup.prepare(&sections, &allocators)?;
+    if arguments.build_only {
+        return Ok(());
+    }
     let mut grids = Vec::new();
     for section in sections {
-        let grid = Grid::measure(&setup, section, arguments.rounds);
-        publish(grid.section.name, &table::section(&grid))?;
+        let grid = Grid::measure(&setup, section, allocators.clone(), arguments.rounds);
+        println!("## {}\n\n{}", grid.section.name, table::section(&grid));
         grids.push(grid);
     }
-    match targets::table(&grids) {
-        Some((text, true)) => publish("targets", &text)?,
-        Some((partial, false)) => println!("## targets\n\n{partial}"),
-        None => {}
-    }
-    if arguments.sections.is_empty() {
-        publish("machine", &manual::machine(&setup, &grids, arguments.rounds))?;
-    }
-    if let Some(svg) = chart::draw(&grids).filter(|_| arguments.write) {
-        manual::save_chart(&svg)?;
+    if arguments.write {
+        manual::write(&setup, &grids, arguments.rounds)?;
     }
     Ok(())
 }

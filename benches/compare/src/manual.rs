@@ -1,14 +1,15 @@
-//! The generated parts of `docs/performance.md`.
+//! The generated parts of `README.md` and `docs/performance.md`.
 
-use crate::allocator::Source;
+use crate::allocator::{Allocator, Source};
 use crate::grid::Grid;
 use crate::setup::{Setup, in_repository};
+use crate::summary;
 use anyhow::{Context, Result};
 use std::process::Command;
 use std::{fs, thread};
 
 const PAGE: &str = "docs/performance.md";
-const CHART: &str = "docs/performance.svg";
+const README: &str = "README.md";
 
 fn splice(page: &str, name: &str, text: &str) -> Option<String> {
     let (begin, end) = (format!("<!-- begin {name} -->"), format!("<!-- end {name} -->"));
@@ -17,18 +18,21 @@ fn splice(page: &str, name: &str, text: &str) -> Option<String> {
     Some(format!("{before}{begin}\n\n{}\n\n{end}{after}", text.trim_end()))
 }
 
-/// Puts `text` between the page's two markers for `name`.
-pub fn replace(name: &str, text: &str) -> Result<()> {
-    let path = in_repository(PAGE);
-    let page = fs::read_to_string(&path).with_context(|| format!("cannot read {PAGE}"))?;
+/// Puts `text` between the two markers for `name` in `file`.
+fn replace(file: &str, name: &str, text: &str) -> Result<()> {
+    let path = in_repository(file);
+    let page = fs::read_to_string(&path).with_context(|| format!("cannot read {file}"))?;
     let page =
-        splice(&page, name, text).with_context(|| format!("{PAGE} lacks markers for {name}"))?;
-    fs::write(path, page).with_context(|| format!("cannot write {PAGE}"))
+        splice(&page, name, text).with_context(|| format!("{file} lacks markers for {name}"))?;
+    fs::write(path, page).with_context(|| format!("cannot write {file}"))
 }
 
-pub fn save_chart(svg: &str) -> Result<()> {
-    fs::write(in_repository(CHART), svg).with_context(|| format!("cannot write {CHART}"))?;
-    replace("chart", "![Time and peak memory of each allocator against glibc](performance.svg)")
+/// Publishes a full run.
+pub fn write(setup: &Setup, grids: &[Grid], rounds: u32) -> Result<()> {
+    replace(PAGE, "results", &summary::page(grids))?;
+    replace(PAGE, "machine", &machine(rounds))?;
+    replace(PAGE, "peers", &peers(setup, &grids[0].allocators))?;
+    replace(README, "costs", &summary::readme(grids))
 }
 
 fn answer(program: &str, argument: &str) -> String {
@@ -36,15 +40,14 @@ fn answer(program: &str, argument: &str) -> String {
     output.map_or("unknown".into(), |output| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
-/// The hardware, the system and the version of each peer.
-pub fn machine(setup: &Setup, grids: &[Grid], rounds: u32) -> String {
+fn machine(rounds: u32) -> String {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let (processors, huge) =
         (read("/proc/cpuinfo"), read("/sys/kernel/mm/transparent_hugepage/enabled"));
     let model = processors.lines().find(|line| line.starts_with("model name"));
-    let mut text = format!(
+    format!(
         "Measured in {rounds} rounds on {} CPUs ({}, {}), with Linux {}, transparent huge pages set \
-         to `{}`, {} and {}.\n\n",
+         to `{}`, {} and {}.",
         thread::available_parallelism().map_or(1, usize::from),
         model.and_then(|line| line.split_once(": ")).map_or("unknown model", |(_, name)| name),
         std::env::consts::ARCH,
@@ -52,8 +55,12 @@ pub fn machine(setup: &Setup, grids: &[Grid], rounds: u32) -> String {
         huge.split(['[', ']']).nth(1).unwrap_or("never"),
         answer("getconf", "GNU_LIBC_VERSION"),
         answer("rustc", "--version"),
-    );
-    for allocator in grids.iter().take(1).flat_map(|grid| &grid.section.allocators) {
+    )
+}
+
+fn peers(setup: &Setup, allocators: &[Allocator]) -> String {
+    let mut text = String::new();
+    for allocator in allocators {
         if let Source::Peer(name) = allocator.source {
             let version = fs::read_to_string(setup.cache.join(format!("{name}.version")));
             text += &format!("- `{name}`: {}\n", version.as_deref().unwrap_or("not built").trim());
@@ -67,10 +74,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_page_has_a_place_for_everything() {
-        let page = fs::read_to_string(in_repository(PAGE)).unwrap();
-        let sections = crate::sections::all().into_iter().map(|section| section.name);
-        for name in sections.chain(["chart", "targets", "machine"]) {
+    fn the_pages_have_a_place_for_everything() {
+        for (file, name) in
+            [(PAGE, "results"), (PAGE, "machine"), (PAGE, "peers"), (README, "costs")]
+        {
+            let page = fs::read_to_string(in_repository(file)).unwrap();
             let once = splice(&page, name, "first").expect(name);
             assert_eq!(splice(&once, name, "second"), splice(&page, name, "second"));
         }

@@ -1,12 +1,10 @@
 //! One run of one workload on one allocator.
 
 use crate::allocator::Allocator;
-use crate::servers;
 use crate::setup::Setup;
 use crate::workload::Job;
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::Command;
 
 const STARTS: u32 = 100;
@@ -40,17 +38,8 @@ impl Sample {
     }
 }
 
-/// The launcher, to which the caller adds a command line.
-pub fn launcher(setup: &Setup, job: &Job, allocator: &Allocator) -> Command {
-    let repeats = if matches!(job, Job::StartUp) { STARTS } else { 1 };
-    let mut command = Command::new(setup.binary("launch"));
-    command.args([setup.timeout, repeats].map(|number| number.to_string()));
-    setup.configure(&mut command, job, allocator);
-    command
-}
-
-/// Runs a `launcher` to its end.
-pub fn finish(command: &mut Command) -> Result<Sample> {
+/// Runs the launcher to its end.
+fn finish(command: &mut Command) -> Result<Sample> {
     let output = command.output().context("cannot start the launcher")?;
     let errors = String::from_utf8_lossy(&output.stderr);
     let first = errors.lines().next().unwrap_or_default();
@@ -67,19 +56,17 @@ pub fn once(setup: &Setup, job: &Job, allocator: &Allocator) -> Result<Sample> {
     if let Some(why) = setup.objection(&allocator.source) {
         bail!("{why}");
     }
-    fs::create_dir_all(setup.scratch())?;
-    let mut command = launcher(setup, job, allocator);
-    let sample = match job {
-        Job::Installed(line) => finish(command.args(line.split(' '))),
-        Job::C(line) => {
-            let (name, arguments) = line.split_once(' ').unwrap_or((line, ""));
-            finish(command.arg(setup.binary(name)).args(arguments.split_whitespace()))
+    let repeats = if matches!(job, Job::StartUp) { STARTS } else { 1 };
+    let mut command = Command::new(setup.binary("launch"));
+    command.args([setup.timeout, repeats].map(|number| number.to_string()));
+    setup.configure(&mut command, job, allocator);
+    finish(match job {
+        Job::Installed(line) => command.args(line.split(' ')),
+        Job::C(name, arguments) => {
+            let scale = (*name != "measure").then(|| setup.scale.to_string());
+            command.arg(setup.binary(name)).args(arguments.split(' ')).args(scale)
         }
-        Job::Rust(name) => finish(command.arg(setup.rust_binary(allocator)).arg(name)),
-        Job::StartUp => finish(command.arg("/bin/true")),
-        Job::Redis => servers::redis(setup, allocator),
-        Job::RustServer => servers::rust(setup, allocator),
-    };
-    fs::remove_dir_all(setup.scratch())?;
-    sample
+        Job::Rust(name) => command.arg(setup.rust_binary(allocator)).arg(name),
+        Job::StartUp => command.arg("/bin/true"),
+    })
 }

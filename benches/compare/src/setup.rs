@@ -18,6 +18,7 @@ const PATH: &str = "/usr/bin:/bin:/usr/local/bin";
 pub struct Setup {
     pub cache: PathBuf,
     pub timeout: u32,
+    pub scale: f64,
     /// Peers that could not be built or do not serve `malloc`, with the reason.
     unusable: Vec<(Source, String)>,
 }
@@ -40,43 +41,48 @@ fn cargo(directory: &Path, target: &Path, arguments: &str) -> Result<()> {
 }
 
 impl Setup {
-    /// Builds only what `sections` need. Peers stay in the cache; all else is kept up to date.
-    pub fn prepare(cache: Option<&Path>, timeout: u32, sections: &[Section]) -> Result<Self> {
+    pub fn new(cache: Option<&Path>, timeout: u32, scale: f64) -> Result<Self> {
         let cache = cache.map_or_else(|| Path::new(HERE).join("target/cache"), Path::to_owned);
         fs::create_dir_all(cache.join("bin"))
             .with_context(|| format!("cannot create {}", cache.display()))?;
-        let mut setup = Self { cache: cache.canonicalize()?, timeout, unusable: Vec::new() };
+        let cache = cache.canonicalize()?;
         ensure!(
-            !setup.cache.to_string_lossy().contains([' ', ':', ',']),
-            "LD_PRELOAD and SLIMGUARD_OPTIONS need a --cache without spaces, colons or commas"
+            !cache.to_string_lossy().contains([' ', ':']),
+            "LD_PRELOAD needs a --cache without spaces or colons"
         );
+        Ok(Self { cache, timeout, scale, unusable: Vec::new() })
+    }
+
+    /// Builds only what the run needs. Peers stay in the cache; all else is kept up to date.
+    pub fn prepare(&mut self, sections: &[Section], allocators: &[Allocator]) -> Result<()> {
         let jobs = || sections.iter().flat_map(|s| &s.workloads).map(|workload| &workload.job);
-        for program in jobs().flat_map(Job::needs) {
+        for job in jobs() {
+            let Job::Installed(line) = job else { continue };
+            let program = line.split(' ').next().unwrap_or(line);
             let found = PATH.split(':').any(|folder| Path::new(folder).join(program).exists());
             ensure!(found, "{program} is not in {PATH}; benches/README.md lists the packages");
         }
-        let mut sources = Vec::new();
-        for allocator in sections.iter().flat_map(|section| &section.allocators) {
-            if !sources.contains(&allocator.source) {
-                sources.push(allocator.source.clone());
+        let over_slimguard = allocators.iter().any(|a| a.source == Source::Slimguard);
+        if over_slimguard {
+            self.build_slimguard()?;
+        }
+        self.build_workloads(jobs().any(|job| matches!(job, Job::Rust(_))), over_slimguard)?;
+        for allocator in allocators {
+            let Source::Peer(name) = allocator.source else {
+                self.confirm(allocator)?;
+                continue;
+            };
+            if let Err(error) = self.build_peer(name).and_then(|()| self.confirm(allocator)) {
+                eprintln!("a peer is left out: {error:#}");
+                self.unusable.push((allocator.source.clone(), error.to_string()));
             }
         }
-        setup.build_workloads(jobs().any(Job::is_rust), sources.contains(&Source::Slimguard))?;
-        for source in sources {
-            match setup.build_library(&source).and_then(|()| setup.confirm(&source)) {
-                Err(error) if matches!(source, Source::Peer(_)) => {
-                    eprintln!("a peer is left out: {error:#}");
-                    setup.unusable.push((source, error.to_string()));
-                }
-                result => result?,
-            }
-        }
-        Ok(setup)
+        Ok(())
     }
 
     fn build_workloads(&self, rust: bool, over_slimguard: bool) -> Result<()> {
-        for (name, link) in [("launch", "-static"), ("stress", "-pthread"), ("measure", "-pthread")]
-        {
+        for name in ["launch", "stress", "cliffs", "measure"] {
+            let link = if name == "launch" { "-static" } else { "-pthread" };
             let mut cc = Command::new("cc");
             cc.args(["-O2", "-g", "-Wall", "-Wextra", "-fno-builtin", "-D_GNU_SOURCE", link]);
             build(cc.arg(format!("{HERE}/workloads/{name}.c")).arg("-o").arg(self.binary(name)))?;
@@ -99,30 +105,29 @@ impl Setup {
         Ok(())
     }
 
-    fn build_library(&self, source: &Source) -> Result<()> {
-        match source {
-            Source::Slimguard => {
-                let target = in_repository("target");
-                cargo(&in_repository(""), &target, "--release --package slimguard-capi")?;
-                // A copy, so that a build during the run does not change what is measured.
-                let library = self.library(source);
-                fs::copy(target.join("release/libslimguard.so"), library.with_extension("new"))?;
-                Ok(fs::rename(library.with_extension("new"), library)?)
-            }
-            Source::Peer(name) if !self.library(source).exists() => {
-                eprintln!("building {name}");
-                build(Command::new(format!("{HERE}/peers/build.sh")).arg(&self.cache).arg(name))
-            }
-            _ => Ok(()),
+    fn build_slimguard(&self) -> Result<()> {
+        let target = in_repository("target");
+        cargo(&in_repository(""), &target, "--release --package slimguard-capi")?;
+        // A copy, so that a build during the run does not change what is measured.
+        let library = self.library(&Source::Slimguard);
+        fs::copy(target.join("release/libslimguard.so"), library.with_extension("new"))?;
+        Ok(fs::rename(library.with_extension("new"), library)?)
+    }
+
+    fn build_peer(&self, name: &'static str) -> Result<()> {
+        if self.library(&Source::Peer(name)).exists() {
+            return Ok(());
         }
+        eprintln!("building {name}");
+        build(Command::new(format!("{HERE}/peers/build.sh")).arg(&self.cache).arg(name))
     }
 
     /// A library that fails to load, or exports nothing, would silently be timed as glibc.
-    fn confirm(&self, source: &Source) -> Result<()> {
-        let allocator = Allocator { source: source.clone(), ..Allocator::glibc() };
+    fn confirm(&self, allocator: &Allocator) -> Result<()> {
+        let source = &allocator.source;
         let library = self.library(source);
-        let sample = run::once(self, &Job::C("measure owner 1000".into()), &allocator)
-            .with_context(|| format!("cannot run on {}", library.display()))?;
+        let sample = run::once(self, &Job::C("measure", "owner 1000".into()), allocator)
+            .with_context(|| format!("cannot run {} on {}", allocator.name, library.display()))?;
         let exported = sample.output.lines().all(|file| Path::new(file).ends_with(&library));
         let from_glibc = sample.metric("glibc_share")? > 0.5;
         ensure!(
@@ -156,11 +161,6 @@ impl Setup {
         self.cache.join(format!("rust/workload/over-{name}"))
     }
 
-    /// For logs and traces. It is emptied after each run.
-    pub fn scratch(&self) -> PathBuf {
-        self.cache.join("scratch")
-    }
-
     /// Gives `command` the same small environment every time, with `allocator` serving `job`.
     pub fn configure(&self, command: &mut Command, job: &Job, allocator: &Allocator) {
         command.current_dir(format!("{HERE}/workloads/scripts")).env_clear().envs([
@@ -169,14 +169,12 @@ impl Setup {
             ("PYTHONHASHSEED", "1"),
             ("PERL_HASH_SEED", "1"),
         ]);
-        let options = allocator.options.replace("SCRATCH", &self.scratch().to_string_lossy());
-        if !options.is_empty() {
-            command.env("SLIMGUARD_OPTIONS", options);
+        if !allocator.options.is_empty() {
+            command.env("SLIMGUARD_OPTIONS", &allocator.options);
         }
         let preload = match allocator.source {
-            // Redis is usually linked to jemalloc, which glibc has to be put ahead of.
-            Source::Glibc => matches!(job, Job::Redis),
-            Source::Slimguard => !job.is_rust(),
+            Source::Glibc => false,
+            Source::Slimguard => !matches!(job, Job::Rust(_)),
             Source::Peer(_) | Source::File(_) => true,
         };
         if preload {

@@ -28,20 +28,19 @@ fn absolute(metric: &str, value: f64) -> String {
     match metric {
         "ms" if value < 10.0 => format!("{value:.2} ms"),
         "ms" => format!("{value:.0} ms"),
-        "ns" => format!("{value:.1} ns"),
-        "p99_us" => format!("{value:.0} µs"),
-        "per_second" => format!("{value:.0}/s"),
+        "ns" if value < 1e3 => format!("{value:.0} ns"),
+        "ns" if value < 1e6 => format!("{:.1} µs", value / 1e3),
+        "ns" => format!("{:.1} ms", value / 1e6),
         "peak_kib" => format!("{:.1} MiB", value / 1024.0),
-        "kib" => format!("{value:.0} KiB"),
-        _ => format!("{value:.2}"),
+        _ => format!("{value:.0} KiB"),
     }
 }
 
-fn cell(grid: &Grid, view: View, row: usize, column: usize) -> String {
+pub fn cell(grid: &Grid, view: View, row: usize, column: usize) -> String {
     let text = match &grid.cells[row][column] {
         Err(error) if error.to_string() == "timed out" => Some("timed out".into()),
         Err(_) => Some("failed".into()),
-        Ok(_) if column == 0 && view.against != Against::Nothing => grid
+        Ok(_) if column == 0 => grid
             .figure(View { against: Against::Nothing, ..view }, row, 0)
             .map(|figure| absolute(view.metric, figure.median)),
         Ok(_) => grid.figure(view, row, column).map(|figure| figure.text(view.digits)),
@@ -49,49 +48,45 @@ fn cell(grid: &Grid, view: View, row: usize, column: usize) -> String {
     text.unwrap_or_else(|| "n/a".into())
 }
 
-fn one_view(grid: &Grid, view: View) -> String {
-    let (allocators, workloads) = (&grid.section.allocators, &grid.section.workloads);
-    let line = |label: &str, cell: &dyn Fn(usize) -> String| -> Vec<String> {
-        [label.to_owned()].into_iter().chain((0..allocators.len()).map(cell)).collect()
-    };
-    let mut rows = vec![line("", &|column| allocators[column].name.clone())];
-    for (row, workload) in workloads.iter().enumerate() {
-        rows.push(line(&workload.name, &|column| cell(grid, view, row, column)));
+pub fn mean(grid: &Grid, view: View, column: usize) -> String {
+    match column {
+        0 => "1".into(),
+        _ => grid.geomean(view, column).map_or("n/a".into(), |figure| figure.text(view.digits)),
     }
-    if view.against == Against::Ratio && workloads.len() > 2 {
-        rows.push(line("geomean", &|column| match column {
-            0 => "1".into(),
-            _ => grid
-                .geomean(view, &grid.rows(|_| true), column)
-                .map_or("n/a".into(), |figure| figure.text(view.digits)),
-        }));
-    }
-    // The longer side runs down the page.
-    if rows[0].len() > rows.len() {
-        let flip = |column: usize| rows.iter().map(|row| row[column].clone()).collect();
-        rows = (0..rows[0].len()).map(flip).collect();
-    }
-    let relation = match view.against {
-        Against::Ratio => format!(", as a ratio to `{}`", allocators[0].name),
-        Against::Extra => format!(", over `{}`", allocators[0].name),
-        Against::Nothing => String::new(),
-    };
-    format!("{}{relation}:\n\n{}", view.title, markdown(&rows))
 }
 
-/// A section's tables, then the reason for each failure.
-pub fn section(grid: &Grid) -> String {
-    let mut parts: Vec<_> = grid.section.views.iter().map(|&view| one_view(grid, view)).collect();
-    let mut failures = String::new();
+pub fn row(label: &str, cells: impl Iterator<Item = String>) -> Vec<String> {
+    [label.to_owned()].into_iter().chain(cells).collect()
+}
+
+fn one_view(grid: &Grid, view: View) -> String {
+    let (columns, workloads) = (0..grid.allocators.len(), &grid.section.workloads);
+    let mut rows = vec![row("", grid.allocators.iter().map(|allocator| allocator.name.clone()))];
+    for (index, workload) in workloads.iter().enumerate() {
+        rows.push(row(&workload.name, columns.clone().map(|c| cell(grid, view, index, c))));
+    }
+    if view.against == Against::Ratio && workloads.len() > 1 {
+        rows.push(row("geomean", columns.map(|column| mean(grid, view, column))));
+    }
+    format!("{}:\n\n{}\n", view.title, markdown(&rows))
+}
+
+/// A list with the reason for each failure.
+pub fn failures(grid: &Grid) -> String {
+    let mut list = String::new();
     for (workload, row) in grid.section.workloads.iter().zip(&grid.cells) {
-        for (allocator, cell) in grid.section.allocators.iter().zip(row) {
+        for (allocator, cell) in grid.allocators.iter().zip(row) {
             if let Err(error) = cell {
                 let why = error.to_string().replace('`', "'");
-                failures +=
-                    &format!("- {} on {}: `{}`\n", workload.name, allocator.name, why.trim());
+                list += &format!("- {} on {}: `{}`\n", workload.name, allocator.name, why.trim());
             }
         }
     }
-    parts.extend((!failures.is_empty()).then_some(failures));
-    parts.join("\n")
+    list
+}
+
+/// Every figure of a section.
+pub fn section(grid: &Grid) -> String {
+    let tables: String = grid.section.views.iter().map(|&view| one_view(grid, view)).collect();
+    tables + &failures(grid)
 }

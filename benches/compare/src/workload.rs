@@ -10,41 +10,21 @@ const PATTERNS: [&str; 8] =
 pub enum Job {
     /// An installed program, run in `workloads/scripts`.
     Installed(&'static str),
-    /// One of the C programs in `workloads`.
-    C(String),
+    /// One of the C programs in `workloads`, and its arguments.
+    C(&'static str, String),
     /// One of the programs in `rust`.
     Rust(&'static str),
     /// `/bin/true`, many times over.
     StartUp,
-    Redis,
-    RustServer,
-}
-
-impl Job {
-    /// The installed programs that it runs.
-    pub fn needs(&self) -> Vec<&'static str> {
-        match self {
-            Self::Installed(line) => line.split(' ').take(1).collect(),
-            Self::Redis => vec!["redis-server", "redis-benchmark"],
-            Self::RustServer => vec!["wrk"],
-            Self::C(_) | Self::Rust(_) | Self::StartUp => vec![],
-        }
-    }
-
-    pub fn is_rust(&self) -> bool {
-        matches!(self, Self::Rust(_) | Self::RustServer)
-    }
 }
 
 impl fmt::Display for Job {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Installed(line) => write!(out, "{line}"),
-            Self::C(line) => write!(out, "CACHE/bin/{line}"),
+            Self::C(name, arguments) => write!(out, "CACHE/bin/{name} {arguments}"),
             Self::Rust(name) => write!(out, "CACHE/rust/workload/over-{{malloc,slimguard}} {name}"),
             Self::StartUp => write!(out, "/bin/true"),
-            Self::Redis => write!(out, "redis-server under redis-benchmark"),
-            Self::RustServer => write!(out, "{} under wrk", Self::Rust("server")),
         }
     }
 }
@@ -61,16 +41,9 @@ impl Workload {
         Self { name: name.into(), job }
     }
 
-    /// An experiment of `measure.c`.
-    pub fn measure(experiment: &str, number: usize) -> Self {
-        Self::new(
-            format!("{experiment}/{number}"),
-            Job::C(format!("measure {experiment} {number}")),
-        )
-    }
-
-    pub fn stress(pattern: &str, threads: u32) -> Self {
-        Self::new(format!("{pattern}/{threads}"), Job::C(format!("stress {pattern} {threads}")))
+    /// A pattern of one of the C programs, with its count of threads or its size.
+    pub fn c(program: &'static str, pattern: &str, number: usize) -> Self {
+        Self::new(format!("{pattern}/{number}"), Job::C(program, format!("{pattern} {number}")))
     }
 
     /// Whether `filter` is the whole name, the part before the slash, or the rest.
@@ -93,14 +66,22 @@ pub fn programs() -> Vec<Workload> {
 }
 
 pub fn stress() -> Vec<Workload> {
-    let threaded = PATTERNS.iter().flat_map(|name| [1, 2, 16].map(|n| Workload::stress(name, n)));
-    [Workload::stress("mixed", 1)].into_iter().chain(threaded).collect()
+    let threaded = PATTERNS.iter().flat_map(|name| [1, 2, 16].map(|threads| (*name, threads)));
+    let all = [("mixed", 1)].into_iter().chain(threaded);
+    all.map(|(name, threads)| Workload::c("stress", name, threads)).collect()
 }
 
-/// Few enough to run under each of many settings: an interpreter, a Rust program and churn.
-pub fn sample() -> Vec<Workload> {
-    let mut all = programs();
-    all.retain(|workload| workload.matches("lua") || workload.matches("rust/json"));
-    all.push(Workload::stress("mixed", 1));
-    all
+pub fn cliffs() -> Vec<Workload> {
+    let patterns = [
+        ("by_byte", 256 << 10),
+        ("by_mib", 64 << 20),
+        ("sparse", 32 << 10),
+        ("sparse", 512 << 10),
+        ("sparse", 16 << 20),
+        ("aligned", 8 << 10),
+        ("trim", 200),
+        ("threads", 512 << 10),
+        ("context", 2 << 20),
+    ];
+    patterns.map(|(name, number)| Workload::c("cliffs", name, number)).into()
 }

@@ -26,6 +26,15 @@ static inline long positive(const char *text) {
     return value;
 }
 
+// The optional last argument, which multiplies the work.
+static inline double scale(const char *text) {
+    if (!text) return 1;
+    char *end;
+    double value = strtod(text, &end);
+    if (*end || !(value > 0 && value <= 1e6)) fail("expected a scale above 0, up to a million");
+    return value;
+}
+
 static inline pthread_t spawn(void *(*run)(void *), void *argument) {
     pthread_t thread;
     if (pthread_create(&thread, NULL, run, argument)) fail("cannot start a thread");

@@ -106,69 +106,15 @@ static void idle(size_t count) {
     printf("@kib %f\n", (resident_kib() - before) / (double)count);
 }
 
-// The blocks that get replaced are spread over the whole heap, but their number is fixed, so that
-// the workload's own cache misses do not grow with it.
-static void scaling(size_t live) {
-    enum { BUSY = 4096, STEPS = 400000 };
-    if (live < BUSY) fail("the heap needs at least 4096 blocks");
-    char **blocks = table(live), **busy = table(BUSY);
-    uint64_t random = 1;
-    double start = now();
-    for (size_t i = 0; i < live; i++) blocks[i] = filled(any_size(&random, 16, 4));
-    printf("@fill_ns %f\n", (now() - start) * 1e9 / (double)live);
-    for (size_t i = 0; i < BUSY; i++) busy[i] = blocks[i * (live / BUSY)];
-    start = now();
-    for (int i = 0; i < STEPS; i++) {
-        size_t at = below(&random, BUSY);
-        free(busy[at]);
-        busy[at] = filled(any_size(&random, 16, 4));
-    }
-    printf("@ns %f\n", (now() - start) * 1e9 / STEPS);
-}
-
-static void footprint(size_t size) {
-    size_t count = (100000000 + size - 1) / size;
-    char **blocks = table(count);
-    double before = resident_kib();
-    for (size_t i = 0; i < count; i++) blocks[i] = filled(size);
-    printf("@ratio %f\n", (resident_kib() - before) * 1024 / (double)(count * size));
-}
-
-static int by_address(const void *left, const void *right) {
-    uintptr_t a = *(const uintptr_t *)left, b = *(const uintptr_t *)right;
-    return (a > b) - (a < b);
-}
-
-// A neighbour is free if another block would fit before the next live one, on accessible pages.
-static void neighbours(size_t count) {
-    enum { SIZE = 1024 };
-    char **blocks = table(count), byte;
-    for (size_t i = 0; i < count; i++) blocks[i] = need(malloc(SIZE));
-    qsort(blocks, count, sizeof *blocks, by_address);
-    int ends[2];
-    if (pipe(ends)) fail("cannot make a pipe");
-    double vacant = 0, guarded = 0;
-    for (size_t i = 0; i < count; i++) {
-        uintptr_t last = (uintptr_t)blocks[i] + 2 * SIZE - 1;
-        if (i + 1 < count && (uintptr_t)blocks[i + 1] <= last) continue;
-        // The kernel answers an inaccessible address with EFAULT and no signal.
-        if (write(ends[1], (void *)last, 1) == 1 && read(ends[0], &byte, 1) == 1) vacant++;
-        else guarded++;
-    }
-    printf("@free %f\n@guard %f\n", 100 * vacant / (double)count, 100 * guarded / (double)count);
-}
-
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(size_t);
-    } experiments[] = {{"owner", owner},     {"pair", pair},           {"churn", churn},
-                       {"idle", idle},       {"footprint", footprint}, {"neighbours", neighbours},
-                       {"scaling", scaling}};
+    } experiments[] = {{"owner", owner}, {"pair", pair}, {"churn", churn}, {"idle", idle}};
     for (size_t i = 0; argc == 3 && i < COUNT(experiments); i++) {
         if (strcmp(argv[1], experiments[i].name)) continue;
         experiments[i].run((size_t)positive(argv[2]));
         return 0;
     }
-    fail("usage: measure owner|pair|churn|idle|footprint|neighbours|scaling NUMBER");
+    fail("usage: measure owner|pair|churn|idle NUMBER");
 }

@@ -35,14 +35,20 @@ static uint64_t retire_all(unsigned char **blocks, size_t count) {
     return sum;
 }
 
-// Random lifetimes. Most blocks are under 256 bytes, and a few reach 32 KiB.
+// Most blocks are under 256 bytes, and a few reach 32 KiB.
+static size_t mixed_size(uint64_t *random) {
+    size_t kind = below(random, 100);
+    return any_size(random, 8, kind < 85 ? 5 : kind < 98 ? 8 : 12);
+}
+
+// Random lifetimes.
 static void mixed(Worker *w) {
     enum { LIVE = 8192 };
     unsigned char **blocks = need(calloc(LIVE, sizeof *blocks));
     for (long i = 0; i < w->steps; i++) {
-        size_t at = below(&w->random, LIVE), kind = below(&w->random, 100);
+        size_t at = below(&w->random, LIVE);
         w->sum += retire(blocks[at]);
-        blocks[at] = make(any_size(&w->random, 8, kind < 85 ? 5 : kind < 98 ? 8 : 12));
+        blocks[at] = make(mixed_size(&w->random));
     }
     w->sum += retire_all(blocks, LIVE);
 }
@@ -127,6 +133,14 @@ static void *visit(void *argument) {
 // Short-lived threads trade a quarter of their blocks through a shared shelf.
 static void swap(Worker *w) {
     for (long i = 0; i < w->steps; i += VISIT) pthread_join(spawn(visit, w), NULL);
+}
+
+// Lasting threads put every block on the shelf, and free the one that any of them had left there.
+static void exchange(Worker *w) {
+    for (long i = 0; i < w->steps; i++) {
+        unsigned char *block = make(mixed_size(&w->random));
+        w->sum += retire(atomic_exchange(&shelf[below(&w->random, SHELF)], block));
+    }
 }
 
 typedef struct Node {
@@ -237,6 +251,7 @@ static const struct Pattern {
     {"mixed", mixed, 1600000},  {"server", server, 2560000}, {"pipeline", pipeline, 1500000},
     {"swap", swap, 1536000},    {"trie", trie, 800000},      {"search", search, 640000},
     {"realloc", grow, 240000},  {"large", large, 320},       {"sharing", sharing, 192000},
+    {"exchange", exchange, 800000},
 }, *pattern;
 
 // A worker's state lives on its own stack, or the harness would cause false sharing itself.
@@ -251,10 +266,11 @@ int main(int argc, char **argv) {
     if (argc < 3 || argc > 4) fail("usage: stress PATTERN THREADS [SCALE]");
     for (size_t i = 0; i < COUNT(patterns); i++)
         if (!strcmp(argv[1], patterns[i].name)) pattern = &patterns[i];
-    if (!pattern) fail("patterns: mixed server pipeline swap trie search realloc large sharing");
+    if (!pattern)
+        fail("patterns: mixed server pipeline swap trie search realloc large sharing exchange");
     threads = positive(argv[2]);
     if (threads > MAX_THREADS) fail("at most 64 threads");
-    long steps = pattern->steps * (argc == 4 ? positive(argv[3]) : 1) / threads;
+    long steps = (long)((double)pattern->steps * scale(argv[3])) / threads;
 
     pthread_t others[MAX_THREADS];
     for (long i = 0; i < threads; i++)

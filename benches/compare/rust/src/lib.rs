@@ -1,7 +1,5 @@
 //! The Rust programs of the comparison.
 
-mod server;
-
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, hint::black_box, io};
 
@@ -10,9 +8,8 @@ pub fn run() -> io::Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("nodes") => nodes(),
         Some("json") => documents()?,
-        Some("server") => server::serve()?,
         Some("owner") => owner(),
-        _ => return Err(io::Error::other("expected nodes, json, server or owner")),
+        _ => return Err(io::Error::other("expected nodes, json or owner")),
     }
     Ok(())
 }
