@@ -142,7 +142,7 @@ fn heaps() {
 
 #[test]
 fn queries() {
-    let bytes = vec![1_u8; 100];
+    let bytes: Box<[u8]> = Box::new([1; 100]);
     let query::Block { start, size, heap, .. } = query::block(&bytes[7..]).unwrap();
     assert_eq!((start, size, heap), (bytes.as_ptr(), 100_usize, Heap::global().id()));
     assert_eq!(query::bytes_left(&bytes[7]), Some(93_usize));
