@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::symbols::{Frame, Symbols};
+use crate::symbols::{Footer, Frame, Symbols};
 use crate::text::{self, BAD, BOLD, SOURCE, printable};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
@@ -48,6 +48,7 @@ pub struct LeakReport {
     pub reachable: Amount,
     pub groups: Vec<(Amount, Vec<Frame>)>,
     pub complete: bool,
+    footer: Footer,
 }
 
 #[derive(Default)]
@@ -67,13 +68,15 @@ impl Log {
         let report = self.leaks.last_mut().filter(|report| !report.complete)?;
         if line.starts_with("slimguard: end of leak report") {
             report.complete = true;
+            let frames = report.groups.iter_mut().flat_map(|group| &mut group.1);
+            frames.for_each(|frame| report.footer.identify(frame));
         } else if let Some(total) = line.strip_prefix("    lost: ") {
             report.lost = Amount::parse(total)?;
         } else if let Some(total) = line.strip_prefix("    still reachable: ") {
             report.reachable = Amount::parse(total)?;
         } else if let Some(amount) = Amount::parse(line) {
             report.groups.push((amount, Vec::new()));
-        } else {
+        } else if !report.footer.take_line(line) {
             report.groups.last_mut()?.1.push(Frame::parse(line)?);
         }
         Some(())
@@ -122,7 +125,7 @@ impl Logs {
                 continue;
             }
             let Ok(mut file) = File::open(entry.path()).map(BufReader::new) else { continue };
-            let (mut shown, mut bytes) = (String::new(), Vec::new());
+            let (mut shown, mut bytes) = (Vec::new(), Vec::new());
             let _ = file.seek(SeekFrom::Start(log.position));
             while log.position < length
                 && file.read_until(b'\n', &mut bytes).is_ok_and(|read| read != 0)
@@ -131,26 +134,34 @@ impl Logs {
                 log.position += bytes.len() as u64;
                 let line = String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes));
                 if line.starts_with("slimguard:") {
-                    text::to_stderr(&std::mem::take(&mut shown));
+                    show(&std::mem::take(&mut shown), &mut symbols);
                 }
                 if !(self.collect_leaks && log.take_leak_line(&line).is_some()) {
-                    shown += &explain(&line, &mut symbols);
+                    shown.push(line.into_owned());
                 }
                 bytes.clear();
             }
-            text::to_stderr(&shown);
+            show(&shown, &mut symbols);
         }
     }
 }
 
+/// Shows one message of the log.
+fn show(lines: &[String], symbols: &mut Symbols) {
+    let footer = Footer::of(lines.iter().map(String::as_str));
+    let lines = lines.iter().filter(|line| !Footer::is_advice(line));
+    text::to_stderr(&lines.map(|line| explain(line, &footer, symbols)).collect::<String>());
+}
+
 /// A line of the log as the user sees it.
-fn explain(line: &str, symbols: &mut Symbols) -> String {
-    let Some(frame) = Frame::parse(line) else {
+fn explain(line: &str, footer: &Footer, symbols: &mut Symbols) -> String {
+    let Some(mut frame) = Frame::parse(line) else {
         let line = printable(line);
         let style = if line.contains(", thread ") { BAD } else { BOLD };
         let heading = line.starts_with("slimguard:");
         return if heading { format!("{style}{line}{style:#}\n") } else { line + "\n" };
     };
+    footer.identify(&mut frame);
     let index = line.split_whitespace().next().unwrap_or_default();
     let places = symbols.resolve(&frame);
     let mut text = String::new();

@@ -1,40 +1,16 @@
 //! From a module and an offset to functions, files and lines.
 
+mod files;
+mod frame;
+
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
-use std::path::{Path, PathBuf};
 
-use addr2line::Loader;
-use object::{Object, ObjectSymbol};
+use files::Module;
+pub use files::Search;
+pub use frame::{Build, Footer, Frame};
 
-use crate::text::printable;
-
-/// A frame as the library reports it.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub module: Option<String>,
-    /// The address itself when there is no module.
-    pub offset: u64,
-    pub symbol: Option<String>,
-}
-
-impl Frame {
-    /// Parses `#N MODULE+0xOFFSET (SYMBOL+0xN)`, where the path may hold any of that punctuation.
-    pub fn parse(line: &str) -> Option<Self> {
-        let (index, rest) = line.trim_start().strip_prefix('#')?.split_once(' ')?;
-        index.parse::<u32>().ok()?;
-        let (place, symbol) = match rest.strip_suffix(')').and_then(|r| r.rsplit_once(" (")) {
-            Some((place, symbol)) => (place, symbol.rsplit_once("+0x").map(|s| s.0.to_owned())),
-            None => (rest, None),
-        };
-        let (module, offset) = match place.rsplit_once("+0x") {
-            Some((module, offset)) => (Some(module.to_owned()), offset),
-            None => (None, place.strip_prefix("0x")?),
-        };
-        Some(Self { module, offset: u64::from_str_radix(offset, 16).ok()?, symbol })
-    }
-}
+use crate::text::{self, printable};
 
 /// One function in a frame; inlining gives a frame several.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -121,50 +97,12 @@ impl fmt::Display for Place {
     }
 }
 
-#[derive(Default)]
-struct Module {
-    debug: Option<Loader>,
-    /// Start, size and name, in order. Sizes keep a stripped function from taking its neighbour's name.
-    symbols: Vec<(u64, u64, String)>,
-}
-
-impl Module {
-    fn load(path: &Path) -> Option<Self> {
-        let data = object::ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
-        let file = object::File::parse(&data).ok()?;
-        let mut symbols: Vec<_> = (file.symbols().chain(file.dynamic_symbols()))
-            .filter(|symbol| symbol.is_definition() && symbol.size() != 0)
-            .filter_map(|s| Some((s.address(), s.size(), s.name().ok()?.to_owned())))
-            .collect();
-        symbols.sort();
-        let separate = separate_debug_file(path, &file);
-        Some(Self { debug: Loader::new(separate.as_deref().unwrap_or(path)).ok(), symbols })
-    }
-
-    fn symbol(&self, offset: u64) -> Option<&str> {
-        let after = self.symbols.partition_point(|symbol| symbol.0 <= offset);
-        let (start, size, name) = self.symbols[..after].last()?;
-        (offset - start < *size).then_some(name)
-    }
-}
-
-/// Looks where debuggers do: under the build id, then under the name in `.gnu_debuglink`.
-fn separate_debug_file<'a>(path: &Path, file: &impl Object<'a>) -> Option<PathBuf> {
-    let mut candidates = Vec::new();
-    if let Ok(Some([first, rest @ ..])) = file.build_id() {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        candidates.push(format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug").into());
-    }
-    if let (Ok(Some((name, _))), Some(folder)) = (file.gnu_debuglink(), path.parent()) {
-        let name = &*String::from_utf8_lossy(name);
-        candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
-    }
-    candidates.into_iter().find(|candidate: &PathBuf| candidate.is_file())
-}
-
+/// Resolves frames, from files that are known to be the build that ran. Any other frame keeps its
+/// module and offset, and each module for which that happens gets one warning.
 #[derive(Default)]
 pub struct Symbols {
-    modules: HashMap<String, Module>,
+    search: Search,
+    modules: HashMap<(String, Build), Module>,
 }
 
 impl Symbols {
@@ -172,13 +110,23 @@ impl Symbols {
     pub fn resolve(&mut self, frame: &Frame) -> Vec<Place> {
         let bare = Place { module: frame.module.clone(), offset: frame.offset, ..Place::default() };
         let Some(path) = &frame.module else { return vec![bare] };
-        let load = || Module::load(Path::new(path)).unwrap_or_default();
-        let module = self.modules.entry(path.clone()).or_insert_with(load);
+        let key = (path.clone(), frame.build.clone());
+        let module =
+            self.modules.entry(key).or_insert_with(|| self.search.open(path, &frame.build));
+        if frame.build == Build::Unknown && module.contradicts(frame) {
+            *module = Module::mismatched();
+        }
+        if module.take_mismatch() {
+            text::warn(format_args!(
+                "{} has changed since the program ran, so its frames are shown as offsets",
+                printable(path)
+            ));
+        }
         let mut places = Vec::new();
-        if let Some(Ok(mut inlined)) = module.debug.as_ref().map(|d| d.find_frames(frame.offset)) {
+        if let Some(Ok(mut inlined)) = module.debug().map(|debug| debug.find_frames(frame.offset)) {
             while let Ok(Some(found)) = inlined.next() {
                 places.push(Place {
-                    function: found.function.and_then(|f| Some(f.demangle().ok()?.into_owned())),
+                    function: found.function.and_then(|f| Some(demangle(&f.raw_name().ok()?))),
                     file: found.location.as_ref().and_then(|l| l.file).map(str::to_owned),
                     line: found.location.and_then(|l| l.line),
                     ..bare.clone()
@@ -189,8 +137,8 @@ impl Symbols {
             places.push(bare);
         }
         if let Some(outermost) = places.last_mut().filter(|place| place.function.is_none()) {
-            let symbol = module.symbol(frame.offset).or(frame.symbol.as_deref());
-            outermost.function = symbol.map(|s| addr2line::demangle_auto(s.into(), None).into());
+            let exported = frame.symbol.as_ref().map(|(name, _)| name.as_str());
+            outermost.function = module.symbol(frame.offset).or(exported).map(demangle);
         }
         places
     }
@@ -198,4 +146,18 @@ impl Symbols {
     pub fn resolve_stack(&mut self, frames: &[Frame]) -> Vec<Place> {
         frames.iter().flat_map(|frame| self.resolve(frame)).collect()
     }
+}
+
+/// The demanglers also take bare types, such as `f` for `float`, and names without their prefix.
+fn demangle(name: &str) -> String {
+    let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
+    if is_mangled { addr2line::demangle_auto(name.into(), None).into() } else { name.into() }
+}
+
+#[test]
+fn only_mangled_names_are_demangled() {
+    for name in ["f", "Pi", "i", "main", "ZN1a1bE", "RNvC1a1b", "_Ready", "_Zero"] {
+        assert_eq!(demangle(name), name);
+    }
+    assert_eq!(["_Z1fPi", "_RNvC1a1b"].map(demangle), ["f(int*)", "a::b"]);
 }

@@ -16,7 +16,7 @@ static PROCESS: SetOnce<Options> = SetOnce::new();
 #[cold]
 pub(crate) fn for_process(base: Options) -> Options {
     identity::start();
-    crate::inspect::stack::symbol::remember_executable();
+    crate::inspect::stack::start();
     // Whoever starts a set-uid program must not weaken it, or have it write to their choice of file.
     if !base.environment || environment::is_secure() {
         settle(base, b"")

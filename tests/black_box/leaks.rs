@@ -17,7 +17,11 @@ fn roots(case: &[&str]) -> Run {
 fn the_report_groups_lost_blocks_by_site_largest_first() {
     let outcome = leaks(&["three_sites"], "");
     let (pid, frame) = (outcome.pid, "      #0 ");
-    let lines: Vec<_> = outcome.succeeded().stderr.lines().collect();
+    let mut lines: Vec<_> = outcome.succeeded().stderr.lines().collect();
+    let footer = lines.drain(lines.len() - 4..lines.len() - 1);
+    assert!(
+        footer.map(|line| line.split_whitespace().next().unwrap()).eq(["module", "for", "program"])
+    );
     assert_eq!(lines.iter().filter(|line| line.starts_with(frame)).count(), 3);
     // musl allocates an entry for the allocator's own fork handlers.
     let reachable = if musl() { "117 bytes in 2 blocks" } else { "77 bytes in 1 block" };

@@ -29,6 +29,7 @@ pub const FUNCTIONS: [&str; 13] = [
 const EVENT: u8 = 1;
 const RUN: u8 = 7;
 const BUFFER: u8 = 8;
+const BUILD: u8 = 9;
 /// The most events in buffers that are held for the end. A writer has a fraction of this.
 const MOST_UNWRITTEN: usize = 1 << 20;
 
@@ -76,7 +77,17 @@ pub struct Module {
     pub bias: u64,
     pub start: u64,
     pub end: u64,
+    /// Empty if the addresses are in no module any more.
     pub path: String,
+    pub build: Option<Build>,
+}
+
+/// Which build of its file a module is.
+pub struct Build {
+    /// When it was known to be loaded, in milliseconds since the Unix epoch.
+    pub seen: u64,
+    /// Empty if the linker made none.
+    pub id: Vec<u8>,
 }
 
 pub enum Record {
@@ -102,6 +113,8 @@ pub struct Reader<R> {
     unwritten: Vec<Event>,
     /// For each thread that has any of those, the time of its latest event outside the buffers.
     written_until: BTreeMap<u32, Option<u64>>,
+    /// What the last record said about the module that follows it.
+    build: Option<Build>,
     /// How the file ended, held back until the unwritten events have been given.
     ending: Option<Result<(), Error>>,
 }
@@ -117,6 +130,7 @@ impl<R: Read> Reader<R> {
             ready: VecDeque::new(),
             unwritten: Vec::new(),
             written_until: BTreeMap::new(),
+            build: None,
             ending: None,
         };
         reader.fill(24)?;
@@ -172,7 +186,7 @@ impl<R: Read> Reader<R> {
             return Err(Error::Cut(start));
         }
         self.offset += 3 + u64::from(length);
-        let body = Fields(&self.buffer);
+        let (mut body, build) = (Fields(&self.buffer), self.build.take());
         let record = match kind {
             EVENT | RUN => events(kind, body, &mut self.ready).map(|()| Record::Unknown),
             BUFFER => {
@@ -184,7 +198,11 @@ impl<R: Read> Reader<R> {
                     Record::Unknown
                 })
             }
-            _ => decode(kind, body),
+            BUILD => body.u64().map(|seen| {
+                self.build = Some(Build { seen, id: body.0.to_vec() });
+                Record::Unknown
+            }),
+            _ => decode(kind, body, build),
         };
         record.map(Some).ok_or(Error::Damaged(start))
     }
@@ -240,7 +258,7 @@ fn buffered(mut body: Fields) -> Option<VecDeque<Event>> {
     Some(found)
 }
 
-fn decode(kind: u8, mut body: Fields) -> Option<Record> {
+fn decode(kind: u8, mut body: Fields, build: Option<Build>) -> Option<Record> {
     Some(match kind {
         2 => Record::Stack { id: body.u32()?, frames: std::iter::from_fn(|| body.u64()).collect() },
         3 => Record::Module(Module {
@@ -248,6 +266,7 @@ fn decode(kind: u8, mut body: Fields) -> Option<Record> {
             start: body.u64()?,
             end: body.u64()?,
             path: body.text(),
+            build,
         }),
         4 => Record::Heap { id: body.u32()?, name: body.text() },
         5 => Record::Dropped(body.u64()?),

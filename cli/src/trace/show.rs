@@ -8,9 +8,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::reader::{Error, Event, FUNCTIONS, Module, Reader, Record};
+use super::modules::Modules;
+use super::reader::{Error, Event, FUNCTIONS, Reader, Record};
 use crate::os::Exit;
-use crate::symbols::{Frame, Place, Symbols};
+use crate::symbols::{Place, Symbols};
 use crate::text::{self, printable};
 
 type Range = RangeInclusive<u64>;
@@ -109,7 +110,7 @@ struct Stack {
 struct View<'a> {
     args: &'a Args,
     symbols: Symbols,
-    modules: Vec<Module>,
+    modules: Modules,
     heaps: HashMap<u32, String>,
     stacks: HashMap<u32, Stack>,
     /// The first is for events without a stack.
@@ -119,12 +120,7 @@ struct View<'a> {
 
 impl View<'_> {
     fn add_stack(&mut self, id: u32, addresses: &[u64]) {
-        let locate = |&address: &u64| {
-            let module = self.modules.iter().find(|m| (m.start..m.end).contains(&address));
-            let offset = address.wrapping_sub(module.map_or(0, |m| m.bias));
-            Frame { module: module.map(|m| m.path.clone()), offset, symbol: None }
-        };
-        let places = self.symbols.resolve_stack(&addresses.iter().map(locate).collect::<Vec<_>>());
+        let places = self.symbols.resolve_stack(&self.modules.frames(addresses));
         let site =
             *self.site_index.entry(Place::site(&places).to_string()).or_insert_with_key(|name| {
                 self.sites.push((name.clone(), Totals::default()));
@@ -191,7 +187,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     let mut view = View {
         args,
         symbols: Symbols::default(),
-        modules: Vec::new(),
+        modules: Modules::default(),
         heaps: HashMap::new(),
         stacks: HashMap::new(),
         sites: vec![(unknown.clone(), Totals::default())],
@@ -214,10 +210,7 @@ pub fn run(args: &Args) -> Result<Exit> {
         match reader.record() {
             Ok(Some(Record::Event(event))) => view.add_event(&event, &mut out)?,
             Ok(Some(Record::Stack { id, frames })) => view.add_stack(id, &frames),
-            Ok(Some(Record::Module(new))) => {
-                view.modules.retain(|old| old.end <= new.start || new.end <= old.start);
-                view.modules.push(new);
-            }
+            Ok(Some(Record::Module(module))) => view.modules.add(module),
             Ok(Some(Record::Heap { id, name })) => drop(view.heaps.insert(id, name)),
             Ok(Some(Record::Dropped(count))) => dropped = dropped.saturating_add(count),
             Ok(Some(Record::End)) => ended = true,

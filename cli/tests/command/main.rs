@@ -1,5 +1,6 @@
 //! Runs the built command as a user would.
 
+mod builds;
 mod charts;
 mod diagnoses;
 mod install;

@@ -11,7 +11,8 @@ use crate::heap::registry::{self, Handle};
 use crate::heap::{Name, check, general};
 use crate::inspect::Stack;
 use crate::inspect::os::identity;
-use crate::inspect::stack::symbol;
+use crate::inspect::report::Footer;
+use crate::inspect::stack::{self, KnownModule};
 use crate::inspect::text::{Escaped, Message};
 use crate::options::BUILT_IN;
 use crate::record::{Family, State};
@@ -123,8 +124,15 @@ impl Leaks {
     /// Writes the list to standard error, or to the file of the `log` option.
     pub fn log(&self) {
         let (kind, pid) = (if self.are_lost { "lost" } else { "live" }, identity::process_id());
-        let total = Amount(self.bytes(), self.blocks());
-        let _ = write!(Message::new(), "slimguard: {kind} blocks (pid {pid}): {total}\n{self}");
+        let (total, footer) = (Amount(self.bytes(), self.blocks()), self.footer());
+        let _ =
+            write!(Message::new(), "slimguard: {kind} blocks (pid {pid}): {total}\n{self}{footer}");
+    }
+
+    pub(super) fn footer(&self) -> Footer {
+        let mut footer = Footer::new();
+        self.sites().for_each(|site| footer.add(stack::locations(site.stack.0)));
+        footer
     }
 
     /// Frees the blocks without running any destructor, and returns how many it freed.
@@ -155,12 +163,11 @@ impl Leaks {
 fn may_be_the_systems(stack: Stack) -> bool {
     // Linked statically, a libc that calls us can't be told from the program.
     let is_merged = cfg!(feature = "initial-exec") && process::auxiliary_value(libc::AT_BASE) == 0;
-    let is_system = |place: &symbol::Place| {
-        let name = place.module.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let is_system = |module: &KnownModule| {
+        let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         SYSTEM_MODULES.iter().any(|start| name.starts_with(start.as_bytes()))
     };
-    let in_system = |caller: &usize| symbol::locate_module(caller - 1, is_system) == Some(true);
-    is_merged || stack.frames().first().is_none_or(in_system)
+    is_merged || stack::locations(stack.0).next().is_none_or(|at| at.module.is_some_and(is_system))
 }
 
 impl fmt::Display for Leaks {

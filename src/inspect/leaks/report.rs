@@ -127,7 +127,7 @@ impl Report {
             site.write(out, "lost")?;
             self.write_indirect(out, key_of(&site))?;
         }
-        writeln!(out, "slimguard: end of leak report (pid {pid})")
+        writeln!(out, "{}slimguard: end of leak report (pid {pid})", self.lost.footer())
     }
 
     fn write_indirect(&self, out: &mut dyn Write, group: Key) -> fmt::Result {

@@ -1,5 +1,7 @@
 //! Who and when, for reports, without a system call that a sandbox could object to.
 
+use core::fmt;
+
 use crate::sync::{AtomicU32, Relaxed};
 use crate::sys::{keeping_errno, syscall};
 
@@ -34,12 +36,62 @@ pub(crate) fn thread_id() -> u32 {
     }
 }
 
-/// Seconds since some moment, from a clock that the vDSO serves on any hardware.
-pub(crate) fn coarse_seconds() -> u64 {
+/// The vDSO serves the coarse clocks on any hardware.
+fn read_coarse(clock: libc::clockid_t) -> libc::timespec {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is writable.
-    keeping_errno(|| unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) });
-    now.tv_sec as u64
+    keeping_errno(|| unsafe { libc::clock_gettime(clock, &mut now) });
+    now
+}
+
+/// Seconds since some moment.
+pub(crate) fn coarse_seconds() -> u64 {
+    read_coarse(libc::CLOCK_MONOTONIC_COARSE).tv_sec as u64
+}
+
+/// Milliseconds since the Unix epoch. It displays in UTC, as RFC 3339 has it.
+#[derive(Clone, Copy)]
+pub(crate) struct Time(pub(crate) u64);
+
+impl Time {
+    /// It is behind by up to one tick of the kernel's.
+    pub(crate) fn now() -> Self {
+        let now = read_coarse(libc::CLOCK_REALTIME_COARSE);
+        Self((now.tv_sec as u64).wrapping_mul(1000).wrapping_add(now.tv_nsec as u64 / 1_000_000))
+    }
+}
+
+/// `gmtime_r` takes a lock, and may allocate and read files.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (seconds, milliseconds) = (self.0 / 1000, self.0 % 1000);
+        let (mut year, mut month, mut day) = (1970, 1, seconds / 86_400);
+        loop {
+            let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+            let days = match month {
+                2 => 28 + u64::from(is_leap),
+                4 | 6 | 9 | 11 => 30,
+                _ => 31,
+            };
+            let Some(later) = day.checked_sub(days) else { break };
+            (year, month, day) = (year + month / 12, month % 12 + 1, later);
+        }
+        let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+        write!(f, "{year}-{month:02}-{:02}T", day + 1)?;
+        write!(f, "{hour:02}:{minute:02}:{second:02}.{milliseconds:03}Z")
+    }
+}
+
+#[test]
+fn times_follow_the_calendar() {
+    for (milliseconds, text) in [
+        (0, "1970-01-01T00:00:00.000Z"),
+        (951_868_799_999, "2000-02-29T23:59:59.999Z"),
+        (1_798_761_599_007, "2026-12-31T23:59:59.007Z"),
+        (4_107_542_400_000, "2100-03-01T00:00:00.000Z"),
+    ] {
+        assert_eq!(std::format!("{}", Time(milliseconds)), text);
+    }
 }
 
 #[test]

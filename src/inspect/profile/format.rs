@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use super::ledger::Site;
 use super::table::Table;
 use crate::inspect::os::{clock, identity};
-use crate::inspect::stack::{self, StackId, symbol};
+use crate::inspect::stack::{self, StackId};
 use crate::inspect::text::Escaped;
 use crate::sync::{AtomicU64, Relaxed};
 use crate::sys::MappedVec;
@@ -67,19 +67,19 @@ fn write_stack(
     site: &Site,
 ) -> fmt::Result {
     let mut frames = [(0, 0); stack::MAX_DEPTH];
-    for (frame, address) in frames.iter_mut().zip(stack::frames(stack)) {
-        let instruction = address.wrapping_sub(1);
-        let found = symbol::locate_module(instruction, |place| {
-            let next = modules.len() + 1;
-            let key = place.module.iter().fold(FNV_BASIS, fnv) | 1;
-            let number = modules.entry(key).ok_or(fmt::Error)?;
-            if *number == 0 {
-                *number = next;
-                writeln!(out, "module {next} - \"{}\"", Escaped(place.module))?;
-            }
-            Ok((*number, place.offset))
-        });
-        *frame = found.unwrap_or(Ok((0, instruction)))?;
+    for (frame, location) in frames.iter_mut().zip(stack::locations(stack)) {
+        *frame = (0, location.offset());
+        let Some(module) = location.module else { continue };
+        let next = modules.len() + 1;
+        let key = module.path.iter().chain(module.build_id).fold(FNV_BASIS, fnv) | 1;
+        let number = modules.entry(key).ok_or(fmt::Error)?;
+        if *number == 0 {
+            *number = next;
+            write!(out, "module {next} {}", if module.build_id.is_empty() { "-" } else { "" })?;
+            module.build_id.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
+            writeln!(out, " \"{}\"", Escaped(module.path))?;
+        }
+        frame.0 = *number;
     }
     out.write_str("stack")?;
     for amount in [site.live, site.peak, site.allocated] {

@@ -2,6 +2,7 @@
 
 #[expect(unsafe_code, reason = "keeps a function pointer in an atomic")]
 mod callback;
+mod frames;
 mod limit;
 #[cfg(test)]
 mod tests;
@@ -10,12 +11,12 @@ mod words;
 use core::fmt::Write;
 
 pub use callback::{FaultReport, set_fault_callback};
-pub(crate) use words::write_frames;
+pub(crate) use frames::{Footer, write_frames};
 use words::{Origin, Report};
 
 use crate::call::Call;
 use crate::fault::{Detail, Fault, FaultKind};
-use crate::inspect::os::identity;
+use crate::inspect::os::identity::{self, Time};
 use crate::inspect::os::signal::{self, Registers};
 use crate::inspect::stack;
 use crate::inspect::text::{self, Message};
@@ -58,10 +59,14 @@ pub(crate) fn raise(
             OnFault::Abort => limit::Verdict::Write { withheld: 0 },
             OnFault::Report => LIMIT.admit(identity::coarse_seconds()),
         };
-        let origin = Origin::Call(call.function);
+        let (origin, time) = (Origin::Call(call.function), Time::now());
         let _ = match verdict {
             limit::Verdict::Write { withheld } => {
-                write!(Message::new(), "{}", Report { fault, heap_name, origin, frames, withheld })
+                write!(
+                    Message::new(),
+                    "{}",
+                    Report { fault, heap_name, origin, frames, withheld, time }
+                )
             }
             limit::Verdict::FirstWithheld => writeln!(
                 Message::new(),
@@ -103,7 +108,8 @@ pub(crate) fn explain(fault: &Fault, registers: Registers, heap_name: &str, stac
         let depth = usize::from(stack_depth).clamp(UNWOUND_DEPTH, stack::MAX_DEPTH);
         let len = stack::capture_interrupted(registers, &mut frames[..depth]);
         let (origin, frames) = (Origin::Access, frames.get(..len).unwrap_or_default());
-        let _ = write!(Message::new(), "{}", Report { fault, heap_name, origin, frames, withheld });
+        let report = Report { fault, heap_name, origin, frames, withheld, time: Time::now() };
+        let _ = write!(Message::new(), "{report}");
     });
 }
 

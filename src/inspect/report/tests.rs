@@ -7,7 +7,7 @@ use crate::call::Function;
 
 fn text(fault: &Fault, heap_name: &str) -> String {
     let origin = Origin::Call(Function::Free);
-    Report { fault, heap_name, origin, frames: &[0x11], withheld: 0 }.to_string()
+    Report { fault, heap_name, origin, frames: &[0x11], withheld: 0, time: Time(1500) }.to_string()
 }
 
 #[test]
@@ -20,6 +20,7 @@ fn a_report_has_its_documented_shape() {
         ..Fault::new(FaultKind::DoubleFree, 0x1230)
     };
     let ids = format!("(pid {}, thread {})", std::process::id(), identity::thread_id());
+    let program = std::env::current_exe().unwrap();
     let expected = format!(
         "slimguard: double free {ids}
     address 0x1230, block of 24 bytes, offset 0, heap \"a\\nb\"
@@ -30,6 +31,7 @@ fn a_report_has_its_documented_shape() {
       #0 0x20
     freed at:
       #0 0x30
+    program {program:?}, time 1970-01-01T00:00:01.500Z
 "
     );
     assert_eq!(text(&fault, "a\nb"), expected);
@@ -48,7 +50,7 @@ fn what_is_unknown_is_left_out() {
 fn a_frame_names_its_module_and_symbol() {
     let mut text = String::new();
     let frames = [libc::qsort as *const () as usize + 3, self::text as *const () as usize + 1];
-    write_frames(&mut text, &frames).unwrap();
+    write_frames(&mut text, frames.into_iter().map(stack::Location::of)).unwrap();
     let (in_libc, in_executable) = text.split_once('\n').unwrap();
     assert!(in_libc.contains("/libc.so.6+0x") && in_libc.ends_with(" (qsort+0x2)"), "{text}");
     let executable = std::env::current_exe().unwrap();

@@ -1,11 +1,12 @@
 //! The words of a fault report.
 
-use core::fmt::{self, Display, Formatter, Write};
+use core::fmt::{self, Display, Formatter};
 
+use super::frames::{Footer, write_frames};
 use super::{Detail, Fault, FaultKind};
 use crate::call::Function;
-use crate::inspect::os::identity;
-use crate::inspect::stack::{self, symbol};
+use crate::inspect::os::identity::{self, Time};
+use crate::inspect::stack::{self, Location};
 use crate::inspect::text::{Escaped, Plural};
 
 /// How a fault came to light.
@@ -23,6 +24,7 @@ pub(super) struct Report<'a> {
     pub(super) frames: &'a [usize],
     /// The faults before this one that the rate limit kept out of the log.
     pub(super) withheld: u64,
+    pub(super) time: Time,
 }
 
 impl Display for Report<'_> {
@@ -57,18 +59,26 @@ impl Display for Report<'_> {
             }
             Origin::Access => writeln!(f, "    detected by SIGSEGV, at:"),
         }?;
-        write_frames(f, self.frames)?;
+        let mut footer = Footer::at(self.time);
+        let detected = self.frames.iter().map(|&frame| Location::of(frame));
+        write_frames(f, detected.clone())?;
+        footer.add(detected);
         for (event, id) in [("allocated", fault.allocated_at), ("freed", fault.freed_at)] {
-            if let frames @ [_, ..] = stack::frames(id) {
+            if !stack::frames(id).is_empty() {
                 writeln!(f, "    {event} at:")?;
-                write_frames(f, frames)?;
+                write_frames(f, stack::locations(id))?;
+                footer.add(stack::locations(id));
             }
         }
         crate::inspect::program::write_command(f)?;
-        match self.withheld as usize {
-            0 => Ok(()),
-            count => writeln!(f, "    {} withheld before this one", Plural(count, "report")),
+        if self.withheld != 0 {
+            writeln!(
+                f,
+                "    {} withheld before this one",
+                Plural(self.withheld as usize, "report")
+            )?;
         }
+        footer.fmt(f)
     }
 }
 
@@ -120,20 +130,4 @@ impl Report<'_> {
             (DestroyedHeap, _) => "the block's heap has been destroyed or reset",
         })
     }
-}
-
-/// One line for each return address, moved back into the call so that `addr2line` finds its line.
-pub(crate) fn write_frames(out: &mut dyn Write, frames: &[usize]) -> fmt::Result {
-    frames.iter().enumerate().try_for_each(|(index, frame)| {
-        let instruction = frame.wrapping_sub(1);
-        write!(out, "      #{index} ")?;
-        let located = symbol::locate(instruction, |place| {
-            write!(out, "{}+{:#x}", Escaped(place.module), place.offset)?;
-            place
-                .symbol
-                .map_or(Ok(()), |(name, into)| write!(out, " ({}+{into:#x})", Escaped(name)))
-        });
-        located.unwrap_or_else(|| write!(out, "{instruction:#x}"))?;
-        writeln!(out)
-    })
 }

@@ -2,10 +2,17 @@
 //!
 //! It is a hash table with chains. An entry is written in full, then pushed on its chain with one
 //! compare-and-swap, and never changes again. So there is no lock for a signal or a fork to catch.
+//!
+//! An entry names the module of each frame. The same addresses in a module that took an unloaded
+//! one's place are another stack.
 
 use core::ptr::{self, NonNull};
+use core::slice::from_raw_parts;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU32, AtomicUsize, Relaxed, Release};
+use super::known::{KnownModule, ModuleId};
+use super::{Location, MAX_DEPTH};
 use crate::sys::{map_metadata, unmap_metadata};
 
 const BUCKET_BITS: u32 = 15;
@@ -14,14 +21,13 @@ const CHUNKS: usize = 64;
 const WORDS: usize = CHUNKS * CHUNK_WORDS;
 /// The last words are kept for stacks of one frame, of which a program has only so many.
 const DEEP_WORDS: usize = WORDS - 4 * CHUNK_WORDS;
-const HEADER_WORDS: usize = size_of::<Entry>() / size_of::<usize>();
+const HEADER_WORDS: usize = size_of::<Header>() / size_of::<usize>();
 
 static BUCKETS: [AtomicU32; 1 << BUCKET_BITS] = [const { AtomicU32::new(0) }; 1 << BUCKET_BITS];
 static STORAGE: [AtomicPtr<usize>; CHUNKS] = [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS];
 static USED_WORDS: AtomicUsize = AtomicUsize::new(0);
 
-/// A stored stack. The number is the index of its entry's first word plus one, and always comes
-/// from [`store`].
+/// A stored stack. The number is the index of its entry's first word plus one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StackId(pub u32);
 
@@ -30,36 +36,69 @@ impl StackId {
     pub(crate) const NONE: Self = Self(0);
 }
 
-/// What precedes the frames.
-#[repr(C, align(8))]
-struct Entry {
+/// What precedes the frames, which their modules follow.
+#[repr(C)]
+struct Header {
+    /// The id in the low half, then the number of frames in a byte, then [`MAY_BE_UNLOADED`].
+    /// It is written last: heaps pass ids between threads without ordering anything.
+    seal: AtomicU64,
     next: AtomicU32,
-    len: u32,
     mark: AtomicU32,
 }
 
+/// A frame is in a module that `dlclose` can unload.
+const MAY_BE_UNLOADED: u64 = 1 << 40;
+
+struct Entry {
+    header: &'static Header,
+    frames: &'static [usize],
+    modules: &'static [ModuleId],
+    may_be_unloaded: bool,
+}
+
+const fn words_for(frames: usize) -> usize {
+    HEADER_WORDS + frames + (frames * size_of::<ModuleId>()).div_ceil(size_of::<usize>())
+}
+
+/// The entry with this id, if there is one and this thread can see all of it.
 #[inline]
-fn entry(id: StackId) -> Option<(&'static Entry, &'static [usize])> {
+fn entry(id: StackId) -> Option<Entry> {
     let index = (id.0 as usize).checked_sub(1)?;
     let chunk = NonNull::new(STORAGE.get(index / CHUNK_WORDS)?.load(Acquire))?;
-    // SAFETY: `write_entry` put a header and its frames here, and chunks are never unmapped.
+    // SAFETY: a chunk is never unmapped, and has room for the longest entry after any index. The
+    // seal shows that `write_entry` has finished this one.
     unsafe {
         let start = chunk.add(index % CHUNK_WORDS);
-        let entry = start.cast::<Entry>().as_ref();
-        let frames = start.add(HEADER_WORDS).as_ptr();
-        Some((entry, core::slice::from_raw_parts(frames, entry.len as usize)))
+        let header = start.cast::<Header>().as_ref();
+        let seal = header.seal.load(Acquire);
+        let (frames, len) = (start.add(HEADER_WORDS).as_ptr(), usize::from((seal >> 32) as u8));
+        (seal as u32 == id.0).then(|| Entry {
+            header,
+            frames: from_raw_parts(frames, len),
+            modules: from_raw_parts(frames.add(len).cast(), len),
+            may_be_unloaded: seal & MAY_BE_UNLOADED != 0,
+        })
     }
 }
 
 /// The return addresses of a stack, innermost first.
 pub(crate) fn frames(id: StackId) -> &'static [usize] {
-    entry(id).map_or(&[], |(_, frames)| frames)
+    entry(id).map_or(&[], |entry| entry.frames)
+}
+
+/// The frames of a stack, innermost first, each with the module that it was in when it was stored.
+pub(crate) fn locations(id: StackId) -> impl Iterator<Item = Location> + Clone {
+    let (frames, modules) = entry(id).map_or((&[][..], &[][..]), |e| (e.frames, e.modules));
+    frames.iter().zip(modules).map(|(frame, module)| Location {
+        instruction: frame.wrapping_sub(1),
+        module: module.get(),
+    })
 }
 
 /// A number kept with a stack, at first zero. The trace notes in it which file has the stack.
 #[inline]
 pub(crate) fn mark(id: StackId) -> Option<&'static AtomicU32> {
-    entry(id).map(|(entry, _)| &entry.mark)
+    entry(id).map(|entry| &entry.header.mark)
 }
 
 /// The id of `frames`, or none if they are empty or there is no room.
@@ -75,25 +114,31 @@ pub(super) fn store(frames: &[usize]) -> StackId {
 fn find(head: u32, wanted: &[usize]) -> Option<StackId> {
     let mut id = StackId(head);
     loop {
-        let (entry, frames) = entry(id)?;
-        if frames == wanted {
+        let entry = entry(id)?;
+        if entry.frames == wanted && (!entry.may_be_unloaded || are_loaded(entry.modules)) {
             return Some(id);
         }
-        id = StackId(entry.next.load(Relaxed));
+        id = StackId(entry.header.next.load(Relaxed));
     }
+}
+
+#[inline(never)]
+fn are_loaded(modules: &[ModuleId]) -> bool {
+    let mut distinct = modules.chunk_by(|a, b| a == b).filter_map(|same| same.first()?.get());
+    distinct.all(KnownModule::is_loaded)
 }
 
 #[cold]
 fn insert(bucket: &AtomicU32, frames: &[usize]) -> StackId {
     let Some(id) = write_entry(frames) else { return StackId::NONE };
-    let Some((entry, _)) = entry(id) else { return StackId::NONE };
+    let Some(entry) = entry(id) else { return StackId::NONE };
     loop {
         let head = bucket.load(Acquire);
         // Another thread may have stored the same stack meanwhile. Then our entry goes unused.
         if let Some(theirs) = find(head, frames) {
             return theirs;
         }
-        entry.next.store(head, Relaxed);
+        entry.header.next.store(head, Relaxed);
         if bucket.compare_exchange(head, id.0, Release, Relaxed).is_ok() {
             return id;
         }
@@ -101,11 +146,11 @@ fn insert(bucket: &AtomicU32, frames: &[usize]) -> StackId {
 }
 
 fn write_entry(frames: &[usize]) -> Option<StackId> {
-    let words = HEADER_WORDS + frames.len();
+    let words = words_for(frames.len());
     let limit = match frames.len() {
-        0 => return None,
         1 => WORDS,
-        _ => DEEP_WORDS,
+        2..=MAX_DEPTH => DEEP_WORDS,
+        _ => return None,
     };
     let place = |used: usize| {
         let fits = used % CHUNK_WORDS + words <= CHUNK_WORDS;
@@ -114,18 +159,27 @@ fn write_entry(frames: &[usize]) -> Option<StackId> {
     let advance = |used| Some(place(used) + words).filter(|&end| end <= limit);
     let index = place(USED_WORDS.fetch_update(Relaxed, Relaxed, advance).ok()?);
     let chunk = chunk(STORAGE.get(index / CHUNK_WORDS)?)?;
+    let id = StackId(index as u32 + 1);
+    let mut seal = u64::from(id.0) | (frames.len() as u64) << 32;
     // SAFETY: these words lie in the chunk, and advancing the count made them ours alone.
     unsafe {
         let start = chunk.add(index % CHUNK_WORDS);
-        let (next, mark) = (AtomicU32::new(0), AtomicU32::new(0));
-        start.cast().write(Entry { next, len: frames.len() as u32, mark });
-        start.add(HEADER_WORDS).as_ptr().copy_from_nonoverlapping(frames.as_ptr(), frames.len());
+        let modules = start.add(HEADER_WORDS + frames.len()).cast::<ModuleId>();
+        for (i, &frame) in frames.iter().enumerate() {
+            let module = KnownModule::around(frame.wrapping_sub(1));
+            if module.is_some_and(|module| !module.is_permanent) {
+                seal |= MAY_BE_UNLOADED;
+            }
+            start.add(HEADER_WORDS + i).write(frame);
+            modules.add(i).write(module.map_or(ModuleId::NONE, |module| module.id));
+        }
+        start.cast::<Header>().as_ref().seal.store(seal, Release);
     }
-    Some(StackId(index as u32 + 1))
+    Some(id)
 }
 
 fn chunk(place: &AtomicPtr<usize>) -> Option<NonNull<usize>> {
-    const BYTES: usize = CHUNK_WORDS * size_of::<usize>();
+    const BYTES: usize = (CHUNK_WORDS + words_for(u8::MAX as usize)) * size_of::<usize>();
     NonNull::new(place.load(Acquire)).or_else(|| {
         let ours = map_metadata(BYTES)?;
         match place.compare_exchange(ptr::null_mut(), ours.as_ptr().cast(), AcqRel, Acquire) {

@@ -3,7 +3,7 @@
 //! The frames of libc and of the destructors lie where the program's finished calls were, and their
 //! gaps keep those calls' values.
 
-use super::{symbol, unwind};
+use super::{KnownModule, unwind};
 use crate::inspect::os::threads::{Saved, Thread};
 
 /// `exit` only calls a function that runs the handlers.
@@ -32,7 +32,7 @@ pub(crate) fn caller() -> Option<Thread> {
     let (&(_, outermost), inner) = callers.get(..count)?.split_last()?;
     let (_, innermost) = callers[0];
 
-    let libc = symbol::locate_module(exit, |place| place.range.clone()).unwrap_or(0..0);
+    let libc = KnownModule::around(exit).map_or(0..0, |libc| libc.start..libc.end);
     // A static libc can't be told from the program.
     let is_apart = !libc.contains(&(caller as *const () as usize));
     let is_start_up = (2..=START_UP_FRAMES).contains(&count)

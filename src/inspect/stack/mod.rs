@@ -7,6 +7,8 @@
 
 mod depot;
 pub(crate) mod exit;
+mod known;
+pub(crate) mod loader;
 pub(crate) mod module;
 pub(super) mod public;
 mod spare;
@@ -34,16 +36,13 @@ mod unwind {
         function(data);
     }
 
-    pub(super) fn link_map(_instruction: usize) -> Option<(usize, core::ops::Range<usize>)> {
-        None
-    }
-
     pub(crate) fn saved_registers() -> [usize; 1] {
         [0]
     }
 }
 
-pub(crate) use depot::{StackId, frames, mark};
+pub(crate) use depot::{StackId, frames, locations, mark};
+pub(crate) use known::{KnownModule, ModuleSet, start};
 pub(crate) use spare::on_spare_stack;
 
 use crate::inspect::os::signal::Registers;
@@ -67,6 +66,37 @@ struct Frame {
     /// "less one" is inside the right instruction for every frame.
     return_address: usize,
     stack_pointer: usize,
+}
+
+/// A frame as it is shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Location {
+    /// The return address less one, which is inside the call.
+    pub(crate) instruction: usize,
+    /// It has the path and the build id, and may have been unloaded since.
+    pub(crate) module: Option<&'static KnownModule>,
+}
+
+impl Location {
+    /// The location of a return address that is on a stack now.
+    pub(crate) fn of(return_address: usize) -> Self {
+        let instruction = return_address.wrapping_sub(1);
+        Self { instruction, module: KnownModule::around(instruction) }
+    }
+
+    /// The address in the module's file, as `addr2line` takes it, or with no module, in memory.
+    pub(crate) fn offset(self) -> usize {
+        self.instruction.wrapping_sub(self.module.map_or(0, |module| module.bias))
+    }
+
+    /// Shows `visit` the exported function around the instruction, and how far into that it is.
+    /// An unloaded module has none.
+    pub(crate) fn with_symbol<T>(self, mut visit: impl FnMut(&[u8], usize) -> T) -> Option<T> {
+        self.module?.while_loaded(|module| {
+            let (name, into) = symbol::Dynamic::of(module).function_at(self.instruction)?;
+            Some(visit(name, into))
+        })
+    }
 }
 
 /// A `caller` for an entry point that can't know its return address: stacks then start at

@@ -1,36 +1,63 @@
-//! The modules of the process: the executable and the shared libraries.
+//! The modules that are loaded now: the executable and the shared libraries.
 
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
+use core::slice;
+
+use libc::{Elf64_Ehdr, Elf64_Phdr};
+
+use super::loader;
+use crate::inspect::os::file;
+use crate::sys::{SetOnce, process};
+
+const NT_GNU_BUILD_ID: u32 = 3;
+
+static EXECUTABLE: SetOnce<[u8; 512]> = SetOnce::new();
 
 /// A loaded module.
 pub(crate) struct Module<'a> {
-    info: &'a libc::dl_phdr_info,
+    bias: usize,
+    name: &'a CStr,
+    headers: &'a [Elf64_Phdr],
 }
 
-impl Module<'_> {
+impl<'a> Module<'a> {
+    /// # Safety
+    /// The arguments are the loader's for a module that stays loaded during `'a`.
+    unsafe fn new(bias: usize, name: *const c_char, headers: &'a [Elf64_Phdr]) -> Self {
+        // SAFETY: the loader's names are C strings that live as long as the module.
+        let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
+        Self { bias, name, headers }
+    }
+
     /// What was added to the addresses in the file.
     pub(crate) fn bias(&self) -> usize {
-        self.info.dlpi_addr as usize
+        self.bias
     }
 
     /// The path as the loader knows it, which is empty for the executable.
-    pub(crate) fn name(&self) -> &CStr {
-        let name = self.info.dlpi_name;
-        // SAFETY: the loader's names are C strings that live as long as the module.
-        if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } }
+    pub(crate) fn name(&self) -> &'a CStr {
+        self.name
+    }
+
+    /// A static musl gives the link's name, which would mislead whoever reads a report.
+    fn is_executable(&self) -> bool {
+        self.name().is_empty() || self.name() == c"/proc/self/exe"
+    }
+
+    pub(super) fn path(&self) -> &'a [u8] {
+        if self.is_executable() { executable() } else { self.name().to_bytes() }
+    }
+
+    fn addresses(&self, header: &Elf64_Phdr) -> Range<usize> {
+        let start = self.bias.wrapping_add(header.p_vaddr as usize);
+        start..start.wrapping_add(header.p_memsz as usize)
     }
 
     /// The addresses and flags of each segment of one kind, such as `PT_LOAD`.
     pub(crate) fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> {
-        // SAFETY: the loader gives the place and count of the headers, which stay mapped.
-        let headers = unsafe {
-            core::slice::from_raw_parts(self.info.dlpi_phdr, usize::from(self.info.dlpi_phnum))
-        };
-        headers.iter().filter(move |header| header.p_type == kind).map(|header| {
-            let start = self.bias().wrapping_add(header.p_vaddr as usize);
-            (start..start.wrapping_add(header.p_memsz as usize), header.p_flags)
-        })
+        let headers = self.headers.iter().filter(move |header| header.p_type == kind);
+        headers.map(|header| (self.addresses(header), header.p_flags))
     }
 
     /// From the first loaded byte to the last.
@@ -38,6 +65,67 @@ impl Module<'_> {
         let loaded = self.segments(libc::PT_LOAD).map(|(range, _)| range);
         loaded.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
+
+    /// The bytes at these addresses, if a readable segment has them all.
+    fn bytes(&self, wanted: Range<usize>) -> Option<&'a [u8]> {
+        let has = |(range, flags): (Range<usize>, u32)| {
+            flags & libc::PF_R != 0 && range.start <= wanted.start && wanted.end <= range.end
+        };
+        // SAFETY: the loader mapped the segment.
+        let read = || unsafe { slice::from_raw_parts(wanted.start as *const u8, wanted.len()) };
+        self.segments(libc::PT_LOAD).any(has).then(read)
+    }
+
+    /// The linker's hash of the file, or nothing if it has none.
+    pub(super) fn build_id(&self) -> &'a [u8] {
+        let mut notes = self.headers.iter().filter(|header| header.p_type == libc::PT_NOTE);
+        let search = |header: &Elf64_Phdr| {
+            find_build_id(self.bytes(self.addresses(header))?, header.p_align.clamp(4, 8) as usize)
+        };
+        notes.find_map(search).unwrap_or_default()
+    }
+
+    /// Whether `dlclose` can't unload it. musl unloads nothing.
+    pub(super) fn is_permanent(&self) -> bool {
+        cfg!(target_env = "musl")
+            || self.is_executable()
+            || loader::first_modules().any(|map| map.bias == self.bias)
+    }
+}
+
+/// A note is the lengths of its name and its value, its type, and then those two, each aligned.
+fn find_build_id(mut notes: &[u8], align: usize) -> Option<&[u8]> {
+    loop {
+        let field = |at| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?));
+        let (name_end, kind) = (12 + field(0)? as usize, field(8)?);
+        let start = name_end.checked_next_multiple_of(align)?;
+        let end = start + field(4)? as usize;
+        if kind == NT_GNU_BUILD_ID && notes.get(12..name_end)? == b"GNU\0" {
+            return notes.get(start..end);
+        }
+        notes = notes.get(end.checked_next_multiple_of(align)?..)?;
+    }
+}
+
+/// Notes the executable's path now, since a sandbox may forbid asking later.
+pub(super) fn remember_executable() {
+    let mut path = [0; 512];
+    // With no interpreter, the link may name the loader, which was run as a command.
+    let is_own = process::auxiliary_value(libc::AT_BASE) != 0 || loader::is_static();
+    if is_own && file::read_link(c"/proc/self/exe", &mut path).is_some() {
+        EXECUTABLE.set(path);
+    }
+}
+
+/// The path of the program.
+pub(crate) fn executable() -> &'static [u8] {
+    let remembered = EXECUTABLE.get().and_then(|path| CStr::from_bytes_until_nul(path).ok());
+    let given = || match process::auxiliary_value(libc::AT_EXECFN) {
+        0 => c"",
+        // SAFETY: the kernel leaves this string on the first stack.
+        path => unsafe { CStr::from_ptr(path as *const c_char) },
+    };
+    remembered.unwrap_or_else(given).to_bytes()
 }
 
 /// Shows `visit` each module, the executable first, until it gives a result.
@@ -49,7 +137,15 @@ pub(crate) fn find_map<T>(mut visit: impl FnMut(&Module) -> Option<T>) -> Option
 
     unsafe extern "C" fn step(info: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and the data that `find_map` gave it.
-        unsafe { c_int::from((*data.cast::<Step>())(&Module { info: &*info })) }
+        unsafe {
+            let info = &*info;
+            let headers = match info.dlpi_phdr.is_null() {
+                true => &[],
+                false => slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
+            };
+            let module = Module::new(info.dlpi_addr as usize, info.dlpi_name, headers);
+            c_int::from((*data.cast::<Step>())(&module))
+        }
     }
 
     let mut result = None;
@@ -60,4 +156,44 @@ pub(crate) fn find_map<T>(mut visit: impl FnMut(&Module) -> Option<T>) -> Option
     // SAFETY: `step` gets the type of data that it expects.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut closure).cast()) };
     result
+}
+
+/// Shows `visit` the module that has `address`. With glibc 2.35 or later this takes no lock, and
+/// otherwise it is as [`find_map`].
+pub(super) fn around<T>(address: usize, mut visit: impl FnMut(&Module) -> Option<T>) -> Option<T> {
+    let Some(found) = loader::find_object(address) else { return by_search(address, visit) };
+    let (map, start) = found?;
+    // SAFETY: the loader just described the module. Only a program that unloads code while it runs
+    // or reports on it can take it away.
+    let module = unsafe {
+        let map = map.as_ref()?;
+        let is_first = map.name.as_ref().is_none_or(|&byte| byte == 0);
+        let headers = if is_first { loader::executable_headers() } else { headers_at(start)? };
+        Module::new(map.bias, map.name, headers)
+    };
+    visit(&module)
+}
+
+pub(super) fn by_search<T>(
+    address: usize,
+    mut visit: impl FnMut(&Module) -> Option<T>,
+) -> Option<T> {
+    find_map(|module| module.range().contains(&address).then(|| visit(module)))?
+}
+
+/// The program headers of a library, which linkers put on its first page, after the file header.
+///
+/// # Safety
+/// `start` is the first address of a module that stays loaded during `'a`.
+unsafe fn headers_at<'a>(start: usize) -> Option<&'a [Elf64_Phdr]> {
+    // SAFETY: all reads are from the first page.
+    unsafe {
+        let file = ((start & !4095) as *const Elf64_Ehdr).as_ref()?;
+        let (offset, count) = (file.e_phoff as usize, usize::from(file.e_phnum));
+        let fits = offset.is_multiple_of(8)
+            && offset.saturating_add(count * size_of::<Elf64_Phdr>()) <= 4096;
+        let headers = (&raw const *file).addr().wrapping_add(offset) as *const Elf64_Phdr;
+        (file.e_ident.starts_with(b"\x7fELF") && fits)
+            .then(|| slice::from_raw_parts(headers, count))
+    }
 }

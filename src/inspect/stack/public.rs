@@ -20,7 +20,7 @@ impl Stack {
 
 impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        report::write_frames(f, self.frames())
+        report::write_frames(f, stack::locations(self.0))
     }
 }
 

@@ -107,6 +107,29 @@ fn stores_each_stack_once_under_contention() {
 }
 
 #[test]
+fn a_number_that_is_no_stack_has_no_frames() {
+    let StackId(id) = depot::store(&[usize::MAX; MAX_DEPTH]);
+    for wild in (id + 1..id + 80).chain([1 << 17, u32::MAX]) {
+        assert_eq!((frames(StackId(wild)).len(), locations(StackId(wild)).count()), (0, 0));
+    }
+}
+
+#[test]
+fn the_search_for_older_libcs_finds_the_same_modules() {
+    let describe = |module: &module::Module| {
+        Some((module.range(), module.path().to_vec(), module.build_id().to_vec()))
+    };
+    for code in [libc::qsort as *const () as usize, ours as *const () as usize] {
+        assert_eq!(
+            module::by_search(code, describe).unwrap(),
+            module::around(code, describe).unwrap()
+        );
+        assert!(Location::of(code + 1).module.unwrap().is_permanent);
+    }
+    assert!(module::by_search(8, describe).is_none() && Location::of(8).module.is_none());
+}
+
+#[test]
 fn probing_tells_readable_pages_from_others() {
     use crate::inspect::os::probe::is_readable;
     use crate::sys::memory::{Access, map};

@@ -86,6 +86,7 @@ fn write_live_blocks(out: &mut dyn Write) -> fmt::Result {
     let _ =
         table.reserve(GROUPS).and_then(|()| (0..GROUPS).try_for_each(|_| table.push(Group::EMPTY)));
     let pid = identity::process_id();
+    let mut footer = report::Footer::new();
     writeln!(out, "slimguard: live blocks (pid {pid})")?;
     for_each_heap(|handle, name| {
         let (mut rest, name) = (group(handle, &mut table), Escaped(name.as_bytes()));
@@ -96,7 +97,8 @@ fn write_live_blocks(out: &mut dyn Write) -> fmt::Result {
                 writeln!(out, "    {group} of {}, heap \"{name}\"", Plural(group.size, "byte"))?;
             } else {
                 writeln!(out, "    {group}, heap \"{name}\", allocated at:")?;
-                report::write_frames(out, stack::frames(group.stack))?;
+                report::write_frames(out, stack::locations(group.stack))?;
+                footer.add(stack::locations(group.stack));
             }
         }
         if rest.blocks == 0 {
@@ -105,5 +107,5 @@ fn write_live_blocks(out: &mut dyn Write) -> fmt::Result {
             writeln!(out, "    {rest} of other groups, heap \"{name}\"")
         }
     })?;
-    writeln!(out, "slimguard: end of live blocks (pid {pid})")
+    writeln!(out, "{footer}slimguard: end of live blocks (pid {pid})")
 }

@@ -8,7 +8,7 @@ use super::path::{self, Path};
 use crate::inspect::os::file::Descriptor;
 use crate::inspect::os::window::Window;
 use crate::inspect::os::{clock, identity};
-use crate::inspect::stack::{self, StackId, symbol::Place};
+use crate::inspect::stack::{self, KnownModule, Location, StackId};
 use crate::inspect::text::{Escaped, Message};
 use crate::sys::{Errno, MappedVec};
 
@@ -23,8 +23,8 @@ pub(super) struct File {
     /// The events that could not be written, and that the file doesn't tell of yet.
     unreported: u64,
     complained: bool,
-    /// The start, end and a hash of the path of each module that the file has.
-    modules: MappedVec<[usize; 3]>,
+    /// The modules that a reader knows of at the end of the file.
+    modules: MappedVec<&'static KnownModule>,
 }
 
 fn complain(action: &str, path: &[u8], error: Errno) {
@@ -138,6 +138,7 @@ impl File {
     pub(super) fn stack(&mut self, id: StackId) -> Option<()> {
         const FRAMES_AT: usize = PREFIX_BYTES + 4;
         let mut record = [0; FRAMES_AT + 8 * stack::MAX_DEPTH];
+        stack::locations(id).try_for_each(|location| self.module(location))?;
         let frames = stack::frames(id);
         record[..PREFIX_BYTES]
             .copy_from_slice(&format::prefix(format::STACK, 4 + 8 * frames.len()));
@@ -148,21 +149,25 @@ impl File {
         self.append([record.get(..FRAMES_AT + 8 * frames.len())?])
     }
 
-    /// Writes the module around an instruction, unless the file has it.
-    pub(super) fn module(&mut self, instruction: usize, place: &Place) -> Option<()> {
-        let hash = |hash: usize, &byte: &u8| hash.wrapping_mul(257).wrapping_add(byte.into());
-        let (start, end) = (place.range.start, place.range.end);
-        let key = [start, end, place.module.iter().fold(0, hash)];
-        let mut overlapping =
-            self.modules.iter().rev().filter(|old| old[0] < end && start < old[1]);
-        if overlapping.next() == Some(&key) {
+    /// Makes sure that a reader takes a frame to be in its own module, and in no earlier one.
+    fn module(&mut self, Location { instruction, module }: Location) -> Option<()> {
+        let written = self.modules.iter().find(|old| old.contains(instruction));
+        if written.map(|old| old.id) == module.map(|module| module.id) {
             return Some(());
         }
-        let mut path = Path::new();
-        path::absolute(&mut path, place.module).ok()?;
-        let [bias, start, end] = [instruction - place.offset, start, end].map(usize::to_le_bytes);
+        let (mut path, mut addresses) =
+            (Path::new(), [0, instruction, instruction.saturating_add(1)]);
+        if let Some(module) = module {
+            if path::absolute(&mut path, module.path).is_err() {
+                path = Path::new();
+            }
+            addresses = [module.bias, module.start, module.end];
+            self.record(format::BUILD, &[&module.seen.0.to_le_bytes(), module.build_id])?;
+        }
+        let [bias, start, end] = addresses.map(usize::to_le_bytes);
         self.record(format::MODULE, &[&bias, &start, &end, path.get()])?;
-        self.modules.push(key)
+        self.modules.retain(|old| old.end <= addresses[1] || addresses[2] <= old.start);
+        module.map_or(Some(()), |module| self.modules.push(module))
     }
 }
 

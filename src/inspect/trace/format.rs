@@ -15,6 +15,7 @@ pub(super) const DROPPED: u8 = 5;
 pub(super) const END: u8 = 6;
 pub(super) const RUN: u8 = 7;
 pub(super) const BUFFER: u8 = 8;
+pub(super) const BUILD: u8 = 9;
 
 pub(super) const HEADER_BYTES: usize = 24;
 pub(super) const PREFIX_BYTES: usize = 3;

@@ -13,7 +13,7 @@ use crate::heap::{self, registry};
 use crate::inspect::Stack;
 use crate::inspect::os::identity;
 use crate::inspect::os::window::{ForkFlag, Window};
-use crate::inspect::stack::{self, StackId, symbol};
+use crate::inspect::stack::{self, StackId};
 use crate::inspect::startup;
 use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicU64, Relaxed, Release};
 use crate::sys::{Lock, SetOnce};
@@ -134,12 +134,8 @@ fn with_file<T>(work: impl FnOnce(&mut File) -> Option<T>) -> Option<T> {
     SINK.lock().file.as_mut().and_then(work)
 }
 
-/// Writes a stack now, while its modules are sure to be loaded.
 #[cold]
 fn write_stack(id: StackId, number: u32) {
-    for instruction in stack::frames(id).iter().map(|frame| frame.wrapping_sub(1)) {
-        symbol::locate_module(instruction, |place| with_file(|f| f.module(instruction, place)));
-    }
     with_file(|file| {
         let mark = stack::mark(id).filter(|mark| mark.load(Relaxed) != number)?;
         file.stack(id).map(|()| mark.store(number, Release))

@@ -12,9 +12,8 @@ mod tables;
 pub(crate) use machine::{call_on_stack, saved_registers, stack_pointer};
 use rule::{Base, Rule, Saved};
 use tables::Tables;
-pub(super) use tables::link_map;
 
-use super::{Frame, GOLDEN};
+use super::{Frame, GOLDEN, KnownModule};
 use crate::inspect::os::probe::is_readable;
 use crate::inspect::os::signal::Registers;
 use crate::sync::{AtomicUsize, Relaxed};
@@ -35,7 +34,8 @@ struct Cursor {
     guessed: bool,
     /// The page that was read last.
     page: usize,
-    tables: Tables,
+    /// The module of the frame before.
+    module: Option<&'static KnownModule>,
 }
 
 /// Shows `visit` each frame, from this function's caller outwards, while it returns true.
@@ -53,8 +53,7 @@ pub(super) fn walk_from(registers: Registers, visit: impl FnMut(Frame) -> bool) 
 
 #[inline(always)]
 fn walk_with(registers: Registers, page: usize, mut visit: impl FnMut(Frame) -> bool) {
-    let mut cursor =
-        Cursor { registers, interrupted: true, guessed: false, page, tables: Tables::NONE };
+    let mut cursor = Cursor { registers, interrupted: true, guessed: false, page, module: None };
     while cursor.step().is_some() {
         let return_address = cursor.registers.pc.wrapping_add(usize::from(cursor.interrupted));
         if !visit(Frame { return_address, stack_pointer: cursor.registers.sp }) {
@@ -102,14 +101,15 @@ impl Cursor {
     fn rule(&mut self) -> Rule {
         let pc = self.registers.pc;
         let instruction = pc.wrapping_sub(usize::from(!self.interrupted));
-        if !self.tables.cover(instruction) {
-            self.tables = Tables::around(instruction);
+        if !self.module.is_some_and(|module| module.contains(instruction)) {
+            self.module = KnownModule::around(instruction);
         }
-        rule::cached(instruction, self.tables.identity(), || {
+        let identity = self.module.map_or(0, |module| module.id.number() << 48);
+        rule::cached(instruction, identity, || {
             if machine::returns_from_signal(pc) {
                 return Rule::Signal;
             }
-            let entry = self.tables.entry(instruction);
+            let entry = self.module.and_then(|module| Tables::of(module).entry(instruction));
             entry.and_then(|entry| cfi::rule(entry, instruction)).unwrap_or(Rule::Unknown)
         })
     }

@@ -1,10 +1,6 @@
 //! Finds the entry of `.eh_frame` that describes an instruction.
 
-use core::ffi::c_int;
-use core::ops::Range;
-
-use super::super::module;
-use super::GOLDEN;
+use super::super::KnownModule;
 use super::reader::Reader;
 
 /// The encoding of the search table that every linker writes: 32 bits, relative to the header.
@@ -13,8 +9,6 @@ const TABLE_ENCODING: u8 = 0x3b;
 /// The unwind tables of one module. It stays loaded while its code is on our stack.
 #[derive(Clone, Copy)]
 pub(super) struct Tables {
-    start: usize,
-    end: usize,
     /// The address of `.eh_frame_hdr`, or zero.
     header: usize,
 }
@@ -30,81 +24,9 @@ pub(super) struct Entry {
     pub(super) program: Reader,
 }
 
-/// glibc's `struct dl_find_object`.
-#[derive(Default)]
-#[repr(C)]
-struct Object {
-    flags: u64,
-    start: usize,
-    end: usize,
-    link_map: usize,
-    header: usize,
-    reserved: [u64; 7],
-}
-
-/// `_dl_find_object`, which takes no lock, if libc has it.
-fn lock_free_lookup() -> Option<unsafe extern "C" fn(usize, *mut Object) -> c_int> {
-    let function;
-    // SAFETY: this reads the address of a weak symbol, which is null before glibc 2.35.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!(
-            ".weak _dl_find_object",
-            "mov {}, qword ptr [rip + _dl_find_object@GOTPCREL]",
-            out(reg) function,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!(
-            ".weak _dl_find_object",
-            "adrp {0}, :got:_dl_find_object",
-            "ldr {0}, [{0}, :got_lo12:_dl_find_object]",
-            out(reg) function,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-        core::mem::transmute::<usize, _>(function)
-    }
-}
-
-/// The loader's entry for the module around `instruction`, or zero, and the module's addresses;
-/// `None` if libc can't say without a lock.
-pub(crate) fn link_map(instruction: usize) -> Option<(usize, Range<usize>)> {
-    let mut object = Object::default();
-    // SAFETY: any address is allowed, and `object` has the layout that glibc fills in.
-    let found = unsafe { lock_free_lookup()?(instruction, &mut object) } == 0;
-    Some((if found { object.link_map } else { 0 }, object.start..object.end))
-}
-
 impl Tables {
-    pub(super) const NONE: Self = Self { start: 0, end: 0, header: 0 };
-
-    pub(super) fn around(instruction: usize) -> Self {
-        let Some(lookup) = lock_free_lookup() else { return Self::by_search(instruction) };
-        let mut object = Object::default();
-        // SAFETY: any address is allowed, and `object` has the layout that glibc fills in.
-        match unsafe { lookup(instruction, &mut object) } {
-            0 => Self { start: object.start, end: object.end, header: object.header },
-            _ => Self::NONE,
-        }
-    }
-
-    fn by_search(instruction: usize) -> Self {
-        let found = module::find_map(|module| {
-            let range = Some(module.range()).filter(|range| range.contains(&instruction))?;
-            let header = module.segments(libc::PT_GNU_EH_FRAME).next();
-            let header = header.map_or(0, |(header, _)| header.start);
-            Some(Self { start: range.start, end: range.end, header })
-        });
-        found.unwrap_or(Self::NONE)
-    }
-
-    pub(super) fn cover(&self, instruction: usize) -> bool {
-        (self.start..self.end).contains(&instruction)
-    }
-
-    /// Tells this module from another that was loaded at the same address earlier.
-    pub(super) fn identity(&self) -> usize {
-        (self.header.rotate_left(32) ^ self.end).wrapping_mul(GOLDEN)
+    pub(super) fn of(module: &KnownModule) -> Self {
+        Self { header: module.unwind_header }
     }
 
     fn read(address: usize) -> Reader {
@@ -181,21 +103,5 @@ fn address_encoding(mut letters: Reader, mut data: Reader) -> Option<u8> {
             }
             _ => {}
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    #[cfg_attr(target_env = "musl", ignore = "musl has no unwind tables")]
-    fn the_search_for_older_libcs_finds_the_same_tables() {
-        for code in [libc::qsort as *const () as usize, Tables::read as *const () as usize] {
-            let (searched, looked_up) = (Tables::by_search(code), Tables::around(code));
-            assert_eq!(searched.header, looked_up.header);
-            assert!(searched.entry(code).is_some());
-        }
-        assert!(Tables::by_search(8).entry(8).is_none());
     }
 }
