@@ -9,6 +9,7 @@ pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
+pub use crate::inspect::os::sandbox::enter_sandbox;
 pub use crate::inspect::stack::symbol::for_each_definition;
 pub use crate::inspect::startup::{PRESETS, option_table};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};

@@ -28,6 +28,8 @@ mod runtime;
 mod stats;
 /// cbindgen:ignore
 mod stream;
+/// cbindgen:ignore
+mod system;
 mod trace;
 
 use core::ffi::{c_int, c_void};

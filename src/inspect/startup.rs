@@ -2,12 +2,12 @@
 
 use core::fmt::{Display, Write};
 
-use crate::inspect::os::{environment, identity};
+use crate::inspect::os::{environment, identity, quiet, sandbox};
 use crate::inspect::program;
 use crate::inspect::text::{self, Message};
 use crate::options::kind::Kind;
 use crate::options::parse::Parser;
-use crate::options::{IDS, Id, Options};
+use crate::options::{IDS, Id, OnFault, Options};
 use crate::sys::SetOnce;
 
 static PROCESS: SetOnce<Options> = SetOnce::new();
@@ -49,6 +49,7 @@ fn settle(mut options: Options, text: &[u8]) -> Options {
         program::remember_command();
     }
     let writes_at_exit = options.stats || options.leaks || options.check_at_exit;
+    protect_the_program(&options, writes_at_exit, mistakes);
     text::open_log(process().and_then(Options::log), writes_at_exit);
 
     // Only now is it known where the complaints go.
@@ -63,6 +64,26 @@ fn settle(mut options: Options, text: &[u8]) -> Options {
         let _ = write_help(&mut Message::new(), &options);
     }
     options
+}
+
+/// Keeps the diagnostics that are on from killing the program, by a signal or through its sandbox.
+fn protect_the_program(options: &Options, writes_at_exit: bool, mistakes: bool) {
+    let has_file = options.log().is_some() || options.trace_file().is_some() || options.profile;
+    let signals = [options.stats_signal, options.leaks_signal, options.profile_signal];
+    let has_handler = options.explain_segv || signals != [0; 3];
+    let makes_calls = writes_at_exit || has_file || has_handler;
+    // Only the C library learns of a filter that comes later, and a report must get through one.
+    let reports = options.on_fault == OnFault::Report && cfg!(feature = "initial-exec");
+    if makes_calls {
+        if sandbox::may_be_filtered() {
+            sandbox::try_out();
+        }
+        quiet::enable();
+    } else if (reports || mistakes || options.verbose || options.help)
+        && !sandbox::may_be_filtered()
+    {
+        quiet::enable();
+    }
 }
 
 /// One line, with the preset and whatever differs from it.

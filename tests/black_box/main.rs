@@ -34,6 +34,7 @@ mod programs;
 mod released;
 mod reports;
 mod rust;
+mod sandbox;
 mod settings;
 mod stacks;
 mod statistics;

@@ -6,8 +6,8 @@ use super::census::{Census, Entry, Verdict};
 use super::{Amount, Error, Leaks, Site, search};
 use crate::heap::{fork, registry};
 use crate::inspect::os::context::Context;
-use crate::inspect::os::identity;
 use crate::inspect::os::threads::{Saved, Thread};
+use crate::inspect::os::{identity, sandbox};
 use crate::inspect::program;
 use crate::inspect::stack::{self, StackId};
 use crate::inspect::text::Message;
@@ -38,10 +38,19 @@ fn any_wants_report() -> bool {
     any
 }
 
+/// Whether a sandbox may kill the process for a search. If so, this says it.
+fn is_forbidden() -> bool {
+    let is_forbidden = !sandbox::allows(sandbox::SEARCH);
+    if is_forbidden {
+        write_failure(sandbox::FORBIDDEN.reason());
+    }
+    is_forbidden
+}
+
 /// Reports on the heaps that have `leaks=on`, if any has.
 #[inline(never)]
 pub(in crate::inspect) fn at_exit(stack: usize) {
-    if !any_wants_report() {
+    if !any_wants_report() || is_forbidden() {
         return;
     }
     if !fork::all_locks_open_soon() {
@@ -53,6 +62,9 @@ pub(in crate::inspect) fn at_exit(stack: usize) {
 
 /// Reports on the heaps that have `leaks=on`, or on all if none has.
 pub(in crate::inspect) fn on_request(context: Option<Context>) {
+    if is_forbidden() {
+        return;
+    }
     let census = stack::below_the_program(|stack| {
         search::run(context.map_or(Thread::this(stack, Saved::OnStack), Thread::interrupted))
     });

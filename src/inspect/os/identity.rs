@@ -3,14 +3,15 @@
 use core::fmt;
 
 use crate::sync::{AtomicU32, Relaxed};
-use crate::sys::{keeping_errno, syscall};
+use crate::sys::keeping_errno;
 
 static PROCESS_ID: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) fn start() {
     // SAFETY: it has no arguments.
-    let id = unsafe { syscall(libc::SYS_getpid, [0; 6]) };
-    PROCESS_ID.store(id.unwrap_or(0) as u32, Relaxed);
+    if let Ok(id) = unsafe { super::sandbox::call(libc::SYS_getpid, [0; 6]) } {
+        PROCESS_ID.store(id as u32, Relaxed);
+    }
 }
 
 /// A child's only thread has the id of its process.
@@ -98,5 +99,5 @@ fn times_follow_the_calendar() {
 fn the_ids_are_the_kernels() {
     assert_eq!(process_id(), std::process::id());
     // SAFETY: it has no arguments.
-    assert_eq!(Ok(thread_id() as usize), unsafe { syscall(libc::SYS_gettid, [0; 6]) });
+    assert_eq!(Ok(thread_id() as usize), unsafe { crate::sys::syscall(libc::SYS_gettid, [0; 6]) });
 }

@@ -5,7 +5,8 @@ use core::ops::Range;
 
 use super::file::Descriptor;
 use super::probe;
-use crate::sys::{MappedVec, page_size, syscall};
+use super::sandbox::call;
+use crate::sys::{MappedVec, page_size};
 
 /// A line of `/proc/self/maps`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -175,7 +176,7 @@ fn for_each_resident(range: Range<usize>, mut visit: impl FnMut(usize)) {
         let (start, len) = (first * page_size(), count * page_size());
         // SAFETY: the kernel writes a byte for each page, of which there are at most `BATCH`.
         let _ = unsafe {
-            syscall(libc::SYS_mincore, [start, len, resident.as_mut_ptr() as usize, 0, 0, 0])
+            call(libc::SYS_mincore, [start, len, resident.as_mut_ptr() as usize, 0, 0, 0])
         };
         let pages = (first..first + count).zip(resident);
         pages.filter(|(_, flags)| flags & 1 != 0).for_each(|(page, _)| visit(page * page_size()));

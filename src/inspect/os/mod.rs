@@ -7,6 +7,8 @@ pub(crate) mod file;
 pub(crate) mod identity;
 pub(crate) mod maps;
 pub(crate) mod probe;
+pub(crate) mod quiet;
+pub(crate) mod sandbox;
 pub(crate) mod signal;
 pub(crate) mod tasks;
 pub(crate) mod threads;

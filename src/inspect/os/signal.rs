@@ -49,6 +49,9 @@ fn current_action(signal: c_int) -> libc::sigaction {
 
 impl<F: Copy> Hook<F> {
     fn install(&self, signal: c_int, work: F, handler: Handler, flags: c_int) {
+        if !super::sandbox::allows(&[libc::SYS_rt_sigaction]) {
+            return;
+        }
         keeping_errno(|| {
             let previous = current_action(signal);
             if self.state.set((signal, work, previous)) {

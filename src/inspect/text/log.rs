@@ -10,7 +10,7 @@ use core::fmt::{self, Write};
 use super::{Bytes, Escaped, Message};
 use crate::inspect::os::file::{self, Descriptor};
 use crate::inspect::os::identity;
-use crate::sync::{AtomicU32, AtomicU64, Relaxed};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, Relaxed};
 use crate::sys::{Errno, SetOnce};
 
 const PATH_BYTES: usize = 1024;
@@ -85,8 +85,8 @@ impl Kept {
         match file.fingerprint() {
             Ok(found) => (found == self.fingerprint.load(Relaxed)).then_some(file),
             Err(Errno(libc::EBADF)) => None,
-            // A sandbox refused the question.
-            Err(_) => Some(file),
+            // A sandbox is in the way.
+            Err(_) => (LOCATION.get().is_none() || file.is_write_only()).then_some(file),
         }
     }
 
@@ -153,11 +153,27 @@ pub(super) fn write(bytes: &[u8]) {
     {
         return;
     }
+    let mut written = Ok(());
     if let Some(file) = KEPT.get() {
-        let _ = file.write_all(bytes);
+        written = file.write_all(bytes);
     } else if let Some(Ok(file)) = location.map(Location::open) {
-        let _ = file.write_all(bytes);
+        written = file.write_all(bytes);
         file.close();
+    }
+    if let (Some(location), Err(error)) = (location, written) {
+        complain_once(location.template, error);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn complain_once(template: &[u8], error: Errno) {
+    static COMPLAINED: AtomicBool = AtomicBool::new(false);
+    if !COMPLAINED.swap(true, Relaxed) {
+        let (path, reason, number) = (Escaped(template), error.reason(), error.0);
+        let mut line = Bytes::<1200>::new();
+        let _ = writeln!(line, "slimguard: can't write log \"{path}\": {reason} (errno {number})");
+        let _ = Descriptor::STANDARD_ERROR.write_all(line.get());
     }
 }
 

@@ -2,12 +2,12 @@
 
 use core::fmt::Write;
 
-use super::format::{self, PREFIX_BYTES};
+use super::format::{self, HEADER_BYTES, PREFIX_BYTES};
 use super::lane::BUFFER_BYTES;
 use super::path::{self, Path};
 use crate::inspect::os::file::Descriptor;
 use crate::inspect::os::window::Window;
-use crate::inspect::os::{clock, identity};
+use crate::inspect::os::{clock, identity, probe, sandbox};
 use crate::inspect::stack::{self, KnownModule, Location, StackId};
 use crate::inspect::text::{Escaped, Message};
 use crate::sys::{Errno, MappedVec};
@@ -17,12 +17,16 @@ static ZEROS: [u8; 1024] = [0; 1024];
 pub(super) struct File {
     descriptor: Descriptor,
     fingerprint: u64,
+    header: [u8; HEADER_BYTES],
+    is_regular: bool,
     path: Path,
     /// The bytes in whole records.
     len: usize,
     /// The events that could not be written, and that the file doesn't tell of yet.
     unreported: u64,
     complained: bool,
+    /// Part of a record could not be taken back, so no other may follow.
+    is_torn: bool,
     /// The modules that a reader knows of at the end of the file.
     modules: MappedVec<&'static KnownModule>,
 }
@@ -41,24 +45,38 @@ impl File {
         let mut path = Path::new();
         let opened = path::open(&mut path, template, forked);
         let descriptor = opened.map_err(|error| complain("open", path.get(), error)).ok()?;
+        let header = format::header(identity::process_id(), clock::calendar());
         let mut file = Self {
             descriptor,
             fingerprint: descriptor.fingerprint().unwrap_or(0),
+            header,
+            is_regular: descriptor.is_regular(),
             path,
             len: 0,
             unreported: 0,
             complained: false,
+            is_torn: false,
             modules: MappedVec::new(),
         };
-        file.append([&format::header(identity::process_id(), clock::calendar())[..]]).map(|()| file)
+        file.append([&header[..]]).map(|()| file)
     }
 
     /// Daemons close descriptors that they don't know, and then reuse the numbers.
     fn is_ours(&self, descriptor: Descriptor) -> bool {
         match descriptor.fingerprint() {
             Ok(found) => found == self.fingerprint,
-            Err(Errno(number)) => number != libc::EBADF,
+            Err(Errno(libc::EBADF)) => false,
+            // A sandbox is in the way.
+            Err(_) => {
+                self.len == 0 || descriptor.is_write_only() || self.has_our_header(descriptor)
+            }
         }
+    }
+
+    fn has_our_header(&self, descriptor: Descriptor) -> bool {
+        let start = Window::of_file(descriptor, 0, HEADER_BYTES);
+        start
+            .is_some_and(|start| probe::is_readable(start.as_ptr().addr()) && *start == self.header)
     }
 
     fn descriptor(&mut self) -> Result<Descriptor, Errno> {
@@ -75,13 +93,15 @@ impl File {
 
     /// Appends all of the parts, or nothing.
     fn append<'a>(&mut self, parts: impl IntoIterator<Item = &'a [u8]>) -> Option<()> {
+        if self.is_torn {
+            return None;
+        }
         let written = self.descriptor().and_then(|descriptor| {
-            let write = |len, part: &[u8]| descriptor.write_all(part).map(|()| len + part.len());
-            let len = parts.into_iter().try_fold(self.len, write);
-            len.inspect_err(|_| _ = descriptor.truncate(self.len))
+            let written = descriptor.write_parts(parts);
+            written.inspect_err(|_| self.is_torn = descriptor.truncate(self.len).is_err())
         });
         match written {
-            Ok(len) => self.len = len,
+            Ok(len) => self.len += len,
             Err(_) if self.complained => {}
             Err(error) => {
                 self.complained = true;
@@ -121,7 +141,7 @@ impl File {
 
     /// A buffer that is part of the file, so that the events in it outlive the process.
     pub(super) fn buffer(&mut self) -> Option<Window> {
-        if !self.descriptor().ok()?.is_regular() {
+        if !self.is_regular {
             return None;
         }
         let (start, prefix) =
@@ -173,7 +193,7 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        if self.is_ours(self.descriptor) {
+        if sandbox::allows(&[libc::SYS_close]) && self.is_ours(self.descriptor) {
             self.descriptor.close();
         }
     }

@@ -6,7 +6,7 @@ use core::fmt::{self, Write};
 
 use super::format::{self, HEADER_BYTES};
 use crate::inspect::os::file::{self, Descriptor};
-use crate::inspect::os::{clock, identity};
+use crate::inspect::os::{clock, identity, sandbox};
 use crate::inspect::text::{self, Bytes};
 use crate::sys::Errno;
 
@@ -52,6 +52,10 @@ pub(super) fn reopen(path: &Path) -> Result<Descriptor, Errno> {
 pub(super) fn open(path: &mut Path, template: &[u8], forked: bool) -> Result<Descriptor, Errno> {
     let pid = identity::process_id();
     text::expand(path, template, pid).map_err(|_| TOO_LONG)?;
+    if !sandbox::allows(&[libc::SYS_openat, libc::SYS_fstat, libc::SYS_flock, libc::SYS_ftruncate])
+    {
+        return Err(sandbox::FORBIDDEN);
+    }
     let regular = with_nul(path, file::is_regular) != Ok(false);
     let own = with_suffix(path, format_args!(".{pid}"))?;
     let shared = !template.windows(2).any(|pair| pair == b"%p");
