@@ -14,4 +14,10 @@ fn main() {
     {
         println!("cargo::rustc-cfg=native_asm");
     }
+    // These unstable flags give every function a landing pad for indirect calls, bar the naked ones.
+    let flags = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    println!("cargo::rustc-check-cfg=cfg(landing_pads)");
+    if flags.contains("cf-protection") || flags.contains("branch-protection") {
+        println!("cargo::rustc-cfg=landing_pads");
+    }
 }

@@ -14,6 +14,14 @@ compile_error!(
 #[cfg(any(test, fuzzing))]
 extern crate std;
 
+#[cfg(all(feature = "override", not(feature = "_capi")))]
+extern crate alloc;
+#[cfg(all(feature = "override", not(feature = "_capi")))]
+extern crate self as allocator;
+#[cfg(all(feature = "override", not(feature = "_capi")))]
+#[expect(unsafe_code, reason = "implements the `malloc` family")]
+mod c_library;
+
 #[cfg(all(test, loom))]
 #[expect(unsafe_code, reason = "misuses the heap, and resets it between executions")]
 mod models;

@@ -4,7 +4,8 @@ use core::ffi::c_int;
 
 use allocator::{raw, stats};
 
-use crate::stream::Stream;
+use super::errno::fail;
+use super::stream::Stream;
 
 /// `struct mallinfo` and `struct mallinfo2`, which differ in the type of their fields.
 #[repr(C)]
@@ -70,7 +71,7 @@ pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) ->
     match unsafe { Stream::new(stream) } {
         Some(mut stream) if options == 0 => raw::write_malloc_info(&mut stream).map_or(-1, |()| 0),
         _ => {
-            crate::fail::<()>(libc::EINVAL);
+            fail::<()>(libc::EINVAL);
             -1
         }
     }

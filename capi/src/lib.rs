@@ -12,6 +12,8 @@ extern crate std;
 mod stub;
 
 /// cbindgen:ignore
+mod errno;
+/// cbindgen:ignore
 mod extras;
 mod fault;
 mod heap;
@@ -32,22 +34,8 @@ mod stream;
 mod system;
 mod trace;
 
-use core::ffi::{c_int, c_void};
-
-/// What `malloc` guarantees: the alignment of `max_align_t`.
-const MALLOC_ALIGN: usize = 16;
-
-/// Sets `errno` and gives null.
-#[cold]
-#[inline(never)]
-fn fail<T>(errno: c_int) -> *mut T {
-    // SAFETY: libc gives each thread a valid `errno`.
-    unsafe { *libc::__errno_location() = errno };
-    core::ptr::null_mut()
-}
-
-/// The result of an allocation, as C expects it.
-#[inline(always)]
-fn or_enomem(block: *mut u8) -> *mut c_void {
-    if block.is_null() { fail(libc::ENOMEM) } else { block.cast() }
-}
+// The crate `slimguard` compiles malloc.rs, extras.rs and what they use too, for its feature
+// `override`. They therefore reach each other, and `raw`, through `super`.
+use allocator::raw;
+use errno::{fail, or_enomem};
+use malloc::MALLOC_ALIGN;

@@ -6,9 +6,11 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 
-use allocator::raw::{self, Call, Function};
+use super::errno::{fail, or_enomem};
+use super::raw::{self, Call, Function};
 
-use crate::{MALLOC_ALIGN, fail, or_enomem};
+/// What `malloc` guarantees: the alignment of `max_align_t`.
+pub(crate) const MALLOC_ALIGN: usize = 16;
 
 #[cfg_attr(native_asm, unsafe(naked))]
 #[unsafe(no_mangle)]
