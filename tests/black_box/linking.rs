@@ -98,6 +98,19 @@ fn the_library_needs_only_libc() {
     }
 }
 
+/// A library built on a newer glibc needs 2.34, which moved the pthread functions into libc. The
+/// loader insists on a version even if only a weak symbol has it.
+#[test]
+fn the_library_needs_no_glibc_after_2_34() {
+    if !musl() && installed("readelf") {
+        let versions = readelf("--version-info");
+        let minor = |rest: &str| rest.split(['.', ' ']).next()?.parse::<u32>().ok();
+        let newest = versions.split("Name: GLIBC_2.").skip(1).filter_map(minor).max();
+        assert!(newest.is_some_and(|minor| minor <= 34), "{versions}");
+        assert!(!versions.contains("GLIBC_PRIVATE"), "{versions}");
+    }
+}
+
 #[test]
 fn both_libraries_are_marked_for_shadow_stacks() {
     if installed("readelf") && readelf("--file-header").contains("X86-64") {
@@ -108,7 +121,11 @@ fn both_libraries_are_marked_for_shadow_stacks() {
         let mut linker = Command::new(setting("CC").unwrap_or("cc".into()));
         linker.args(["-r", "-nostdlib", "-Wl,-u,malloc", "-o"]).arg(&members);
         succeed(linker.arg(static_library()));
-        assert!(succeed(Command::new("readelf").arg("--notes").arg(members)).contains("SHSTK"));
+        let notes = succeed(Command::new("readelf").arg("--notes").arg(members));
+        assert!(
+            notes.contains("SHSTK"),
+            "a routine of compiler_builtins is used, as for `u128 / x`"
+        );
     }
 }
 
@@ -138,10 +155,20 @@ fn static_fixture(source: &str, flags: &[&str]) -> Option<std::path::PathBuf> {
 fn a_static_program_starts_with_or_without_stacks() {
     for flags in [&[][..], &["-Wl,--eh-frame-hdr"]] {
         let Some(path) = static_fixture("early.c", flags) else { return };
-        for options in ["", "preset=strict"] {
+        for options in ["", "stack_depth=2", "preset=debug"] {
             let run = program(&path).options(format!("verbose=on,{options}"));
             run.run().succeeded().says("is in use");
         }
+    }
+}
+
+#[test]
+fn a_static_program_with_a_frame_index_gets_stacks() {
+    if let Some(path) = static_fixture("misuse.c", &["-Wl,--eh-frame-hdr"]) {
+        let run = program(path).args(["index_off_by_one", "24", "1"]).options("stack_depth=4");
+        let outcome = run.run();
+        let allocation = outcome.aborted_with("overflow").stderr.split("allocated at:").nth(1);
+        outcome.check(allocation.is_some_and(|stack| stack.contains("#2 ")), "three frames");
     }
 }
 

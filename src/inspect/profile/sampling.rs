@@ -58,7 +58,7 @@ fn log2(number: u64) -> u64 {
 /// What one sampled block stands for. An empty block is sampled as if it had one byte.
 pub(super) fn weight(size: usize, mean: usize) -> Amount {
     let chance = chance(size.max(1), mean).max(1);
-    let scale = |count: u64| (((u128::from(count) << 64) + chance / 2) / chance) as u64;
+    let scale = |count: u64| divide((u128::from(count) << 64) + chance / 2, chance) as u64;
     Amount { bytes: scale(size as u64), blocks: scale(ONE_BLOCK) }
 }
 
@@ -69,6 +69,17 @@ fn chance(size: usize, mean: usize) -> u128 {
         return 1 << 64;
     }
     // Two terms of the series do for a small part of the block. Twice the bytes turn p into 2p - p².
-    let part = ((size as u128) << (64 - HALVINGS)) / mean as u128;
+    let part = divide((size as u128) << (64 - HALVINGS), mean as u128);
     (0..HALVINGS).fold(part - ((part * part) >> 65), |p, _| 2 * p - ((p * p) >> 64))
+}
+
+/// `/` would call a routine of Rust's that is not marked for shadow stacks, and so take the mark from
+/// every program that links the archive.
+fn divide(mut dividend: u128, divisor: u128) -> u128 {
+    let places = divisor.leading_zeros().saturating_sub(dividend.leading_zeros());
+    (0..=places).rev().fold(0, |quotient, place| {
+        let fits = dividend >> place >= divisor;
+        dividend -= if fits { divisor << place } else { 0 };
+        quotient << 1 | u128::from(fits)
+    })
 }
