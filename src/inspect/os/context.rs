@@ -85,7 +85,7 @@ mod arch {
         visit(start + GENERAL.start..start + GENERAL.end);
         let mut record = start + RECORDS_AT;
         // SAFETY: each record starts with its kind and size, and the last has zeros for both.
-        while let [magic @ 1.., size] = unsafe { *(record as *const [u32; 2]) } {
+        while let [magic @ (1..), size] = unsafe { *(record as *const [u32; 2]) } {
             visit(record..record + size as usize);
             record = match magic {
                 // SAFETY: this kind goes on with the address of the next record.
