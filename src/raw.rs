@@ -9,9 +9,12 @@ pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
+pub use crate::inspect::os::loader::{
+    is_defined_earlier, next_definition, redirect_glibc, write_read_only,
+};
 pub use crate::inspect::os::sandbox::enter_sandbox;
 pub use crate::inspect::stack::symbol::for_each_definition;
-pub use crate::inspect::startup::{PRESETS, option_table};
+pub use crate::inspect::startup::{PRESETS, option_table, read_config};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
 use crate::inspect::text::Message;
 use crate::leaks::{self, Checkpoint, Leaks};

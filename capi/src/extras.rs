@@ -24,7 +24,7 @@ pub struct Mallinfo<T> {
 
 /// As in glibc, slots in a thread's cache count as used, and large blocks are apart from the
 /// "arena". The fields about glibc's own lists are zero.
-fn describe<T>(field: impl Fn(usize) -> T) -> Mallinfo<T> {
+pub(crate) fn describe<T>(field: impl Fn(usize) -> T) -> Mallinfo<T> {
     let totals = stats::totals();
     let arena = totals.resident_bytes.saturating_sub(totals.large_bytes).max(totals.small_bytes);
     Mallinfo {
@@ -43,23 +43,27 @@ fn describe<T>(field: impl Fn(usize) -> T) -> Mallinfo<T> {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn mallinfo2() -> Mallinfo<usize> {
+    hand_back!(mallinfo2() -> Mallinfo<usize>);
     describe(|figure| figure)
 }
 
 /// Figures wrap around as glibc's do, since programs subtract them or read them as unsigned.
 #[unsafe(no_mangle)]
 pub extern "C" fn mallinfo() -> Mallinfo<c_int> {
+    hand_back!(mallinfo() -> Mallinfo<c_int>);
     describe(|figure| figure as c_int)
 }
 
-/// There is no top of the heap to leave `_pad` bytes at.
+/// There is no top of the heap to leave `pad` bytes at.
 #[unsafe(no_mangle)]
-pub extern "C" fn malloc_trim(_pad: usize) -> c_int {
+pub extern "C" fn malloc_trim(pad: usize) -> c_int {
+    hand_back!(malloc_trim(pad: usize) -> c_int);
     c_int::from(raw::trim() > 0)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn malloc_stats() {
+    hand_back!(malloc_stats());
     raw::log_stats();
 }
 
@@ -67,6 +71,7 @@ pub extern "C" fn malloc_stats() {
 /// `stream` is null or open for writing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) -> c_int {
+    hand_back!(malloc_info(options: c_int, stream: *mut libc::FILE) -> c_int);
     // SAFETY: the contract is the same.
     match unsafe { Stream::new(stream) } {
         Some(mut stream) if options == 0 => raw::write_malloc_info(&mut stream).map_or(-1, |()| 0),
@@ -80,6 +85,7 @@ pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) ->
 /// Accepts every setting and applies none: they tune glibc's mechanisms, and a program's tuning
 /// must not weaken a defence.
 #[unsafe(no_mangle)]
-pub extern "C" fn mallopt(_parameter: c_int, _value: c_int) -> c_int {
+pub extern "C" fn mallopt(parameter: c_int, value: c_int) -> c_int {
+    hand_back!(mallopt(parameter: c_int, value: c_int) -> c_int);
     1
 }

@@ -8,14 +8,34 @@
 #[cfg(panic = "unwind")]
 extern crate std;
 
+/// The line of assembly that lets a function of the archive give way to another of its name.
+#[cfg(native_asm)]
+macro_rules! weak {
+    ($name:literal) => {
+        concat!(".weak ", $name)
+    };
+}
+
 #[macro_use]
 mod stub;
+/// cbindgen:ignore
+#[macro_use]
+mod hand_back;
 
+/// cbindgen:ignore
+#[cfg(target_env = "gnu")]
+mod aliases;
+/// cbindgen:ignore
+#[cfg(target_env = "gnu")]
+mod deepbind;
 /// cbindgen:ignore
 mod errno;
 /// cbindgen:ignore
 mod extras;
 mod fault;
+/// cbindgen:ignore
+#[cfg(native_asm)]
+mod fork;
 mod heap;
 mod leaks;
 /// cbindgen:ignore
@@ -34,7 +54,7 @@ mod stream;
 mod system;
 mod trace;
 
-// The crate `slimguard` compiles malloc.rs, extras.rs and what they use too, for its feature
+// The crate `slimguard` compiles the files that replace libc's functions too, for its feature
 // `override`. They therefore reach each other, and `raw`, through `super`.
 use allocator::raw;
 use errno::{fail, or_enomem};

@@ -4,9 +4,11 @@
 //! The contracts of the unsafe ones are those of the C standard.
 
 use core::ffi::{c_int, c_void};
+use core::hint::black_box;
 use core::ptr::null_mut;
 
 use super::errno::{fail, or_enomem};
+use super::hand_back;
 use super::raw::{self, Call, Function};
 
 /// What `malloc` guarantees: the alignment of `max_align_t`.
@@ -18,7 +20,8 @@ pub extern "C" fn malloc(size: usize) -> *mut c_void {
     with_caller!(malloc_from(size))
 }
 
-extern "C" fn malloc_from(size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn malloc_from(size: usize, caller: usize) -> *mut c_void {
+    hand_back!(malloc(size: usize) -> *mut c_void);
     or_enomem(raw::allocate(size, MALLOC_ALIGN, Call { function: Function::Malloc, caller }))
 }
 
@@ -34,9 +37,9 @@ pub unsafe extern "C" fn cfree(block: *mut c_void) {
     with_caller!(free_from(block))
 }
 
-unsafe extern "C" fn free_from(block: *mut c_void, caller: usize) {
+pub(crate) unsafe extern "C" fn free_from(block: *mut c_void, caller: usize) {
     // SAFETY: the program gives the block up.
-    unsafe { raw::free(block.cast(), None, Call { function: Function::Free, caller }) }
+    unsafe { hand_back::free(block, None, Call { function: Function::Free, caller }) }
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -46,8 +49,12 @@ pub unsafe extern "C" fn free_sized(block: *mut c_void, size: usize) {
 }
 
 unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: usize) {
+    if hand_back::is_displaced() {
+        // SAFETY: the contract is the same. The pointer is the one that the loader chose.
+        return unsafe { black_box(free as unsafe extern "C" fn(_))(block) };
+    }
     // SAFETY: the program gives the block up.
-    unsafe { raw::free(block.cast(), Some(size), Call { function: Function::Free, caller }) }
+    unsafe { hand_back::free(block, Some(size), Call { function: Function::Free, caller }) }
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -72,7 +79,8 @@ pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     with_caller!(calloc_from(count, size))
 }
 
-extern "C" fn calloc_from(count: usize, size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn calloc_from(count: usize, size: usize, caller: usize) -> *mut c_void {
+    hand_back!(calloc(count: usize, size: usize) -> *mut c_void);
     let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
     let call = Call { function: Function::Calloc, caller };
     or_enomem(raw::allocate(total, MALLOC_ALIGN, call))
@@ -89,6 +97,7 @@ pub(crate) unsafe extern "C" fn realloc_from(
     size: usize,
     caller: usize,
 ) -> *mut c_void {
+    hand_back!(realloc(block: *mut c_void, size: usize) -> *mut c_void, unless ours block);
     // Some programs make every block this way, so it is kept clear of the longer path.
     if block.is_null() {
         return realloc_null(size, caller);
@@ -132,6 +141,10 @@ unsafe extern "C" fn reallocarray_from(
     caller: usize,
 ) -> *mut c_void {
     let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
+    if hand_back::is_displaced() {
+        // SAFETY: the contract is the same. The pointer is the one that the loader chose.
+        return unsafe { black_box(realloc as unsafe extern "C" fn(_, _) -> _)(block, total) };
+    }
     // SAFETY: the contract is the same.
     unsafe { realloc_from(block, total, caller) }
 }
@@ -139,7 +152,11 @@ unsafe extern "C" fn reallocarray_from(
 /// `alignment` is a power of two.
 #[inline(never)]
 fn aligned(alignment: usize, size: usize, caller: usize) -> *mut u8 {
-    raw::allocate(size, alignment.max(MALLOC_ALIGN), Call { function: Function::Aligned, caller })
+    hand_back::allocate(
+        size,
+        alignment.max(MALLOC_ALIGN),
+        Call { function: Function::Aligned, caller },
+    )
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -161,7 +178,11 @@ pub extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
     with_caller!(memalign_from(alignment, size))
 }
 
-extern "C" fn memalign_from(alignment: usize, size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn memalign_from(
+    alignment: usize,
+    size: usize,
+    caller: usize,
+) -> *mut c_void {
     let Some(alignment) = alignment.checked_next_power_of_two() else { return fail(libc::EINVAL) };
     or_enomem(aligned(alignment, size, caller))
 }
@@ -205,7 +226,7 @@ pub extern "C" fn valloc(size: usize) -> *mut c_void {
     with_caller!(valloc_from(size))
 }
 
-extern "C" fn valloc_from(size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn valloc_from(size: usize, caller: usize) -> *mut c_void {
     or_enomem(aligned(page_size(), size, caller))
 }
 
@@ -215,7 +236,7 @@ pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
     with_caller!(pvalloc_from(size))
 }
 
-extern "C" fn pvalloc_from(size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn pvalloc_from(size: usize, caller: usize) -> *mut c_void {
     match size.checked_next_multiple_of(page_size()) {
         Some(whole_pages) => valloc_from(whole_pages, caller),
         None => fail(libc::ENOMEM),
@@ -225,5 +246,6 @@ extern "C" fn pvalloc_from(size: usize, caller: usize) -> *mut c_void {
 /// The exact size, because the canary starts there.
 #[unsafe(no_mangle)]
 pub extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
+    hand_back!(malloc_usable_size(block: *mut c_void) -> usize, unless ours block);
     raw::usable_size(block.cast())
 }

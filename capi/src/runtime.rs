@@ -1,14 +1,16 @@
 //! What a library without std has to bring itself.
 
 /// Starts the allocator even in a program that never allocates, so that `verbose` and `help` answer.
+/// The priority is just before any that a program may give to one that registers fork handlers.
 #[used]
-#[unsafe(link_section = ".init_array")]
-static START: extern "C" fn() = {
-    extern "C" fn start() {
+#[unsafe(link_section = ".init_array.00100")]
+static START: extern "C" fn() = start;
+
+pub(crate) extern "C" fn start() {
+    if crate::hand_back::is_serving() {
         allocator::raw::start();
     }
-    start
-};
+}
 
 /// Nothing is meant to panic, so this is the report of a bug in slimguard.
 #[cfg(all(panic = "abort", not(test)))]

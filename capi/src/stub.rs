@@ -64,3 +64,24 @@ macro_rules! start_of_stub {
         by_arch!(".cfi_startproc; endbr64", ".cfi_startproc; bti c")
     };
 }
+
+/// The address of a function that the program may lack.
+#[cfg(native_asm)]
+macro_rules! weak_address {
+    ($name:literal) => {{
+        let address: usize;
+        // SAFETY: this only reads the symbol's entry in the global offset table.
+        unsafe {
+            core::arch::asm!(
+                concat!(".weak ", $name),
+                by_arch!(
+                    concat!("mov {0}, qword ptr [rip + ", $name, "@GOTPCREL]"),
+                    concat!("adrp {0}, :got:", $name, "\nldr {0}, [{0}, :got_lo12:", $name, "]")
+                ),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        (address != 0).then_some(address)
+    }};
+}

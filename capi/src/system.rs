@@ -3,7 +3,7 @@
 
 use core::ffi::{c_int, c_ulong};
 
-use allocator::raw;
+use super::raw;
 
 /// A process needs `PR_SET_NO_NEW_PRIVS` before it installs a filter by any means, unless it has
 /// `CAP_SYS_ADMIN`, and libseccomp sets it even then.

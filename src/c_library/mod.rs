@@ -2,14 +2,29 @@
 //!
 //! The other files here are links to those of the C library, so both have the same code.
 
+/// The C library's functions can be weak, at the price of a warning that a crate must not cause.
+#[cfg(native_asm)]
+macro_rules! weak {
+    ($name:literal) => {
+        ""
+    };
+}
+
 #[macro_use]
 mod stub;
+#[macro_use]
+mod hand_back;
 
+#[cfg(target_env = "gnu")]
+mod aliases;
+#[cfg(target_env = "gnu")]
+mod deepbind;
 mod errno;
 mod extras;
 mod malloc;
 #[expect(dead_code, reason = "the rest serves the functions of slimguard.h")]
 mod stream;
+mod system;
 
 /// The calls of [`crate::raw`], but the heap starts with the global allocator's options.
 mod raw {

@@ -1,5 +1,6 @@
 //! Inspection: statistics, the trace, the profile and leaks.
 
+mod config;
 pub mod leaks;
 #[expect(unsafe_code, reason = "makes the system calls of diagnostics")]
 pub(crate) mod os;

@@ -53,7 +53,7 @@ fn is_in(patterns: &[u8]) -> bool {
 }
 
 /// Matches `*` and `?`. libc's `fnmatch` may allocate, and this runs in the first `malloc`.
-fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+pub(super) fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // What follows the last `*`, and the text that is left if that takes no more.
     let mut star: Option<(&[u8], &[u8])> = None;
     loop {

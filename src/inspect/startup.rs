@@ -3,18 +3,43 @@
 use core::fmt::{Display, Write};
 
 use crate::inspect::os::{environment, identity, quiet, sandbox};
-use crate::inspect::program;
-use crate::inspect::text::{self, Message};
+use crate::inspect::text::{self, Escaped, Message};
+use crate::inspect::{config, program};
 use crate::options::kind::Kind;
 use crate::options::parse::Parser;
 use crate::options::{IDS, Id, OnFault, Options};
-use crate::sys::SetOnce;
+use crate::sys::{self, SetOnce};
 
 static PROCESS: SetOnce<Options> = SetOnce::new();
+/// The built-in options, as the machine's file changes them for this program.
+static CONFIGURED: SetOnce<Options> = SetOnce::new();
+
+/// Reads the machine's file, before the heap starts, and returns whether it hands this program back.
+/// It governs the shared C library, and not a copy that was linked into an executable.
+#[cold]
+pub fn read_config() -> bool {
+    if sys::process::is_in_executable() {
+        return false;
+    }
+    let Some(config::Verdict { mut options, is_handed_back }) = config::read(&Options::new())
+    else {
+        return false;
+    };
+    CONFIGURED.set(options);
+    if is_handed_back && options.environment && !environment::is_secure() {
+        environment::with_variable("SLIMGUARD_OPTIONS", |text| apply(&mut options, text));
+    }
+    if is_handed_back && options.verbose {
+        let (file, pid) = (Escaped(config::FILE.to_bytes()), identity::process_id());
+        let _ = writeln!(Message::new(), "slimguard: {file} hands this program back (pid {pid})");
+    }
+    is_handed_back
+}
 
 /// Applies `SLIMGUARD_OPTIONS` to `base`, opens the log, and writes what the options ask for.
 #[cold]
 pub(crate) fn for_process(base: Options) -> Options {
+    let base = CONFIGURED.get().copied().unwrap_or(base);
     identity::start();
     crate::inspect::stack::start();
     // Whoever starts a set-uid program must not weaken it, or have it write to their choice of file.
@@ -38,12 +63,14 @@ pub(crate) fn trace_file() -> Option<&'static [u8]> {
     process()?.trace_file()
 }
 
-fn settle(mut options: Options, text: &[u8]) -> Options {
+/// Applies the valid settings, and returns whether there were others.
+fn apply(options: &mut Options, text: &[u8]) -> bool {
     let mut parser = Parser::new(text);
-    let mut mistakes = false;
-    while parser.run(&mut options).is_err() {
-        mistakes = true;
-    }
+    core::iter::from_fn(|| parser.run(options).err()).count() != 0
+}
+
+fn settle(mut options: Options, text: &[u8]) -> Options {
+    let mistakes = apply(&mut options, text);
     PROCESS.set(options);
     if options.show_command {
         program::remember_command();

@@ -17,6 +17,7 @@ macro_rules! cases {
     )+};
 }
 
+mod config;
 mod contract;
 mod cxx;
 mod defences;
@@ -29,6 +30,7 @@ mod leaks;
 mod life;
 mod limits;
 mod linking;
+mod loader;
 mod misuse;
 mod programs;
 mod released;

@@ -58,21 +58,9 @@ pub(super) fn when_out_of_memory(form: &New, caller: usize) -> Option<Operator> 
 /// `std::__throw_bad_alloc`, if the runtime was linked statically beside this library, whose
 /// operators then displaced the runtime's altogether.
 fn static_thrower() -> Option<Operator> {
-    let thrower: usize;
-    // SAFETY: this reads the address of a weak symbol, which is null or that function.
-    unsafe {
-        core::arch::asm!(
-            ".weak _ZSt17__throw_bad_allocv",
-            by_arch!(
-                "mov {0}, qword ptr [rip + _ZSt17__throw_bad_allocv@GOTPCREL]",
-                "adrp {0}, :got:_ZSt17__throw_bad_allocv
-                 ldr {0}, [{0}, :got_lo12:_ZSt17__throw_bad_allocv]"
-            ),
-            out(reg) thrower,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-        core::mem::transmute::<usize, Option<Operator>>(thrower)
-    }
+    let thrower = weak_address!("_ZSt17__throw_bad_allocv")?;
+    // SAFETY: it is the address of that function.
+    Some(unsafe { core::mem::transmute::<usize, Operator>(thrower) })
 }
 
 extern "C" fn give_up() {

@@ -19,7 +19,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use allocator::raw::{self, Call, Function};
 
-use crate::MALLOC_ALIGN;
+use crate::{MALLOC_ALIGN, hand_back};
 
 /// Any of the operators. Only its address is used.
 type Operator = unsafe extern "C" fn();
@@ -77,7 +77,7 @@ fn new(form: &'static New, size: usize, alignment: usize, caller: usize) -> Next
     }
     let call = Call { function: form.function, caller };
     let block = match form.aligned {
-        false => raw::allocate(size, MALLOC_ALIGN, call),
+        false => hand_back::allocate(size, MALLOC_ALIGN, call),
         true => new_aligned(size, alignment, call),
     };
     if block.is_null()
@@ -93,7 +93,7 @@ fn new(form: &'static New, size: usize, alignment: usize, caller: usize) -> Next
 #[inline(never)]
 fn new_aligned(size: usize, alignment: usize, call: Call) -> *mut u8 {
     match alignment.is_power_of_two() {
-        true => raw::allocate(size, alignment.max(MALLOC_ALIGN), call),
+        true => hand_back::allocate(size, alignment.max(MALLOC_ALIGN), call),
         false => null_mut(),
     }
 }
@@ -126,7 +126,7 @@ unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize,
     }
     let call = Call { function: form.function, caller };
     // SAFETY: the program gives the block up.
-    unsafe { raw::free(block.cast(), form.sized.then_some(second), call) }
+    unsafe { hand_back::free(block, form.sized.then_some(second), call) }
 }
 
 /// Makes the operator weak, so that the archive links beside a program's own, and gives it a second

@@ -1,0 +1,135 @@
+//! Hands a program back to the allocator that it would have had, if `/etc/slimguard.conf` says so.
+//!
+//! The first call decides, since it can come before any constructor. No second thread exists then,
+//! because making one allocates. Each later call pays one branch.
+
+use core::cell::UnsafeCell;
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU8};
+
+use super::raw::{self, Call};
+
+const SERVING: u8 = 0;
+const UNDECIDED: u8 = 1;
+const HANDED_BACK: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(UNDECIDED);
+static IS_DISPLACED: AtomicBool = AtomicBool::new(false);
+
+macro_rules! family {
+    ($($name:ident)*) => {
+        /// A function of glibc's allocator that this library displaces.
+        #[derive(Clone, Copy)]
+        #[allow(non_camel_case_types, dead_code, reason = "some are only names in `FAMILY`")]
+        pub(crate) enum Name { $($name,)* }
+
+        pub(crate) const FAMILY: [&str; [$(Name::$name),*].len()] = [$(stringify!($name)),*];
+    };
+}
+
+family! {
+    malloc free calloc realloc memalign malloc_usable_size
+    aligned_alloc posix_memalign valloc pvalloc reallocarray cfree free_sized free_aligned_sized
+    mallinfo mallinfo2 malloc_trim malloc_stats malloc_info mallopt
+    __libc_malloc __libc_free __libc_calloc __libc_realloc __libc_memalign __libc_valloc
+    __libc_pvalloc __libc_mallinfo __libc_mallopt
+}
+
+struct Table(UnsafeCell<[usize; FAMILY.len()]>);
+
+// SAFETY: it is written once, before the process has a second thread.
+unsafe impl Sync for Table {}
+
+/// The displaced functions, or zeros. It is read-only, or it would be the target that
+/// `__free_hook` was.
+#[unsafe(link_section = ".data.rel.ro.slimguard_next")]
+static NEXT: Table = Table(UnsafeCell::new([0; FAMILY.len()]));
+
+/// Whether this program's `malloc` is slimguard's.
+pub(crate) fn is_serving() -> bool {
+    next(Name::malloc).is_none()
+}
+
+/// Whether [`is_serving`] is already known to hold.
+#[inline(always)]
+pub(crate) fn is_surely_serving() -> bool {
+    STATE.load(Relaxed) == SERVING
+}
+
+/// Whether the program has a `free` and `realloc` of its own, or an earlier library's. It may lack
+/// the functions that glibc builds on those, and ours must then be built on them too.
+#[inline(always)]
+pub(crate) fn is_displaced() -> bool {
+    if STATE.load(Relaxed) == UNDECIDED {
+        decide();
+    }
+    IS_DISPLACED.load(Relaxed)
+}
+
+/// The function that takes the calls of `name`, if the program is handed back.
+#[cold]
+#[inline(never)]
+pub(crate) fn next(name: Name) -> Option<usize> {
+    if STATE.load(Relaxed) == UNDECIDED {
+        decide();
+    }
+    // SAFETY: the table is not being written.
+    Some(unsafe { (*NEXT.0.get())[name as usize] }).filter(|&address| address != 0)
+}
+
+#[cold]
+#[inline(never)]
+fn decide() {
+    // A library that wraps a function of libc's may allocate meanwhile.
+    STATE.store(SERVING, Relaxed);
+    IS_DISPLACED.store(raw::is_defined_earlier("free"), Relaxed);
+    if raw::read_config() {
+        let table = FAMILY.map(|name| raw::next_definition(name).unwrap_or(0));
+        // SAFETY: there is no other thread.
+        if unsafe { raw::write_read_only(NEXT.0.get(), table) } {
+            STATE.store(HANDED_BACK, Relaxed);
+        } else {
+            raw::log(format_args!("can't hand this program back: mprotect was refused"));
+        }
+    }
+}
+
+/// Returns what the displaced function returns, if the program is handed back. A block of a named
+/// heap is slimguard's even then.
+macro_rules! hand_back {
+    ($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $(, unless ours $block:ident)?) => {
+        if !super::hand_back::is_surely_serving()
+            && let Some(next) = super::hand_back::next(super::hand_back::Name::$name)
+            $(&& !super::hand_back::is_ours($block))?
+        {
+            type Next = unsafe extern "C" fn($($type),*) $(-> $result)?;
+            // SAFETY: it is a function of this name, and so has this signature and our contract.
+            return unsafe { core::mem::transmute::<usize, Next>(next)($($argument),*) };
+        }
+    };
+}
+
+#[cold]
+#[inline(never)]
+pub(crate) fn is_ours(block: *mut c_void) -> bool {
+    allocator::query::is_ours(block)
+}
+
+/// [`raw::allocate`] of a block that need not be zero, from whichever allocator serves the program.
+#[inline(always)]
+pub(crate) fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
+    hand_back!(memalign(align: usize, size: usize) -> *mut u8);
+    raw::allocate(size, align, call)
+}
+
+/// [`raw::free`], to whichever allocator serves the program.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub(crate) unsafe fn free(block: *mut c_void, size: Option<usize>, call: Call) {
+    hand_back!(free(block: *mut c_void), unless ours block);
+    // SAFETY: the contract is the same.
+    unsafe { raw::free(block.cast(), size, call) }
+}

@@ -1,0 +1,1 @@
+../../capi/src/hand_back.rs
