@@ -14,6 +14,7 @@ mod preload;
 mod report;
 mod run;
 mod sample;
+mod symbolize;
 mod symbols;
 mod text;
 mod trace;
@@ -47,6 +48,8 @@ enum Cli {
     Trace(trace::record::Args),
     /// Print, filter or sum a trace
     Show(trace::show::Args),
+    /// Copy a log, with functions and source lines in place of the offsets in its reports
+    Symbolize(symbolize::Args),
     /// Compare a program's time and memory on several allocators
     Compare(compare::Args),
     /// Chart the memory, CPU, disk and network use of a process tree
@@ -70,6 +73,7 @@ fn execute(cli: Cli) -> Result<Exit> {
         Cli::Leaks(args) => return leaks::run(&args),
         Cli::Trace(args) => return trace::record::run(&args),
         Cli::Show(args) => return trace::show::run(&args),
+        Cli::Symbolize(args) => return symbolize::run(&args),
         Cli::Compare(args) => return compare::run(&args),
         Cli::Monitor(args) => return monitor::run(&args),
         Cli::Install(args) => return install::run(&args, Cli::command()),

@@ -6,8 +6,8 @@ mod frame;
 use std::collections::HashMap;
 use std::fmt;
 
-use files::Module;
 pub use files::Search;
+use files::{Module, Problem};
 pub use frame::{Build, Footer, Frame};
 
 use crate::text::{self, printable};
@@ -102,10 +102,17 @@ impl fmt::Display for Place {
 #[derive(Default)]
 pub struct Symbols {
     search: Search,
+    /// The user can say where files are, so a missing one is worth a warning.
+    names_missing: bool,
     modules: HashMap<(String, Build), Module>,
 }
 
 impl Symbols {
+    /// For frames that may come from another machine.
+    pub fn elsewhere(search: Search) -> Self {
+        Self { search, names_missing: true, modules: HashMap::new() }
+    }
+
     /// The places in a frame, innermost first; at least one.
     pub fn resolve(&mut self, frame: &Frame) -> Vec<Place> {
         let bare = Place { module: frame.module.clone(), offset: frame.offset, ..Place::default() };
@@ -114,13 +121,18 @@ impl Symbols {
         let module =
             self.modules.entry(key).or_insert_with(|| self.search.open(path, &frame.build));
         if frame.build == Build::Unknown && module.contradicts(frame) {
-            *module = Module::mismatched();
+            *module = Module::changed();
         }
-        if module.take_mismatch() {
-            text::warn(format_args!(
+        match module.take_problem() {
+            Some(Problem::Changed) => text::warn(format_args!(
                 "{} has changed since the program ran, so its frames are shown as offsets",
                 printable(path)
-            ));
+            )),
+            Some(Problem::Missing) if self.names_missing => text::warn(format_args!(
+                "cannot read {}; --debug-dir or --sysroot can say where it is",
+                printable(path)
+            )),
+            _ => {}
         }
         let mut places = Vec::new();
         if let Some(Ok(mut inlined)) = module.debug().map(|debug| debug.find_frames(frame.offset)) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use addr2line::Loader;
-use object::{Object, ObjectSymbol};
+use object::{Object as _, ObjectSymbol};
 
 use super::{Build, Frame};
 
@@ -42,21 +42,28 @@ struct Elf {
 /// Start, size and name. Sizes keep a stripped function from taking its neighbour's name.
 type Symbol = (u64, u64, String);
 
+type Object<'a> = object::File<'a, &'a object::ReadCache<File>>;
+
+/// Opens nothing but a regular file, since a log can name any path.
+fn parse<T>(path: &Path, read: impl FnOnce(&Object) -> T) -> Option<T> {
+    let data = object::ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+    Some(read(&object::File::parse(&data).ok()?))
+}
+
+fn build_of(file: &Object) -> Build {
+    file.build_id().ok().flatten().map_or(Build::Unknown, Build::of)
+}
+
 impl Elf {
     fn read(path: PathBuf) -> Option<Self> {
-        let data = object::ReadCache::new(path.is_file().then(|| File::open(&path).ok())??);
-        let file = object::File::parse(&data).ok()?;
-        let symbols = (file.symbols().chain(file.dynamic_symbols()))
-            .filter(|symbol| symbol.is_definition() && symbol.size() != 0)
-            .filter_map(|s| Some((s.address(), s.size(), s.name().ok()?.to_owned())))
-            .collect();
-        let link = file.gnu_debuglink().ok().flatten();
-        Some(Self {
-            path,
-            build: file.build_id().ok().flatten().map_or(Build::Unknown, Build::of),
-            link: link.map(|(name, crc)| (String::from_utf8_lossy(name).into(), crc)),
-            has_lines: file.has_debug_symbols(),
-            symbols,
+        parse(&path.clone(), |file| {
+            let symbols = (file.symbols().chain(file.dynamic_symbols()))
+                .filter(|symbol| symbol.is_definition() && symbol.size() != 0)
+                .filter_map(|s| Some((s.address(), s.size(), s.name().ok()?.to_owned())))
+                .collect();
+            let link = file.gnu_debuglink().ok().flatten();
+            let link = link.map(|(name, crc)| (String::from_utf8_lossy(name).into(), crc));
+            Self { path, build: build_of(file), link, has_lines: file.has_debug_symbols(), symbols }
         })
     }
 
@@ -112,8 +119,12 @@ impl Search {
         let (first, rest) = id.split_at_checked(2)?;
         let indexed =
             self.debug_folders().map(|d| d.join(format!(".build-id/{first}/{rest}.debug")));
-        let candidates = indexed.chain(self.namesakes(path));
-        candidates.filter_map(Elf::read).find(|file| file.has_lines && file.build == *build)
+        let entries = self.debug_dir.iter().flat_map(fs::read_dir).flatten().flatten();
+        let candidates = indexed.chain(self.namesakes(path)).chain(entries.map(|e| e.path()));
+        let same = candidates.filter(|file| parse(file, build_of).as_ref() == Some(build));
+        // A stripped file that is not under the module's name still has some symbols.
+        let (full, stripped): (Vec<_>, _) = same.filter_map(Elf::read).partition(|f| f.has_lines);
+        full.into_iter().chain(stripped).next()
     }
 
     /// The debug file that `.gnu_debuglink` names, looked for where debuggers do.
@@ -137,6 +148,9 @@ impl Search {
         let mut candidates = self.namesakes(path);
         candidates
             .insert(if self.sysroot.is_some() { 0 } else { candidates.len() }, self.rooted(path));
+        if matches!(build, Build::Id(_)) {
+            candidates.push(path.into());
+        }
         let mut is_mismatched = false;
         let module = candidates.into_iter().filter_map(Elf::read).find(|file| {
             let is_right = file.is(build, file.path != path);
@@ -146,16 +160,18 @@ impl Search {
         let separate = match &module {
             Some(module) if module.has_lines => None,
             Some(module) => {
-                self.by_build_id(path, &module.build).or_else(|| self.by_link(path, module))
+                let full = self.by_build_id(path, &module.build).filter(|file| file.has_lines);
+                full.or_else(|| self.by_link(path, module))
             }
             None => self.by_build_id(path, build),
         };
         let files = Vec::from_iter(module.into_iter().chain(separate));
         let debug = files.last().and_then(|file| Loader::new(&file.path).ok());
-        let is_mismatched = is_mismatched && files.is_empty();
+        let problem = if is_mismatched { Problem::Changed } else { Problem::Missing };
+        let problem = files.is_empty().then_some(problem);
         let mut symbols = Vec::from_iter(files.into_iter().flat_map(|file| file.symbols));
         symbols.sort();
-        Module { debug, symbols, is_mismatched }
+        Module { debug, symbols, problem }
     }
 }
 
@@ -164,17 +180,23 @@ pub(super) struct Module {
     debug: Option<Loader>,
     /// In order.
     symbols: Vec<Symbol>,
-    /// Only another build was found, and the user has yet to be told.
-    is_mismatched: bool,
+    /// It is kept until the user has been told.
+    problem: Option<Problem>,
+}
+
+pub(super) enum Problem {
+    Missing,
+    /// Only another build was found.
+    Changed,
 }
 
 impl Module {
-    pub(super) fn mismatched() -> Self {
-        Self { debug: None, symbols: Vec::new(), is_mismatched: true }
+    pub(super) fn changed() -> Self {
+        Self { debug: None, symbols: Vec::new(), problem: Some(Problem::Changed) }
     }
 
-    pub(super) fn take_mismatch(&mut self) -> bool {
-        std::mem::take(&mut self.is_mismatched)
+    pub(super) fn take_problem(&mut self) -> Option<Problem> {
+        self.problem.take()
     }
 
     pub(super) fn debug(&self) -> Option<&Loader> {

@@ -9,6 +9,7 @@ mod outputs;
 mod released;
 mod run;
 mod show;
+mod symbolize;
 
 use std::fs;
 use std::path::PathBuf;
@@ -108,7 +109,7 @@ impl Folder {
 fn every_command_has_examples_and_completions() {
     let folder = Folder::new();
     let script = folder.slimguard("completions bash").exits(0).out;
-    for name in ["run", "leaks", "trace", "show", "compare", "monitor", "install"] {
+    for name in ["run", "leaks", "trace", "show", "symbolize", "compare", "monitor", "install"] {
         assert!(folder.slimguard(&format!("{name} --help")).exits(0).out.contains("Examples:"));
         assert!(script.contains(name));
     }
