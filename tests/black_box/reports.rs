@@ -126,3 +126,41 @@ fn explain_segv_keeps_the_handler_of_the_program() {
     let outcome = run("own_segv_handler", "explain_segv=on");
     outcome.check(outcome.status.code() == Some(9), "the exit status of the program's handler");
 }
+
+#[test]
+fn a_report_ends_with_its_builds_the_program_and_the_time() {
+    let path = fixture_with("misuse.c", &["-Wl,--build-id=0x0123456789abcdef"]);
+    let outcome = preloaded(&path).args(["double_free_on_error_path", "24", "1"]).run();
+    outcome.says(&format!("\n    module {}, build id 0123456789abcdef\n", path.display()));
+    let last = outcome.says("`slimguard symbolize`").stderr.lines().last().unwrap();
+    let time = last.strip_prefix(&format!("    program {path:?}, time ")).unwrap();
+    let seconds = succeed(Command::new("date").args(["+%s", "-d", time]));
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    outcome.check(now.abs_diff(seconds.trim().parse().unwrap()) < 600, "the time of the run");
+}
+
+#[test]
+fn the_report_is_left_where_a_core_file_has_it() {
+    let outcome = run("abort_message", "");
+    if !outcome.skipped() {
+        outcome.aborted_with("double free").check(outcome.stdout == outcome.stderr, "a copy");
+    }
+}
+
+#[test]
+fn a_virtual_call_on_a_deleted_object_is_explained() {
+    for flags in [&["-O0"][..], &["-O2"], &["-O0", "-fno-PIC", "-no-pie"]] {
+        let run = |case| {
+            let run = preloaded(fixture_with("deleted.cc", flags)).arg(case);
+            run.options("explain_segv=on,stack_depth=4").run()
+        };
+        for case in ["local_call", "global_call", "member_call", "second_delete"] {
+            let outcome = run(case);
+            outcome.killed_by(SIGSEGV).reported("use after free").says("virtual call");
+            outcome.says("block of 16 bytes, offset 0").says("allocated at:").says("freed at:");
+        }
+        for case in ["call_on_null", "null_in_a_live_object"] {
+            run(case).killed_by(SIGSEGV).never_says("slimguard:");
+        }
+    }
+}

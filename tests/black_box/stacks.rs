@@ -52,3 +52,12 @@ fn a_smashed_stack_still_gets_its_report() {
         assert!(functions(&outcome, "called from:").starts_with(&["innermost", "smashed"]));
     }
 }
+
+#[test]
+fn a_stack_that_was_readable_is_not_trusted_to_be_so_still() {
+    let run = preloaded(fixture_with("stacks.c", &["-O0"])).arg("unmapped_stack");
+    let outcome = run.options("stack_depth=32").run();
+    if !outcome.skipped() {
+        outcome.aborted_with("double free").says("(points_to_the_other_stack+");
+    }
+}

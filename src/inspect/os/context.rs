@@ -6,7 +6,30 @@
 use core::ffi::c_void;
 use core::ops::Range;
 
-pub(crate) use arch::{for_each_saved, stack_pointer};
+pub(crate) use arch::for_each_saved;
+
+/// As much of a function's state as it takes to find its caller.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(dead_code))]
+pub(crate) struct Registers {
+    pub(crate) pc: usize,
+    pub(crate) sp: usize,
+    pub(crate) fp: usize,
+    /// The link register where there is one and its value is known, or zero.
+    pub(crate) link: usize,
+}
+
+impl Registers {
+    /// Those that are saved in the `ucontext_t` at `context`, each fetched by `read`.
+    pub(crate) fn saved_in(
+        context: usize,
+        mut read: impl FnMut(usize) -> Option<usize>,
+    ) -> Option<Self> {
+        let mut get = |number| read(context.wrapping_add(arch::offset_of(number)?));
+        let link = arch::LINK.map_or(Some(0), &mut get)?;
+        Some(Self { pc: get(arch::PC)?, sp: get(arch::SP)?, fp: get(arch::FP)?, link })
+    }
+}
 
 /// The third argument of a signal handler.
 #[derive(Clone, Copy)]
@@ -17,6 +40,24 @@ impl Context {
     /// `context` is null, or the kernel gave it to a handler that outlasts every use of the result.
     pub(super) unsafe fn new(context: *const c_void) -> Option<Self> {
         (!context.is_null()).then_some(Self(context))
+    }
+
+    /// A general register, by the number that it has in instructions.
+    pub(crate) fn register(self, number: u8) -> Option<usize> {
+        // SAFETY: `new` was promised a handler's context, and the offset is within that.
+        arch::offset_of(number).map(|offset| unsafe { *self.0.byte_add(offset).cast() })
+    }
+
+    /// They are zero if they are not known.
+    pub(crate) fn registers(self) -> Registers {
+        // SAFETY: as in `register`.
+        let read = |address| Some(unsafe { *(address as *const usize) });
+        Registers::saved_in(self.0 as usize, read).unwrap_or_default()
+    }
+
+    /// With no knowledge of the frame, all of it counts as part of the stack.
+    pub(crate) fn stack_pointer(self) -> usize {
+        self.register(arch::SP).unwrap_or(self.0 as usize)
     }
 }
 
@@ -37,17 +78,30 @@ mod arch {
         context.0.wrapping_byte_add(core::mem::offset_of!(libc::ucontext_t, uc_mcontext)).cast()
     }
 
-    pub(crate) fn stack_pointer(context: Context) -> usize {
-        // SAFETY: `Context::new` was promised a handler's context.
-        unsafe { (*machine(context)).gregs[libc::REG_RSP as usize] as usize }
+    pub(super) const SP: u8 = 4;
+    pub(super) const FP: u8 = 5;
+    pub(super) const PC: u8 = 16;
+    pub(super) const LINK: Option<u8> = None;
+
+    pub(super) fn offset_of(register: u8) -> Option<usize> {
+        use libc::{REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RSI, REG_RSP};
+        const FIRST: [i32; 8] =
+            [REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI];
+        let index = match register {
+            0..8 => FIRST[usize::from(register)],
+            8..16 => libc::REG_R8 + i32::from(register - 8),
+            PC => libc::REG_RIP,
+            _ => return None,
+        };
+        Some(core::mem::offset_of!(libc::ucontext_t, uc_mcontext) + 8 * index as usize)
     }
 
-    /// Shows `visit` the memory below [`stack_pointer`] that has values of the interrupted code.
+    /// Shows `visit` the memory below the stack pointer that has values of the interrupted code.
     pub(crate) fn for_each_saved(context: Context, mut visit: impl FnMut(Range<usize>)) {
-        let (general, top) = (machine(context).addr(), stack_pointer(context));
+        let (general, top) = (machine(context).addr(), context.stack_pointer());
         visit(general..general + 8 * libc::REG_RSP as usize);
         visit(top.saturating_sub(RED_ZONE)..top);
-        // SAFETY: as in `stack_pointer`.
+        // SAFETY: `Context::new` was promised a handler's context.
         let area @ 1.. = unsafe { (*machine(context)).fpregs } as usize else { return };
         visit(area + XMM.start..area + XMM.end);
         // SAFETY: the area has 512 bytes, and with the magic number a header after them.
@@ -74,12 +128,16 @@ mod arch {
     /// The record that says where the rest are, when they outgrow their 4 KiB.
     const EXTRA_MAGIC: u32 = 0x4558_5401;
 
-    pub(crate) fn stack_pointer(context: Context) -> usize {
-        // SAFETY: `Context::new` was promised a handler's context.
-        unsafe { *context.0.byte_add(GENERAL.end).cast() }
+    pub(super) const FP: u8 = 29;
+    pub(super) const LINK: Option<u8> = Some(30);
+    pub(super) const SP: u8 = 31;
+    pub(super) const PC: u8 = 32;
+
+    pub(super) fn offset_of(register: u8) -> Option<usize> {
+        (register <= PC).then(|| GENERAL.start + 8 * usize::from(register))
     }
 
-    /// Shows `visit` the memory below [`stack_pointer`] that has values of the interrupted code.
+    /// Shows `visit` the memory below the stack pointer that has values of the interrupted code.
     pub(crate) fn for_each_saved(context: Context, mut visit: impl FnMut(Range<usize>)) {
         let start = context.0 as usize;
         visit(start + GENERAL.start..start + GENERAL.end);
@@ -96,13 +154,17 @@ mod arch {
     }
 }
 
-/// With no knowledge of the frame, all of it counts as part of the stack.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod arch {
     use super::{Context, Range};
 
-    pub(crate) fn stack_pointer(context: Context) -> usize {
-        context.0 as usize
+    pub(super) const SP: u8 = 0;
+    pub(super) const FP: u8 = 0;
+    pub(super) const PC: u8 = 0;
+    pub(super) const LINK: Option<u8> = None;
+
+    pub(super) fn offset_of(_: u8) -> Option<usize> {
+        None
     }
 
     pub(crate) fn for_each_saved(_: Context, _: impl FnMut(Range<usize>)) {}

@@ -1,5 +1,6 @@
 //! What only diagnostics ask of the system: files, clocks, signals and `/proc`.
 
+pub(crate) mod abort;
 pub(crate) mod clock;
 pub(crate) mod context;
 pub(crate) mod environment;

@@ -54,7 +54,7 @@ impl Thread {
 
     /// This thread, as it was before the handler that it is in.
     pub(crate) fn interrupted(context: Context) -> Self {
-        Self::this(context::stack_pointer(context), Saved::BySignal(context))
+        Self::this(context.stack_pointer(), Saved::BySignal(context))
     }
 
     /// Shows `visit` where it has values, besides the stack from its stack pointer up.

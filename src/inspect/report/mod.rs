@@ -1,15 +1,18 @@
 //! Fault reports: the one exit for every misuse that the heap detects.
 
+mod access;
 #[expect(unsafe_code, reason = "keeps a function pointer in an atomic")]
 mod callback;
 mod frames;
 mod limit;
+mod null;
 #[cfg(test)]
 mod tests;
 mod words;
 
 use core::fmt::Write;
 
+pub(crate) use access::{Access, explain, install_segv_handler};
 pub use callback::{FaultReport, set_fault_callback};
 pub(crate) use frames::{Footer, write_frames};
 use words::{Origin, Report};
@@ -17,7 +20,7 @@ use words::{Origin, Report};
 use crate::call::Call;
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::inspect::os::identity::{self, Time};
-use crate::inspect::os::signal::{self, Registers};
+use crate::inspect::os::{abort, signal};
 use crate::inspect::stack;
 use crate::inspect::text::{self, Message};
 use crate::options::OnFault;
@@ -62,11 +65,12 @@ pub(crate) fn raise(
         let (origin, time) = (Origin::Call(call.function), Time::now());
         let _ = match verdict {
             limit::Verdict::Write { withheld } => {
-                write!(
-                    Message::new(),
-                    "{}",
-                    Report { fault, heap_name, origin, frames, withheld, time }
-                )
+                let report = Report { fault, heap_name, origin, frames, withheld, time };
+                let _ = write!(Message::new(), "{report}");
+                if on_fault == OnFault::Abort {
+                    abort::leave_message(&report);
+                }
+                Ok(())
             }
             limit::Verdict::FirstWithheld => writeln!(
                 Message::new(),
@@ -86,31 +90,8 @@ pub(crate) fn raise(
         });
     });
     if on_fault == OnFault::Abort {
-        signal::abort();
+        abort::abort();
     }
-}
-
-/// Has `explain` called for each segmentation fault, before the signal is passed on.
-pub(crate) fn install_segv_handler(explain: signal::Explain) {
-    signal::watch_segv(explain);
-}
-
-/// Reports the access by the code with these registers, from the handler of `SIGSEGV`.
-#[cold]
-pub(crate) fn explain(fault: &Fault, registers: Registers, heap_name: &str, stack_depth: u8) {
-    COUNT.fetch_add(1, Relaxed);
-    // The program's own handler may recover, again and again.
-    let limit::Verdict::Write { withheld } = LIMIT.admit(identity::coarse_seconds()) else {
-        return;
-    };
-    stack::on_spare_stack(&mut || {
-        let mut frames = [0; stack::MAX_DEPTH];
-        let depth = usize::from(stack_depth).clamp(UNWOUND_DEPTH, stack::MAX_DEPTH);
-        let len = stack::capture_interrupted(registers, &mut frames[..depth]);
-        let (origin, frames) = (Origin::Access, frames.get(..len).unwrap_or_default());
-        let report = Report { fault, heap_name, origin, frames, withheld, time: Time::now() };
-        let _ = write!(Message::new(), "{report}");
-    });
 }
 
 fn capture(caller: usize, depth: usize, frames: &mut [usize; stack::MAX_DEPTH]) -> &[usize] {

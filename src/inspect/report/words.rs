@@ -15,6 +15,8 @@ pub(super) enum Origin {
     Call(Function),
     /// A segmentation fault.
     Access,
+    /// A segmentation fault on a null pointer that was read from the fault's address.
+    NullPointer,
 }
 
 pub(super) struct Report<'a> {
@@ -57,7 +59,7 @@ impl Display for Report<'_> {
             Origin::Call(function) => {
                 writeln!(f, "    detected in {}, called from:", name(function))
             }
-            Origin::Access => writeln!(f, "    detected by SIGSEGV, at:"),
+            Origin::Access | Origin::NullPointer => writeln!(f, "    detected by SIGSEGV, at:"),
         }?;
         let mut footer = Footer::at(self.time);
         let detected = self.frames.iter().map(|&frame| Location::of(frame));
@@ -87,6 +89,10 @@ impl Report<'_> {
         use FaultKind::*;
         let fault = self.fault;
         f.write_str(match (fault.kind, fault.detail) {
+            _ if matches!(self.origin, Origin::NullPointer) => {
+                "the program followed a pointer that it read from a freed block, as a virtual call \
+                 on a deleted object does"
+            }
             (_, Detail::Foreign) => "the pointer is foreign: it is not in any heap's memory",
             (_, Detail::Interior) => "the pointer is interior: it is not the start of a block",
             (_, Detail::NeverHandedOut) => "the pointer is to a slot that was never handed out",

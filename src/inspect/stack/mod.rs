@@ -45,7 +45,7 @@ pub(crate) use depot::{StackId, frames, locations, mark};
 pub(crate) use known::{KnownModule, ModuleSet, start};
 pub(crate) use spare::on_spare_stack;
 
-use crate::inspect::os::signal::Registers;
+use crate::inspect::os::context::Registers;
 
 /// The most frames that a stack can have.
 pub(crate) const MAX_DEPTH: usize = 64;

@@ -1,18 +1,14 @@
 //! What differs between processors.
 
-pub(super) use arch::{FP, SIGNAL_CONTEXT, SP, registers, strip_signature};
+pub(super) use arch::{CONTEXT_AT, FP, SP, registers, strip_signature};
 pub(crate) use arch::{call_on_stack, saved_registers, stack_pointer};
 
-use crate::inspect::os::probe::is_readable;
+use crate::inspect::os::probe;
 
 /// Whether `pc` is the code that a signal handler returns to. Not every libc and kernel has
 /// tables for it, so it is known by its instructions.
 pub(super) fn returns_from_signal(pc: usize) -> bool {
-    const LEN: usize = arch::SIGRETURN.len();
-    is_readable(pc)
-        && is_readable(pc.wrapping_add(LEN - 1))
-        // SAFETY: both ends were just found readable.
-        && unsafe { (pc as *const [u8; LEN]).read_volatile() } == arch::SIGRETURN
+    probe::read(pc) == Some(arch::SIGRETURN)
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -26,8 +22,8 @@ mod arch {
     pub(crate) const SP: u64 = 7;
     /// `mov rax, 15; syscall`
     pub(super) const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
-    /// Where the kernel saves `rip`, `rsp` and `rbp`, and `uc_link`, which it sets to zero.
-    pub(crate) const SIGNAL_CONTEXT: [usize; 4] = [168, 160, 120, 8];
+    /// How far the `ucontext_t` is above the stack pointer when a handler has returned.
+    pub(crate) const CONTEXT_AT: usize = 0;
 
     #[inline(always)]
     pub(crate) fn stack_pointer() -> usize {
@@ -99,10 +95,8 @@ mod arch {
     pub(crate) const SP: u64 = 31;
     /// `mov x8, 139; svc 0`
     pub(super) const SIGRETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
-    /// `x0` follows a `siginfo_t`, the head of a `ucontext_t` and the faulting address.
-    const X0: usize = 128 + 176 + 8;
-    /// Where the kernel saves `pc`, `sp`, `x29` and `x30`.
-    pub(crate) const SIGNAL_CONTEXT: [usize; 4] = [X0 + 256, X0 + 248, X0 + 232, X0 + 240];
+    /// How far the `ucontext_t` is above the stack pointer when a handler has returned.
+    pub(crate) const CONTEXT_AT: usize = size_of::<libc::siginfo_t>();
 
     /// Claiming the link register makes the function save it first, so that its stack pointer
     /// differs from its caller's.

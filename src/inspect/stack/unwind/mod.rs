@@ -5,35 +5,32 @@
 
 mod cfi;
 mod machine;
+mod own_stack;
 mod reader;
 mod rule;
 mod tables;
+
+use core::ops::Range;
 
 pub(crate) use machine::{call_on_stack, saved_registers, stack_pointer};
 use rule::{Base, Rule, Saved};
 use tables::Tables;
 
 use super::{Frame, GOLDEN, KnownModule};
+use crate::inspect::os::context::Registers;
 use crate::inspect::os::probe::is_readable;
-use crate::inspect::os::signal::Registers;
-use crate::sync::{AtomicUsize, Relaxed};
 
 /// No page is smaller.
 const PAGE: usize = 4096;
 /// A frame that seems larger than this comes from a damaged or misread register.
 const MAX_FRAME_BYTES: usize = 64 << 20;
 
-/// Pages of stacks that were readable when last probed.
-static STACK_PAGES: [AtomicUsize; 512] = [const { AtomicUsize::new(0) }; 512];
-
 struct Cursor {
     registers: Registers,
     /// Whether `pc` is the very instruction, rather than the one after a call.
     interrupted: bool,
-    /// Whether a step relied on a frame pointer that no table vouched for.
-    guessed: bool,
-    /// The page that was read last.
-    page: usize,
+    /// Memory that this walk knows to be readable.
+    readable: Range<usize>,
     /// The module of the frame before.
     module: Option<&'static KnownModule>,
 }
@@ -42,18 +39,24 @@ struct Cursor {
 #[inline(always)]
 pub(super) fn walk(visit: impl FnMut(Frame) -> bool) {
     let registers = machine::registers();
-    walk_with(registers, registers.sp & !(PAGE - 1), visit);
+    let readable = own_stack::above(registers.sp).unwrap_or(page_around(registers.sp));
+    walk_with(registers, readable, visit);
 }
 
 /// As [`walk`], from the caller of a function that a signal interrupted.
 pub(super) fn walk_from(registers: Registers, visit: impl FnMut(Frame) -> bool) {
     // Its stack pointer may be what faulted, so no page is known to be readable.
-    walk_with(registers, usize::MAX, visit);
+    walk_with(registers, 0..0, visit);
+}
+
+fn page_around(address: usize) -> Range<usize> {
+    let start = address & !(PAGE - 1);
+    start..start.saturating_add(PAGE)
 }
 
 #[inline(always)]
-fn walk_with(registers: Registers, page: usize, mut visit: impl FnMut(Frame) -> bool) {
-    let mut cursor = Cursor { registers, interrupted: true, guessed: false, page, module: None };
+fn walk_with(registers: Registers, readable: Range<usize>, mut visit: impl FnMut(Frame) -> bool) {
+    let mut cursor = Cursor { registers, interrupted: true, readable, module: None };
     while cursor.step().is_some() {
         let return_address = cursor.registers.pc.wrapping_add(usize::from(cursor.interrupted));
         if !visit(Frame { return_address, stack_pointer: cursor.registers.sp }) {
@@ -70,10 +73,7 @@ impl Cursor {
             Rule::Frame { base, offset, indirect, fp, pc } => (base, offset, indirect, fp, pc),
             Rule::Outermost => return None,
             Rule::Signal => return self.leave_signal_handler(),
-            Rule::Unknown => {
-                self.guessed = true;
-                (Base::Fp, 16, false, Saved::InFrame(-2), Saved::InFrame(-1))
-            }
+            Rule::Unknown => (Base::Fp, 16, false, Saved::InFrame(-2), Saved::InFrame(-1)),
         };
         let mut frame = if base == Base::Sp { sp } else { fp }.wrapping_add_signed(offset as isize);
         if indirect {
@@ -115,9 +115,8 @@ impl Cursor {
     }
 
     fn leave_signal_handler(&mut self) -> Option<()> {
-        let context = self.registers.sp;
-        let [pc, sp, fp, link] = machine::SIGNAL_CONTEXT.map(|at| self.read(context + at));
-        self.registers = Registers { pc: pc?, sp: sp?, fp: fp?, link: link? };
+        let context = self.registers.sp.wrapping_add(machine::CONTEXT_AT);
+        self.registers = Registers::saved_in(context, |address| self.read(address))?;
         self.interrupted = true;
         Some(())
     }
@@ -128,14 +127,8 @@ impl Cursor {
         if !address.is_multiple_of(8) || address.wrapping_sub(self.registers.sp) > MAX_FRAME_BYTES {
             return None;
         }
-        let page = address & !(PAGE - 1);
-        if page != self.page {
-            // A stack may have been unmapped since it was probed, but only a guess leads there.
-            let known = &STACK_PAGES[page.wrapping_mul(GOLDEN) >> 55];
-            if self.guessed || page == 0 || known.load(Relaxed) != page {
-                is_readable(page).then(|| known.store(page, Relaxed))?;
-            }
-            self.page = page;
+        if !self.readable.contains(&address) {
+            self.readable = is_readable(address).then(|| page_around(address))?;
         }
         // SAFETY: the word is aligned, and its page is readable.
         Some(unsafe { (address as *const usize).read_volatile() })

@@ -1,0 +1,133 @@
+//! Finds where a null pointer was read from.
+//!
+//! A freed block is wiped, so a virtual call on a deleted object reads a null pointer to its table,
+//! and faults near address zero. A freed block that a register merely points to would prove nothing,
+//! and unoptimised code leaves none there. So this retraces the loads just before the fault.
+
+use core::ops::RangeInclusive;
+
+use crate::inspect::os::context::Context;
+use crate::inspect::os::probe;
+
+/// Nothing is mapped this close to zero, on either side.
+const NEAR: usize = 64 << 10;
+/// How far before the faulting instruction the pointer may have been read.
+const REACH: usize = 32;
+/// The most loads in a chain that are retraced.
+const LONGEST_CHAIN: usize = 4;
+
+const DECODER: Decoder = if cfg!(target_arch = "aarch64") { AARCH64 } else { X86_64 };
+const X86_64: Decoder = Decoder { lengths: 3..=8, decode: decode_x86_64 };
+const AARCH64: Decoder = Decoder { lengths: 4..=4, decode: decode_aarch64 };
+
+struct Decoder {
+    lengths: RangeInclusive<usize>,
+    /// Gives the load that is exactly these bytes.
+    decode: fn(&[u8]) -> Option<Load>,
+}
+
+/// An instruction that reads a word into a register. Registers have the processor's own numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Load {
+    target: u8,
+    /// `None` stands for the address of the next instruction.
+    base: Option<u8>,
+    offset: isize,
+    /// It takes the address itself, and reads nothing.
+    is_address: bool,
+}
+
+/// `mov` and `lea` of 64 bits, with no index register.
+fn decode_x86_64(code: &[u8]) -> Option<Load> {
+    let &[rex @ (0x48 | 0x49 | 0x4c | 0x4d), opcode @ (0x8b | 0x8d), form, ref rest @ ..] = code
+    else {
+        return None;
+    };
+    let (mode, low) = (form >> 6, form & 7);
+    // `rsp` and `r12` take one more byte.
+    let rest = if low == 4 { rest.strip_prefix(&[0x24])? } else { rest };
+    let base = (mode != 0 || low != 5).then_some((rex & 1) << 3 | low);
+    let offset = match (mode, base, rest) {
+        (0, Some(_), []) => 0,
+        (1, _, &[byte]) => isize::from(byte as i8),
+        (0, None, _) | (2, ..) => i32::from_le_bytes(rest.try_into().ok()?) as isize,
+        _ => return None,
+    };
+    Some(Load { target: (rex & 4) << 1 | form >> 3 & 7, base, offset, is_address: opcode == 0x8d })
+}
+
+/// `ldr` and `ldur` of 64 bits, with an immediate offset.
+fn decode_aarch64(code: &[u8]) -> Option<Load> {
+    let word = u32::from_le_bytes(code.try_into().ok()?);
+    let offset = match (word & 0xffc0_0000, word & 0x0020_0c00) {
+        (0xf940_0000, _) => 8 * (word >> 10 & 0xfff) as isize,
+        (0xf840_0000, 0) => ((word << 11) as i32 >> 23) as isize,
+        _ => return None,
+    };
+    let (target, base) = (word as u8 & 31, Some((word >> 5) as u8 & 31));
+    Some(Load { target, base, offset, is_address: false })
+}
+
+/// The load that ends at `end`, and where it starts.
+fn load_before(end: usize) -> Option<(Load, usize)> {
+    let code = probe::read::<8>(end.checked_sub(8)?)?;
+    let decode = |len| Some(((DECODER.decode)(code.get(8 - len..)?)?, end - len));
+    { DECODER.lengths }.find_map(decode)
+}
+
+/// The address that the load which ends at `end` was given.
+fn source(context: Context, end: usize, chain: usize) -> Option<usize> {
+    let (load, start) = load_before(end)?;
+    let base = match load.base {
+        None => end,
+        Some(base) if base != load.target => context.register(base)?,
+        // It overwrote its base, which the instruction before may have set.
+        Some(base) => {
+            let (earlier, _) = load_before(start).filter(|(earlier, _)| earlier.target == base)?;
+            let address = source(context, start, chain.checked_sub(1)?)?;
+            if earlier.is_address { address } else { probe::read_word(address)? }
+        }
+    };
+    Some(base.wrapping_add_signed(load.offset))
+}
+
+fn is_near_zero(address: usize) -> bool {
+    address.wrapping_add(NEAR) < 2 * NEAR
+}
+
+/// For a fault at `address`: if that is a null pointer's, the word that the pointer was read from.
+#[inline(never)]
+pub(super) fn origin(address: usize, context: Context) -> Option<usize> {
+    let pc = Some(context.registers().pc).filter(|_| is_near_zero(address))?;
+    let ends = (pc.checked_sub(REACH)?..=pc).rev();
+    ends.filter(|end| !cfg!(target_arch = "aarch64") || end % 4 == 0).find_map(|end| {
+        let (load, _) = load_before(end).filter(|(load, _)| !load.is_address)?;
+        // The code may have added an offset since.
+        context.register(load.target).filter(|&value| is_near_zero(value))?;
+        source(context, end, LONGEST_CHAIN).filter(|&at| probe::read_word(at) == Some(0))
+    })
+}
+
+#[test]
+fn loads_are_decoded() {
+    let load = |target, base, offset| Some(Load { target, base, offset, is_address: false });
+    for (code, expected) in [
+        (&[0x48, 0x8b, 0x07][..], load(0, Some(7), 0)), // mov rax, [rdi]
+        (&[0x48, 0x8b, 0x45, 0xe8], load(0, Some(5), -24)), // mov rax, [rbp - 24]
+        (&[0x4d, 0x8b, 0x0c, 0x24], load(9, Some(12), 0)), // mov r9, [r12]
+        (&[0x48, 0x8b, 0x94, 0x24, 0, 1, 0, 0], load(2, Some(4), 256)), // mov rdx, [rsp + 256]
+        (&[0x48, 0x8b, 0x05, 9, 0, 0, 0], load(0, None, 9)), // mov rax, [rip + 9]
+        (&[0x48, 0x8b, 0xc7], None),                    // mov rax, rdi
+        (&[0x48, 0x8b, 0x04, 0xc7], None),              // mov rax, [rdi + 8 * rax]
+    ] {
+        assert_eq!(decode_x86_64(code), expected, "{code:x?}");
+    }
+    for (word, expected) in [
+        (0xf940_0fe0_u32, load(0, Some(31), 24)), // ldr x0, [sp, 24]
+        (0xf85f_83a8, load(8, Some(29), -8)),     // ldur x8, [x29, -8]
+        (0xf841_07e0, None),                      // ldr x0, [sp], 16
+        (0xf900_0fe0, None),                      // str x0, [sp, 24]
+    ] {
+        assert_eq!(decode_aarch64(&word.to_le_bytes()), expected, "{word:x}");
+    }
+}
