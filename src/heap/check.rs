@@ -6,7 +6,7 @@ use crate::block::Block;
 use crate::call::Call;
 use crate::class::Class;
 use crate::fault::{Detail, Fault, FaultKind};
-use crate::inspect::os::signal::Registers;
+
 use crate::inspect::report;
 use crate::large::{self, LARGE};
 use crate::record::State;
@@ -121,7 +121,7 @@ pub(crate) fn block_near(address: usize) -> Option<Block> {
 }
 
 /// Reports a segmentation fault at an address of ours. The thread may hold any lock.
-pub(super) fn explain_access(address: usize, registers: Registers) {
+pub(super) fn explain_access(address: usize, access: report::Access) {
     let region = page_map::lookup(address);
     let large = || {
         // Another thread holds the lock only briefly, but this one would hold it for ever.
@@ -146,7 +146,7 @@ pub(super) fn explain_access(address: usize, registers: Registers) {
     let state = registry::state(heap);
     let name = state.and_then(|heap| Some(heap.settings.try_lock()?.as_ref()?.name));
     let depth = state.unwrap_or(&DEFAULT).stack_depth();
-    report::explain(&fault, registers, name.as_ref().map_or("", |name| name.as_str()), depth);
+    report::explain(&fault, access, name.as_ref().map_or("", |name| name.as_str()), depth);
 }
 
 /// The block in the slot at `address`, or for a guard page, the last live one before it.
