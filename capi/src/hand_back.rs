@@ -8,7 +8,8 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 
-use super::raw::{self, Call};
+use super::malloc::MALLOC_ALIGN;
+use super::raw::{self, Call, Function};
 
 const SERVING: u8 = 0;
 const UNDECIDED: u8 = 1;
@@ -116,10 +117,26 @@ pub(crate) fn is_ours(block: *mut c_void) -> bool {
     allocator::query::is_ours(block)
 }
 
-/// [`raw::allocate`] of a block that need not be zero, from whichever allocator serves the program.
+// The hot calls leave by a jump to a cold twin, so that they save no register for its sake.
+
+/// [`raw::allocate`], from whichever allocator serves the program.
 #[inline(always)]
 pub(crate) fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
-    hand_back!(memalign(align: usize, size: usize) -> *mut u8);
+    match is_surely_serving() {
+        true => raw::allocate(size, align, call),
+        false => allocate_unsure(size, align, call),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn allocate_unsure(size: usize, align: usize, call: Call) -> *mut u8 {
+    let count = 1;
+    match call.function {
+        Function::Calloc => hand_back!(calloc(count: usize, size: usize) -> *mut u8),
+        _ if align <= MALLOC_ALIGN => hand_back!(malloc(size: usize) -> *mut u8),
+        _ => hand_back!(memalign(align: usize, size: usize) -> *mut u8),
+    }
     raw::allocate(size, align, call)
 }
 
@@ -129,6 +146,18 @@ pub(crate) fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
 /// As for that.
 #[inline(always)]
 pub(crate) unsafe fn free(block: *mut c_void, size: Option<usize>, call: Call) {
+    // SAFETY: the contract is the same.
+    unsafe {
+        match is_surely_serving() {
+            true => raw::free(block.cast(), size, call),
+            false => free_unsure(block, size, call),
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn free_unsure(block: *mut c_void, size: Option<usize>, call: Call) {
     hand_back!(free(block: *mut c_void), unless ours block);
     // SAFETY: the contract is the same.
     unsafe { raw::free(block.cast(), size, call) }

@@ -21,8 +21,7 @@ pub extern "C" fn malloc(size: usize) -> *mut c_void {
 }
 
 pub(crate) extern "C" fn malloc_from(size: usize, caller: usize) -> *mut c_void {
-    hand_back!(malloc(size: usize) -> *mut c_void);
-    or_enomem(raw::allocate(size, MALLOC_ALIGN, Call { function: Function::Malloc, caller }))
+    or_enomem(hand_back::allocate(size, MALLOC_ALIGN, Call { function: Function::Malloc, caller }))
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -80,10 +79,9 @@ pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
 }
 
 pub(crate) extern "C" fn calloc_from(count: usize, size: usize, caller: usize) -> *mut c_void {
-    hand_back!(calloc(count: usize, size: usize) -> *mut c_void);
     let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
     let call = Call { function: Function::Calloc, caller };
-    or_enomem(raw::allocate(total, MALLOC_ALIGN, call))
+    or_enomem(hand_back::allocate(total, MALLOC_ALIGN, call))
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -97,7 +95,6 @@ pub(crate) unsafe extern "C" fn realloc_from(
     size: usize,
     caller: usize,
 ) -> *mut c_void {
-    hand_back!(realloc(block: *mut c_void, size: usize) -> *mut c_void, unless ours block);
     // Some programs make every block this way, so it is kept clear of the longer path.
     if block.is_null() {
         return realloc_null(size, caller);
@@ -108,11 +105,12 @@ pub(crate) unsafe extern "C" fn realloc_from(
 
 #[inline(never)]
 extern "C" fn realloc_null(size: usize, caller: usize) -> *mut c_void {
-    or_enomem(raw::allocate(size, MALLOC_ALIGN, Call { function: Function::Realloc, caller }))
+    or_enomem(hand_back::allocate(size, MALLOC_ALIGN, Call { function: Function::Realloc, caller }))
 }
 
 #[inline(never)]
 unsafe extern "C" fn realloc_block(block: *mut c_void, size: usize, caller: usize) -> *mut c_void {
+    hand_back!(realloc(block: *mut c_void, size: usize) -> *mut c_void, unless ours block);
     let call = Call { function: Function::Realloc, caller };
     if size == 0 {
         // SAFETY: the program gives the block up.
