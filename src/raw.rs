@@ -9,6 +9,8 @@ pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub use crate::inspect::interpose::{Hook, interpose};
 pub use crate::inspect::os::loader::{
     is_defined_earlier, next_definition, redirect_glibc, write_read_only,
 };

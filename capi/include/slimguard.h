@@ -120,6 +120,10 @@ typedef enum slimguard_fault_kind {
      * Use of a destroyed heap's handle or block.
      */
     SLIMGUARD_FAULT_DESTROYED_HEAP,
+    /**
+     * A call such as memcpy that was about to touch a freed block.
+     */
+    SLIMGUARD_FAULT_USE_AFTER_FREE,
 } slimguard_fault_kind;
 
 /**

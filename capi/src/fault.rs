@@ -32,6 +32,8 @@ pub enum slimguard_fault_kind {
     SLIMGUARD_FAULT_WRONG_FAMILY,
     /// Use of a destroyed heap's handle or block.
     SLIMGUARD_FAULT_DESTROYED_HEAP,
+    /// A call such as memcpy that was about to touch a freed block.
+    SLIMGUARD_FAULT_USE_AFTER_FREE,
 }
 
 /// What a fault callback is told. It is valid until the callback returns.
@@ -119,6 +121,7 @@ fn forward(report: &FaultReport<'_>) {
             FaultKind::WrongSize => SLIMGUARD_FAULT_WRONG_SIZE,
             FaultKind::WrongFamily => SLIMGUARD_FAULT_WRONG_FAMILY,
             FaultKind::DestroyedHeap => SLIMGUARD_FAULT_DESTROYED_HEAP,
+            FaultKind::UseAfterFree => SLIMGUARD_FAULT_USE_AFTER_FREE,
             _ => SLIMGUARD_FAULT_OTHER,
         },
         address: report.address as *const c_void,

@@ -26,6 +26,9 @@ mod hand_back;
 #[cfg(target_env = "gnu")]
 mod aliases;
 /// cbindgen:ignore
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod copies;
+/// cbindgen:ignore
 #[cfg(target_env = "gnu")]
 mod deepbind;
 /// cbindgen:ignore

@@ -1,6 +1,9 @@
 //! Inspection: statistics, the trace, the profile and leaks.
 
 mod config;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[expect(unsafe_code, reason = "rewrites the bindings that the loader made")]
+pub(crate) mod interpose;
 pub mod leaks;
 #[expect(unsafe_code, reason = "makes the system calls of diagnostics")]
 pub(crate) mod os;

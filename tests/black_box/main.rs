@@ -19,6 +19,7 @@ macro_rules! cases {
 
 mod config;
 mod contract;
+mod copies;
 mod cxx;
 mod defences;
 mod examples;

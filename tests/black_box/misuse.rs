@@ -38,7 +38,7 @@ macro_rules! always_reported {
 
 always_reported! {
     index_off_by_one => "overflow", "block of SIZE bytes, offset SIZE,", "detected in free";
-    strcpy_without_room_for_nul => "overflow", "block of SIZE bytes, offset SIZE,";
+    string_without_room_for_nul => "overflow", "block of SIZE bytes, offset SIZE,";
     overflow_of_aligned_block => "overflow", "block of SIZE bytes";
     overflow_after_shrinking => "overflow", "block of SIZE bytes";
     overflow_then_realloc => "overflow", "block of SIZE bytes", "detected in realloc";

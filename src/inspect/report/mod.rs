@@ -80,11 +80,12 @@ pub(crate) fn raise(
             ),
             limit::Verdict::Withheld => Ok(()),
         };
+        let (address, offset) = words::place(fault);
         callback::notify(&FaultReport {
             kind: fault.kind,
-            address: fault.address,
+            address,
             size: fault.size,
-            offset: fault.offset,
+            offset,
             heap: heap_name,
             caller: frames.first().copied(),
         });

@@ -29,16 +29,28 @@ pub(super) struct Report<'a> {
     pub(super) time: Time,
 }
 
+/// The address and the offset to show. A refused range is shown as its damage would have been: by
+/// its block, and the first byte that it must not touch.
+pub(super) fn place(fault: &Fault) -> (usize, Option<isize>) {
+    let (Detail::Range { .. }, Some(size), Some(start)) = (fault.detail, fault.size, fault.offset)
+    else {
+        return (fault.address, fault.offset);
+    };
+    let first = if fault.kind == FaultKind::Overflow { start.max(size as isize) } else { start };
+    (fault.address.wrapping_sub(start as usize), Some(first))
+}
+
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let fault = self.fault;
         let (process, thread) = (identity::process_id(), identity::thread_id());
         writeln!(f, "slimguard: {} (pid {process}, thread {thread})", fault.kind.name())?;
-        write!(f, "    address {:#x}", fault.address)?;
+        let (address, offset) = place(fault);
+        write!(f, "    address {address:#x}")?;
         if let Some(size) = fault.size {
             write!(f, ", block of {}", Plural(size, "byte"))?;
         }
-        if let Some(offset) = fault.offset {
+        if let Some(offset) = offset {
             write!(f, ", offset {offset}")?;
         }
         if !self.heap_name.is_empty() {
@@ -88,7 +100,7 @@ impl Report<'_> {
     fn explain(&self, f: &mut Formatter<'_>) -> fmt::Result {
         use FaultKind::*;
         let fault = self.fault;
-        f.write_str(match (fault.kind, fault.detail) {
+        let words = match (fault.kind, fault.detail) {
             _ if matches!(self.origin, Origin::NullPointer) => {
                 "the program followed a pointer that it read from a freed block, as a virtual call \
                  on a deleted object does"
@@ -104,13 +116,16 @@ impl Report<'_> {
             }
             (kind, Detail::Range { function, len, is_write }) => {
                 let verb = if is_write { "write" } else { "read" };
-                let place = match (kind, fault.size) {
-                    (_, None) => "in heap memory that holds no block",
-                    (Overflow, _) => "which goes past the end of the block",
-                    (Underflow, _) => "which is before the start of the block",
+                write!(f, "{function} would {verb} {} ", Plural(len, "byte"))?;
+                let Some(start) = fault.offset else {
+                    return f.write_str("in heap memory that holds no block");
+                };
+                let why = match kind {
+                    Overflow => "which goes past the end of the block",
+                    Underflow => "which is before the start of the block",
                     _ => "in a block that has been freed",
                 };
-                return write!(f, "{function} would {verb} {} here, {place}", Plural(len, "byte"));
+                return write!(f, "from offset {start}, {why}");
             }
             (Overflow, Detail::Neighbor) => "something wrote past the end of a neighboring block",
             (Underflow, Detail::Neighbor) => {
@@ -134,6 +149,7 @@ impl Report<'_> {
             },
             (DestroyedHeap, Detail::Handle) => "the handle is not that of a live heap",
             (DestroyedHeap, _) => "the block's heap has been destroyed or reset",
-        })
+        };
+        f.write_str(words)
     }
 }

@@ -11,7 +11,7 @@ const DT_DEBUG: usize = 21;
 
 /// The public part of `struct link_map`.
 #[repr(C)]
-pub(super) struct LinkMap {
+pub(crate) struct LinkMap {
     pub(super) bias: usize,
     pub(super) name: *const c_char,
     dynamic: usize,
@@ -89,7 +89,7 @@ pub(crate) fn glibc_symbol(name: &str) -> Option<usize> {
 
 /// The loader's entry for the module around `address`, if any, and where that module starts.
 /// The outer `None` means that libc can't say: glibc has `_dl_find_object` since 2.35.
-pub(super) fn find_object(address: usize) -> Option<Option<(*const LinkMap, usize)>> {
+pub(crate) fn find_object(address: usize) -> Option<Option<(*const LinkMap, usize)>> {
     type Find = unsafe extern "C" fn(usize, *mut Object) -> c_int;
     static FIND: SetOnce<Option<usize>> = SetOnce::new();
     let find = FIND.get().copied().unwrap_or_else(|| {

@@ -12,13 +12,13 @@ use libc::Elf64_Sym;
 use super::module::{self, Module};
 
 const DT_HASH: usize = 4;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
-const DT_GNU_HASH: usize = 0x6fff_fef5;
+pub(crate) const DT_STRTAB: usize = 5;
+pub(crate) const DT_SYMTAB: usize = 6;
+pub(crate) const DT_GNU_HASH: usize = 0x6fff_fef5;
 const STT_FUNC: u8 = 2;
 
 /// The dynamic section of a module.
-pub(super) struct Dynamic<'a> {
+pub(crate) struct Dynamic<'a> {
     bias: usize,
     entries: *const [usize; 2],
     module: PhantomData<&'a ()>,
@@ -42,19 +42,19 @@ impl<'a> Dynamic<'a> {
         Self { bias, entries: section as *const _, module: PhantomData }
     }
 
-    pub(super) fn of(module: &Module<'a>) -> Self {
+    pub(crate) fn of(module: &Module<'a>) -> Self {
         let section = module.segments(libc::PT_DYNAMIC).next().map_or(0, |(range, _)| range.start);
         // SAFETY: the module's own headers say so.
         unsafe { Self::new(module.bias(), section) }
     }
 
-    pub(super) fn value(&self, wanted: usize) -> Option<usize> {
+    pub(crate) fn value(&self, wanted: usize) -> Option<usize> {
         // SAFETY: the section ends with a tag of zero, where this stops.
         let entries = (0..).map_while(|i| unsafe { self.entries.add(i).as_ref() });
         Some(entries.take_while(|[tag, _]| *tag != 0).find(|[tag, _]| *tag == wanted)?[1])
     }
 
-    fn table<T>(&self, tag: usize) -> Option<*const T> {
+    pub(crate) fn table<T>(&self, tag: usize) -> Option<*const T> {
         let value = self.value(tag)?;
         // Some loaders relocate the section, and some leave it as it is in the file.
         Some(if value < self.bias { value + self.bias } else { value } as *const T)
