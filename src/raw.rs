@@ -81,13 +81,16 @@ pub fn copy_checks() -> Option<crate::CheckCopies> {
 /// memory that is not ours, and zero in memory of ours that is in no live block.
 #[inline]
 pub fn room(address: usize) -> usize {
-    match crate::heap::check::block_near(address) {
-        Some(block) if block.state.is_live() && block.contains(address) => {
-            block.address + block.size - address
-        }
-        None if !crate::query::is_ours(address as *const u8) => usize::MAX,
-        _ => 0,
-    }
+    let block = match crate::region::page_map::lookup(address).filter(|r| r.contains(address)) {
+        Some(_) => crate::heap::check::block_near(address),
+        // A signal handler must not wait for the lock.
+        None => match crate::large::LARGE.try_lock().and_then(|l| Some(l.table.find(address)?.1)) {
+            Some(entry) => Some(entry.block),
+            None => return usize::MAX,
+        },
+    };
+    let live = block.filter(|block| block.state.is_live() && block.contains(address));
+    live.map_or(0, |block| block.address + block.size - address)
 }
 
 /// Reports that `function` was about to touch more bytes at `address` than there is [`room`] for.
