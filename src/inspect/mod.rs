@@ -33,6 +33,7 @@ pub(crate) static OBSERVER: Observer = Observer {
 };
 
 fn started() {
+    os::signal::follow_installers();
     requests::started();
     profile::hooks::started();
     recorder::remember_file();

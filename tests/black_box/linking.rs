@@ -141,7 +141,7 @@ fn the_archive_links_into_c_programs() {
 }
 
 /// `source`, linked with `-static` and the archive, if this system can.
-fn static_fixture(source: &str, flags: &[&str]) -> Option<std::path::PathBuf> {
+pub fn static_fixture(source: &str, flags: &[&str]) -> Option<std::path::PathBuf> {
     let needed = if source.ends_with(".c") { "libc.a" } else { "libstdc++.a" };
     if !succeed(compiler(source).arg(format!("-print-file-name={needed}"))).starts_with('/') {
         skip(&format!("there is no {needed}"));

@@ -125,6 +125,38 @@ fn explain_segv_fits_on_a_short_signal_stack() {
 fn explain_segv_keeps_the_handler_of_the_program() {
     let outcome = run("own_segv_handler", "explain_segv=on");
     outcome.check(outcome.status.code() == Some(9), "the exit status of the program's handler");
+    outcome.reported("use after free");
+}
+
+#[test]
+fn explain_segv_stays_in_front_of_the_handlers_of_the_program() {
+    // These bind libc's functions at the first call, and before the allocator starts.
+    for flags in [&["-Wl,-z,lazy"], &["-Wl,-z,now"]] {
+        let run = |case: &[&str]| {
+            preloaded(fixture_with("handlers.c", flags)).args(case).options("explain_segv=on").run()
+        };
+        for case in ["exits", "chains"] {
+            let outcome = run(&[case]);
+            outcome.reported("use after free").check(outcome.status.code() == Some(9), "status 9");
+        }
+        for raises in ["0", "1"] {
+            let outcome = run(&["steps_aside", raises]);
+            outcome.killed_by(SIGSEGV).reported("use after free");
+            outcome.check(outcome.stdout == "handled\n", "one call of the handler");
+        }
+        let outcome = run(&["recovers"]);
+        outcome.succeeded().check(outcome.messages().len() == 3, "a report for each access");
+        run(&["sees_only_its_own"]).clean();
+        run(&["protects_a_live_block"]).clean();
+    }
+}
+
+#[test]
+fn explain_segv_notices_the_handler_of_a_static_program() {
+    if let Some(path) = crate::linking::static_fixture("handlers.c", &[]) {
+        let outcome = program(path).arg("exits_after_more_calls").options("explain_segv=on").run();
+        outcome.reported("use after free").check(outcome.status.code() == Some(9), "status 9");
+    }
 }
 
 #[test]

@@ -65,6 +65,9 @@ fn explain_segv_works_beside_the_handler_of_std() {
             .killed_by(libc::SIGSEGV)
             .reported("use after free");
     }
+    let outcome = run("own_handler", 200_001, 1, "explain_segv=on");
+    outcome.reported("use after free").says("`slimguard symbolize`");
+    outcome.check(outcome.status.code() == Some(9), "the status of the program's handler");
     if !emulated() {
         let outcome = run("stack_overflow", 0, 0, "explain_segv=on");
         outcome.says("has overflowed its stack").never_says("slimguard:");

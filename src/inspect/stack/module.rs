@@ -168,10 +168,14 @@ pub(super) fn around<T>(address: usize, mut visit: impl FnMut(&Module) -> Option
     let module = unsafe {
         let map = map.as_ref()?;
         let is_first = map.name.as_ref().is_none_or(|&byte| byte == 0);
-        let headers = if is_first { loader::executable_headers() } else { headers_at(start)? };
-        Module::new(map.bias, map.name, headers)
+        let headers = if is_first { Some(loader::executable_headers()) } else { headers_at(start) };
+        headers.map(|headers| Module::new(map.bias, map.name, headers))
     };
-    visit(&module)
+    // Tools that edit a library, such as `patchelf`, may move its headers.
+    match module {
+        Some(module) => visit(&module),
+        None => by_search(address, visit),
+    }
 }
 
 pub(super) fn by_search<T>(

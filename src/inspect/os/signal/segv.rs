@@ -6,7 +6,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Handler, chain};
+use super::{Handler, chain, installers};
 use crate::inspect::os::context::Context;
 use crate::inspect::os::sandbox;
 use crate::sys::{SetOnce, keeping_errno, process};
@@ -33,13 +33,13 @@ fn swap_action(new: Option<&libc::sigaction>) -> libc::sigaction {
     // SAFETY: zeros are the default action, and a new one is ours or was in force before.
     keeping_errno(|| unsafe {
         let mut old = core::mem::zeroed();
-        libc::sigaction(libc::SIGSEGV, new, &mut old);
+        installers::plain_sigaction()(libc::SIGSEGV, new, &mut old);
         old
     })
 }
 
 /// If `handler` is one of ours, the action that it stands for.
-fn displaced_by(handler: usize) -> Option<&'static libc::sigaction> {
+pub(super) fn displaced_by(handler: usize) -> Option<&'static libc::sigaction> {
     DISPLACED.get(HANDLERS.iter().position(|&ours| ours as usize == handler)?)?.get()
 }
 
@@ -50,7 +50,7 @@ fn are_same(a: &libc::sigaction, b: &libc::sigaction) -> bool {
 }
 
 /// Displaces the current action, unless it is ours or we have run out of handlers.
-fn go_in_front() {
+pub(super) fn go_in_front() {
     let mut action = swap_action(None);
     let takes = |place: &SetOnce<_>| {
         place.set(action) || place.get().is_some_and(|known| are_same(known, &action))
@@ -75,7 +75,18 @@ pub(crate) fn watch_segv(watcher: Watcher) {
     }
 }
 
-/// To be called on slow paths. It notices a handler that was installed behind our back.
+pub(super) fn is_watched() -> bool {
+    WATCHER.get().is_some()
+}
+
+/// From now on [`installers`] see each new handler, but for one: Rust's `std` makes the process's
+/// first allocation between two calls of `sigaction`, whose address it may have kept.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) fn end_checks_soon() {
+    CHECKS_LEFT.fetch_min(START_UP_CHECKS, Relaxed);
+}
+
+/// To be called on slow paths. It notices a handler that no stand-in saw, as in a static program.
 #[inline(always)]
 pub(crate) fn keep_segv() {
     if CHECKS_LEFT.load(Relaxed) != 0 {
@@ -93,7 +104,7 @@ fn check() {
 }
 
 pub(super) fn remove() {
-    if let Some(action) = WATCHER.get().and_then(|_| displaced_by(swap_action(None).sa_sigaction)) {
+    if is_watched() && let Some(action) = displaced_by(swap_action(None).sa_sigaction) {
         swap_action(Some(action));
     }
 }

@@ -2,6 +2,10 @@
 //! and Rust too. Code without them is assumed to keep a frame pointer.
 //!
 //! Reading the tables takes hundreds of nanoseconds, so the rule for each address is cached.
+//!
+//! `gimli` can read them without `std`, but takes three times the code, and 3 KiB of a stack that
+//! may be a signal handler's. Cargo would also give the C library the `std` feature that the
+//! command turns on in it, and with that a second panic handler.
 
 mod cfi;
 mod machine;
