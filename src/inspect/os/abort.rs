@@ -42,9 +42,11 @@ pub(crate) fn leave_message(text: &dyn fmt::Display) {
         let message = &mut *(start as *mut Message);
         message.mapped_bytes = BYTES as u32;
         let _ = write!(Rest(&mut message.text[..BYTES - 5]), "{text}");
+        // This parts it from neighbouring mappings, which gdb's `gcore` reads only up to a guard.
+        let _ = syscall(libc::SYS_mprotect, [start, BYTES, libc::PROT_READ as usize, 0, 0, 0]);
         let variable = loader::glibc_symbol("__abort_msg");
         let variable = variable.map_or(&OWN_MESSAGE, |at| AtomicPtr::from_ptr(at as *mut _));
-        let old = variable.swap(message, AcqRel);
+        let old = variable.swap(start as *mut Message, AcqRel);
         if !old.is_null() {
             let _ =
                 syscall(libc::SYS_munmap, [old.addr(), *old.cast::<u32>() as usize, 0, 0, 0, 0]);

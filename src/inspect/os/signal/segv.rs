@@ -104,7 +104,9 @@ fn check() {
 }
 
 pub(super) fn remove() {
-    if is_watched() && let Some(action) = displaced_by(swap_action(None).sa_sigaction) {
+    if is_watched()
+        && let Some(action) = displaced_by(swap_action(None).sa_sigaction)
+    {
         swap_action(Some(action));
     }
 }
