@@ -9,11 +9,10 @@ pub use crate::call::{Call, Function};
 use crate::heap::attempt::FAMILIES_ARE_MIXED;
 use crate::heap::registry::{self, Handle};
 use crate::heap::{fast, general, thread};
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub use crate::inspect::interpose::{Hook, interpose};
-pub use crate::inspect::os::loader::{
-    is_defined_earlier, next_definition, redirect_glibc, write_read_only,
+pub use crate::inspect::interpose::family::{
+    is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
 };
+pub use crate::inspect::interpose::{Hook, interpose};
 pub use crate::inspect::os::sandbox::enter_sandbox;
 pub use crate::inspect::stack::symbol::for_each_definition;
 pub use crate::inspect::startup::{PRESETS, option_table, read_config};

@@ -8,7 +8,7 @@ use super::hand_back::{self, FAMILY};
 use super::raw;
 
 extern "C" fn redirect() {
-    if hand_back::is_serving() && !raw::redirect_glibc(&FAMILY) {
+    if hand_back::is_serving() && !raw::redirect_libc(&FAMILY) {
         raw::log(format_args!(
             "can't serve modules opened with RTLD_DEEPBIND: mprotect was refused"
         ));

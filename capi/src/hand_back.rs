@@ -88,7 +88,7 @@ fn decide() {
     if raw::read_config() {
         let table = FAMILY.map(|name| raw::next_definition(name).unwrap_or(0));
         // SAFETY: there is no other thread.
-        if unsafe { raw::write_read_only(NEXT.0.get(), table) } {
+        if raw::with_own_data_writable(|| unsafe { NEXT.0.get().write_volatile(table) }) {
             STATE.store(HANDED_BACK, Relaxed);
         } else {
             raw::log(format_args!("can't hand this program back: mprotect was refused"));

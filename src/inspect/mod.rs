@@ -1,7 +1,6 @@
 //! Inspection: statistics, the trace, the profile and leaks.
 
 mod config;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[expect(unsafe_code, reason = "rewrites the bindings that the loader made")]
 pub(crate) mod interpose;
 pub mod leaks;

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use libc::Elf64_Sym;
 
 use crate::inspect::stack::module::Module;
-use crate::inspect::stack::symbol::{DT_GNU_HASH, DT_STRTAB, DT_SYMTAB, Dynamic};
+use crate::inspect::stack::symbol::{DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, Dynamic};
 
 const DT_PLTRELSZ: usize = 2;
 const DT_RELA: usize = 7;
@@ -49,6 +49,8 @@ pub(super) struct Tables<'a> {
     symbols: *const Elf64_Sym,
     names: *const c_char,
     hashes: Option<*const u32>,
+    /// In a module with only the older hash table, which is not worth using.
+    unhashed: usize,
     versions: Option<*const u16>,
     /// Those that may name a symbol: for data, and for calls.
     relocations: [&'a [Relocation]; 2],
@@ -68,11 +70,15 @@ impl<'a> Tables<'a> {
         };
         let relative = dynamic.value(DT_RELACOUNT).unwrap_or(0);
         let data = list(DT_RELA, DT_RELASZ).and_then(|all: &[_]| all.get(relative..));
+        let hashes = dynamic.table(DT_GNU_HASH);
+        let older = dynamic.table::<u32>(DT_HASH).filter(|_| hashes.is_none());
         Some(Self {
             bias: module.bias(),
             symbols: dynamic.table(DT_SYMTAB)?,
             names: dynamic.table(DT_STRTAB)?,
-            hashes: dynamic.table(DT_GNU_HASH),
+            hashes,
+            // SAFETY: that table's second word is the number of symbols.
+            unhashed: older.map_or(0, |table| unsafe { *table.add(1) } as usize),
             versions: dynamic.table(DT_VERSYM),
             relocations: [data, list(DT_JMPREL, DT_PLTRELSZ)].map(Option::unwrap_or_default),
         })
@@ -117,6 +123,7 @@ impl<'a> Tables<'a> {
             core::iter::successors(self.chain(name.hash as usize), next)
                 .filter(move |&(_, hash)| *hash | 1 == name.hash | 1)
                 .map(|(index, _)| Index(index))
+                .chain((0..self.unhashed).map(Index))
                 .filter(move |&i| (*self.symbol(i)).st_shndx != 0 && self.name(i) == name.text)
         }
     }
@@ -141,18 +148,20 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Makes every version of a symbol stand for the function that `resolver` gives. That is one
-    /// store for each, so a thread that is binding it meanwhile gets the old or the new.
+    /// Makes every version of a symbol stand for `function`, which an `IFUNC` can only with a
+    /// `resolver`. That is one store for each, so a thread that is binding it gets the old or the new.
     ///
     /// # Safety
     /// The table is writable, and the function can stand in for the symbol.
-    pub(super) unsafe fn redefine(&self, name: Name, resolver: extern "C" fn() -> *const ()) {
+    pub(super) unsafe fn redefine(&self, name: Name, function: usize, resolver: Option<usize>) {
         for index in self.definitions(name) {
             let symbol = self.symbol(index);
             // SAFETY: the entry is aligned and writable.
             unsafe {
                 let is_indirect = (*symbol).st_info & 0xf == STT_GNU_IFUNC;
-                let address = if is_indirect { resolver as usize } else { resolver().addr() };
+                let Some(address) = (if is_indirect { resolver } else { Some(function) }) else {
+                    continue;
+                };
                 let value = AtomicU64::from_ptr(&raw mut (*symbol).st_value);
                 value.store(address.wrapping_sub(self.bias) as u64, Relaxed);
             }

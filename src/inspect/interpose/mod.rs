@@ -12,6 +12,7 @@
 //! The replacement thus comes after every such wrapper, and these see the calls as they were made.
 
 mod elf;
+pub(crate) mod family;
 mod pages;
 
 use core::ops::Range;
@@ -133,7 +134,7 @@ fn replace_symbols(libc: &Module, tables: &Tables, hooks: &[Hook]) -> Option<()>
     for hook in hooks {
         let Some(resolver) = hook.resolver() else { continue };
         // SAFETY: the table is writable for now, and `interpose`'s caller vouches for the function.
-        unsafe { tables.redefine(hook.name, resolver) };
+        unsafe { tables.redefine(hook.name, resolver().addr(), Some(resolver as usize)) };
     }
     Some(())
 }

@@ -6,7 +6,6 @@ pub(crate) mod context;
 pub(crate) mod environment;
 pub(crate) mod file;
 pub(crate) mod identity;
-pub(crate) mod loader;
 pub(crate) mod maps;
 pub(crate) mod probe;
 pub(crate) mod quiet;

@@ -11,7 +11,7 @@ use libc::Elf64_Sym;
 
 use super::module::{self, Module};
 
-const DT_HASH: usize = 4;
+pub(crate) const DT_HASH: usize = 4;
 pub(crate) const DT_STRTAB: usize = 5;
 pub(crate) const DT_SYMTAB: usize = 6;
 pub(crate) const DT_GNU_HASH: usize = 0x6fff_fef5;
