@@ -11,6 +11,7 @@ mod monitor;
 mod os;
 mod output;
 mod preload;
+mod profile;
 mod report;
 mod run;
 mod sample;
@@ -35,6 +36,7 @@ use os::Exit;
   slimguard run -- ./server --port 8080
   slimguard run --preset debug -- ./crashes
   slimguard leaks -- ./tests
+  slimguard profile --flamegraph heap.svg -- ./app
   slimguard trace --output app.trace -- ./app && slimguard show --summary app.trace
   slimguard compare --with glibc --with slimguard --svg memory.svg -- ./app
   slimguard monitor --pid 1234 --svg usage.svg"
@@ -46,7 +48,9 @@ enum Cli {
     Leaks(leaks::Args),
     /// Record every allocation and free of a program
     Trace(trace::record::Args),
-    /// Print, filter or sum a trace
+    /// List the source lines that hold a program's memory, from a sample of its blocks
+    Profile(profile::record::Args),
+    /// Print, filter or sum a trace, or show a saved profile
     Show(trace::show::Args),
     /// Copy a log, with functions and source lines in place of the offsets in its reports
     Symbolize(symbolize::Args),
@@ -72,6 +76,7 @@ fn execute(cli: Cli) -> Result<Exit> {
         Cli::Run(args) => return run::run(&args),
         Cli::Leaks(args) => return leaks::run(&args),
         Cli::Trace(args) => return trace::record::run(&args),
+        Cli::Profile(args) => return profile::record::run(&args),
         Cli::Show(args) => return trace::show::run(&args),
         Cli::Symbolize(args) => return symbolize::run(&args),
         Cli::Compare(args) => return compare::run(&args),

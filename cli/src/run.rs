@@ -85,13 +85,23 @@ impl Launch {
     /// Runs the program to its end, showing its reports as they come. `required` options override
     /// the user's. With `collect_leaks`, leak reports are returned instead of shown.
     pub fn start(&self, required: &[String], collect_leaks: bool) -> Result<Finished> {
+        self.start_with_depth(16, required, collect_leaks)
+    }
+
+    /// As [`start`](Self::start), with this `stack_depth` unless the user gives one.
+    pub fn start_with_depth(
+        &self,
+        depth: u8,
+        required: &[String],
+        collect_leaks: bool,
+    ) -> Result<Finished> {
         let mut options = vec![inherited_options()?];
         options.extend(self.preset.iter().map(|preset| format!("preset={preset}")));
         for option in &self.options {
             preload::check_options(option).with_context(|| about_option(option))?;
             options.push(option.clone());
         }
-        for (key, value) in [("stack_depth", "16"), ("explain_segv", "on")] {
+        for (key, value) in [("stack_depth", &*depth.to_string()), ("explain_segv", "on")] {
             if !sets(&options, key) {
                 options.push(format!("{key}={value}"));
             }

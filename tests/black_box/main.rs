@@ -33,6 +33,7 @@ mod limits;
 mod linking;
 mod loader;
 mod misuse;
+mod profile;
 mod programs;
 mod released;
 mod reports;

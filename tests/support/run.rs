@@ -53,6 +53,12 @@ impl Run {
         self.env("SLIMGUARD_OPTIONS", options)
     }
 
+    /// Sets the working directory.
+    pub fn folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
     /// Appends a library to `LD_PRELOAD`.
     pub fn preload(mut self, library: impl AsRef<Path>) -> Self {
         self.preloads.push(library.as_ref().to_str().unwrap().into());

@@ -1,6 +1,7 @@
 //! Recording and reading traces.
 
+mod input;
 pub mod modules;
-mod reader;
+pub mod reader;
 pub mod record;
 pub mod show;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::io::{self, Read};
 
-const MAGIC: &[u8; 8] = b"SLIMGTRC";
+pub const MAGIC: &[u8; 8] = b"SLIMGTRC";
 const VERSION: u32 = 1;
 
 /// The functions' names, in the order of their codes.
@@ -71,6 +71,12 @@ pub struct Event {
     pub address: u64,
     pub old_address: u64,
     pub size: u64,
+}
+
+impl Event {
+    pub fn frees(&self) -> bool {
+        matches!(self.function, "free" | "delete" | "delete[]" | "dealloc")
+    }
 }
 
 pub struct Module {

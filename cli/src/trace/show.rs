@@ -1,18 +1,22 @@
-//! `slimguard show`. Memory grows with the number of distinct stacks, never with that of events.
+//! `slimguard show`. Memory grows with the number of distinct stacks and, in a view of a trace's
+//! memory, of live blocks, but never with that of events.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::input::{Input, Trace, open};
 use super::modules::Modules;
-use super::reader::{Error, Event, FUNCTIONS, Reader, Record};
+use super::reader::{Event, FUNCTIONS, Reader, Record};
 use crate::os::Exit;
+use crate::profile::{self, reader::Profile, replay::Replay};
 use crate::symbols::{Place, Symbols};
 use crate::text::{self, printable};
+
+const SORTING: &str = "cannot sort the events in a temporary file";
 
 type Range = RangeInclusive<u64>;
 
@@ -24,15 +28,23 @@ Examples:
   slimguard show app.trace
   slimguard show --summary --size 4K.. app.trace
   slimguard show --function malloc,realloc --caller parser.c --time 1s..1.5s app.trace
-  slimguard show --address 0x7f3a10402010 --stacks app.trace"
+  slimguard show --address 0x7f3a10402010 --stacks app.trace
+  slimguard show --view peak --flamegraph heap.svg app.trace
+  slimguard show --pprof heap.pb.gz app.profile
+  slimguard show --base monday.profile tuesday.profile"
 )]
 pub struct Args {
-    /// The trace, or - for standard input
+    /// The trace or profile, or - for standard input
     file: PathBuf,
     /// Sum the events by call site, largest first
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["outputs", "base"])]
     summary: bool,
-    /// Print each event's whole stack
+    #[command(flatten)]
+    outputs: profile::Args,
+    /// Show what grew since this profile or trace; if that is of the same process, the default view is live
+    #[arg(long, value_name = "OLD")]
+    base: Option<PathBuf>,
+    /// Print each event's whole stack, or each call site's largest
     #[arg(long, conflicts_with = "summary")]
     stacks: bool,
     /// Only events in the heap with this name; may be repeated
@@ -76,6 +88,11 @@ fn range(text: &str, parse: fn(&str) -> Result<u64, String>) -> Result<Range, St
 }
 
 impl Args {
+    fn filters_events(&self) -> bool {
+        !(self.heap.is_empty() && self.thread.is_empty() && self.function.is_empty())
+            || [&self.time, &self.address, &self.size].iter().any(|range| range.is_some())
+    }
+
     fn admits(&self, event: &Event, heap: &str) -> bool {
         let last = event.address.saturating_add(event.size.saturating_sub(1));
         let touches = |range: &Range| {
@@ -101,13 +118,13 @@ struct Totals {
 
 /// A stack, reduced to what its events need.
 struct Stack {
-    /// An index into `View::sites`.
+    /// An index into `Listing::sites`.
     site: usize,
     wanted: bool,
     text: String,
 }
 
-struct View<'a> {
+struct Listing<'a> {
     args: &'a Args,
     symbols: Symbols,
     modules: Modules,
@@ -118,7 +135,7 @@ struct View<'a> {
     site_index: HashMap<String, usize>,
 }
 
-impl View<'_> {
+impl Listing<'_> {
     fn add_stack(&mut self, id: u32, addresses: &[u64]) {
         let places = self.symbols.resolve_stack(&self.modules.frames(addresses));
         let site =
@@ -143,7 +160,7 @@ impl View<'_> {
         let (site, totals) = &mut self.sites[stack.map_or(0, |stack| stack.site)];
         let Event { time, thread, function, address, old_address, size, alignment, .. } = *event;
         if self.args.summary {
-            if matches!(function, "free" | "delete" | "delete[]" | "dealloc") {
+            if event.frees() {
                 totals.frees += 1;
                 totals.freed += u128::from(size);
             } else if address != 0 {
@@ -176,15 +193,57 @@ impl View<'_> {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    let name = || args.file.display().to_string();
-    let input: Box<dyn Read> = match args.file.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(&args.file).with_context(name)?),
+    match open(&args.file)? {
+        Input::Trace(trace) if !args.outputs.any_given() && args.base.is_none() => {
+            list(args, trace)?;
+        }
+        input => {
+            let mut outputs = args.outputs.open()?;
+            (outputs.caller, outputs.with_stacks) = (args.caller.as_deref(), args.stacks);
+            if let Some(path) = &args.base {
+                outputs.base = Some(to_profile(args, open(path)?)?);
+            }
+            io::stdout().write_all(outputs.write(&to_profile(args, input)?)?.as_bytes())?;
+        }
+    }
+    Ok(Exit::SUCCESS)
+}
+
+/// The filters choose a trace's allocations. Every free counts, up to the end of `--time`.
+fn to_profile(args: &Args, input: Input) -> Result<Profile> {
+    let trace = match input {
+        Input::Trace(trace) => trace,
+        Input::Profile(profile) => {
+            ensure!(
+                !args.filters_events(),
+                "a profile has no events, so of the filters it takes only --caller"
+            );
+            return Ok(profile);
+        }
     };
-    let mut reader = Reader::new(BufReader::with_capacity(1 << 16, input)).with_context(name)?;
+    let mut replay = Replay::new(trace.reader.pid, trace.reader.start_time);
+    let (mut heaps, mut modules) = (HashMap::new(), Modules::default());
+    let ending = trace.for_each(|record| {
+        match record {
+            Record::Event(event) if args.time.as_ref().is_none_or(|t| event.time <= *t.end()) => {
+                let heap = heaps.get(&event.heap).map_or("?", String::as_str);
+                replay.add_event(&event, args.admits(&event, heap))?;
+            }
+            Record::Stack { id, frames } => replay.add_stack(id, modules.frames(&frames)),
+            Record::Module(module) => modules.add(module),
+            Record::Heap { id, name } => drop(heaps.insert(id, name)),
+            _ => {}
+        }
+        Ok(())
+    });
+    ending.context(SORTING)?.report()?;
+    replay.finish().context(SORTING)
+}
+
+fn list(args: &Args, trace: Trace) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let unknown = Place::default().to_string();
-    let mut view = View {
+    let mut listing = Listing {
         args,
         symbols: Symbols::default(),
         modules: Modules::default(),
@@ -193,46 +252,27 @@ pub fn run(args: &Args) -> Result<Exit> {
         sites: vec![(unknown.clone(), Totals::default())],
         site_index: HashMap::from([(unknown, 0)]),
     };
-    writeln!(
-        out,
-        "# pid {}, started at Unix time {}",
-        reader.pid,
-        reader.start_time / 1_000_000_000
-    )?;
+    let Reader { pid, start_time, .. } = trace.reader;
+    writeln!(out, "# pid {pid}, started at Unix time {}", start_time / 1_000_000_000)?;
     if !args.summary {
         writeln!(
             out,
             "#      seconds  thread heap       function address              size call site"
         )?;
     }
-    let (mut ended, mut dropped) = (false, 0u64);
-    let problem = loop {
-        match reader.record() {
-            Ok(Some(Record::Event(event))) => view.add_event(&event, &mut out)?,
-            Ok(Some(Record::Stack { id, frames })) => view.add_stack(id, &frames),
-            Ok(Some(Record::Module(module))) => view.modules.add(module),
-            Ok(Some(Record::Heap { id, name })) => drop(view.heaps.insert(id, name)),
-            Ok(Some(Record::Dropped(count))) => dropped = dropped.saturating_add(count),
-            Ok(Some(Record::End)) => ended = true,
-            Ok(Some(Record::Unknown)) => {}
-            Ok(None) => break None,
-            Err(error) => break Some(error),
+    let ending = trace.for_each(|record| {
+        match record {
+            Record::Event(event) => listing.add_event(&event, &mut out)?,
+            Record::Stack { id, frames } => listing.add_stack(id, &frames),
+            Record::Module(module) => listing.modules.add(module),
+            Record::Heap { id, name } => drop(listing.heaps.insert(id, name)),
+            _ => {}
         }
-    };
+        Ok(())
+    })?;
     if args.summary {
-        view.summarize(&mut out)?;
+        listing.summarize(&mut out)?;
     }
     out.flush()?;
-    if dropped != 0 {
-        text::warn(format_args!("the recorder dropped {}", text::count(dropped, "event")));
-    }
-    match problem {
-        Some(cut @ Error::Cut(_)) => text::warn(format_args!("{cut}; read up to there")),
-        Some(error) => return Err(error).with_context(name),
-        None if !ended => text::warn(
-            "the trace has no end marker: the process did not reach exit(), or the file is cut short",
-        ),
-        None => {}
-    }
-    Ok(Exit::SUCCESS)
+    ending.report()
 }

@@ -6,6 +6,7 @@ mod diagnoses;
 mod install;
 mod leak_reports;
 mod outputs;
+mod profiles;
 mod released;
 mod run;
 mod show;
@@ -109,7 +110,9 @@ impl Folder {
 fn every_command_has_examples_and_completions() {
     let folder = Folder::new();
     let script = folder.slimguard("completions bash").exits(0).out;
-    for name in ["run", "leaks", "trace", "show", "symbolize", "compare", "monitor", "install"] {
+    for name in
+        ["run", "leaks", "trace", "profile", "show", "symbolize", "compare", "monitor", "install"]
+    {
         assert!(folder.slimguard(&format!("{name} --help")).exits(0).out.contains("Examples:"));
         assert!(script.contains(name));
     }

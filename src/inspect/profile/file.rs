@@ -37,13 +37,15 @@ pub(super) fn template() -> Option<&'static [u8]> {
 pub(super) fn start(is_on: bool) {
     STARTED.store(clock::calendar(), Relaxed);
     let mut directory = Path::new();
-    if is_on
-        && template().is_some_and(|template| !template.starts_with(b"/"))
-        && let Some(path) = file::working_directory(&mut [0; PATH_BYTES / 4 * 3])
-    {
+    if is_on && let Some(path) = file::working_directory(&mut [0; PATH_BYTES / 4 * 3]) {
         let _ = directory.push(path).and_then(|()| directory.push(b"/"));
     }
     ORIGIN.set(Origin { directory, pid: identity::process_id() });
+}
+
+/// What goes before a path to make it absolute, as far as that is known.
+pub(super) fn directory_of(path: &[u8]) -> &'static [u8] {
+    ORIGIN.get().filter(|_| !path.starts_with(b"/")).map_or(&[], |origin| origin.directory.get())
 }
 
 fn terminated<'a>(path: &'a mut Path, suffix: fmt::Arguments) -> Result<&'a CStr, Errno> {
@@ -57,8 +59,9 @@ fn name() -> Result<Path, Errno> {
     let (template, origin) = template().zip(ORIGIN.get()).ok_or(Errno(libc::EINVAL))?;
     // A child that was made without the fork handlers still has its parent's number.
     identity::start();
-    let (mut path, pid) = (origin.directory, identity::process_id());
-    text::expand(&mut path, template, pid).map_err(|_| TOO_LONG)?;
+    let (mut path, pid) = (Path::new(), identity::process_id());
+    let absolute = path.push(directory_of(template));
+    absolute.and_then(|()| text::expand(&mut path, template, pid)).map_err(|_| TOO_LONG)?;
     if pid != origin.pid && !template.windows(2).any(|pair| pair == b"%p") {
         write!(path, ".{pid}").map_err(|_| TOO_LONG)?;
     }

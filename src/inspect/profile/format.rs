@@ -2,13 +2,16 @@
 
 use core::fmt::{self, Write};
 
+use super::file;
 use super::ledger::Site;
-use super::table::Table;
 use crate::inspect::os::{clock, identity};
-use crate::inspect::stack::{self, StackId};
+use crate::inspect::stack::{self, KnownModule, ModuleSet, StackId};
 use crate::inspect::text::Escaped;
 use crate::sync::{AtomicU64, Relaxed};
 use crate::sys::MappedVec;
+
+const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+const FNV_PRIME: u64 = 0x100_0000_01b3;
 
 /// When this copy of the allocator started, in nanoseconds since the Unix epoch.
 pub(super) static STARTED: AtomicU64 = AtomicU64::new(0);
@@ -20,13 +23,6 @@ pub(super) struct Snapshot {
     pub(super) lost: u64,
 }
 
-const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
-
-/// A step of 64-bit FNV-1a.
-fn fnv(hash: u64, byte: &u8) -> u64 {
-    (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
-}
-
 /// Passes text on, and sums all of it but white space, which editors and mail change.
 struct Summed<'a> {
     out: &'a mut dyn Write,
@@ -36,7 +32,8 @@ struct Summed<'a> {
 impl Write for Summed<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let visible = text.as_bytes().iter().filter(|&&byte| byte > b' ');
-        self.checksum = visible.fold(self.checksum, fnv);
+        let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
+        self.checksum = visible.fold(self.checksum, step);
         self.out.write_str(text)
     }
 }
@@ -53,40 +50,32 @@ impl Snapshot {
         let out = &mut Summed { out, checksum: FNV_BASIS };
         write_start(out)?;
         writeln!(out, "{started}\ntime {time}\ninterval {interval}\nlost {lost}")?;
-        let mut modules = Table::new();
-        sites.iter().try_for_each(|(stack, site)| write_stack(out, &mut modules, *stack, site))?;
+        writeln!(out, "program \"{}\"", Escaped(stack::module::executable()))?;
+        let mut modules = ModuleSet::new();
+        let locations = sites.iter().flat_map(|(stack, _)| stack::locations(*stack));
+        locations.filter_map(|location| location.module).for_each(|module| modules.insert(module));
+        modules.iter().try_for_each(|module| write_module(out, module))?;
+        sites.iter().try_for_each(|(stack, site)| write_stack(out, *stack, site))?;
         writeln!(out.out, "end {:016x}", out.checksum)
     }
 }
 
-/// Writes a stack's line, after those of any modules that are new. They are numbered from 1.
-fn write_stack(
-    out: &mut dyn Write,
-    modules: &mut Table<usize>,
-    stack: StackId,
-    site: &Site,
-) -> fmt::Result {
-    let mut frames = [(0, 0); stack::MAX_DEPTH];
-    for (frame, location) in frames.iter_mut().zip(stack::locations(stack)) {
-        *frame = (0, location.offset());
-        let Some(module) = location.module else { continue };
-        let next = modules.len() + 1;
-        let key = module.path.iter().chain(module.build_id).fold(FNV_BASIS, fnv) | 1;
-        let number = modules.entry(key).ok_or(fmt::Error)?;
-        if *number == 0 {
-            *number = next;
-            write!(out, "module {next} {}", if module.build_id.is_empty() { "-" } else { "" })?;
-            module.build_id.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
-            writeln!(out, " \"{}\"", Escaped(module.path))?;
-        }
-        frame.0 = *number;
-    }
+fn write_module(out: &mut dyn Write, module: &KnownModule) -> fmt::Result {
+    let none = if module.build_id.is_empty() { "-" } else { "" };
+    write!(out, "module {} {} {none}", module.id.number(), module.seen.0)?;
+    module.build_id.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
+    let directory = file::directory_of(module.path);
+    writeln!(out, " \"{}{}\"", Escaped(directory), Escaped(module.path))
+}
+
+fn write_stack(out: &mut dyn Write, stack: StackId, site: &Site) -> fmt::Result {
     out.write_str("stack")?;
     for amount in [site.live, site.peak, site.allocated] {
         write!(out, " {} {}", amount.bytes, amount.blocks)?;
     }
-    for (module, offset) in frames.iter().take(stack::frames(stack).len()) {
-        write!(out, " {module}+{offset:x}")?;
+    for location in stack::locations(stack) {
+        let module = location.module.map_or(0, |module| module.id.number());
+        write!(out, " {module}+{:x}", location.offset())?;
     }
     out.write_str("\n")
 }

@@ -1,0 +1,95 @@
+//! `slimguard profile`.
+
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::{self, Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+
+use super::reader::Profile;
+use crate::os::Exit;
+use crate::run::{Launch, path_option};
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  slimguard profile -- ./app
+  slimguard profile --flamegraph heap.svg --pprof heap.pb.gz -- ./app
+  slimguard profile --view allocated -o profile_interval=1 -- ./app   exact, and slower
+  slimguard profile --output app.profile -- ./app && slimguard show --view live app.profile")]
+pub struct Args {
+    #[command(flatten)]
+    outputs: super::Args,
+    /// Under each call site, print the stack that has the most
+    #[arg(long)]
+    stacks: bool,
+    /// Keep the profile in this file, for `show`; those of other processes are in FILE.PID
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+pub fn run(args: &Args) -> Result<Exit> {
+    let mut outputs = args.outputs.open()?;
+    outputs.with_stacks = args.stacks;
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+    // Absolute, because the program may change its folder before it starts a child.
+    let output = path::absolute(args.output.clone().unwrap_or(scratch.path().join("profile")))?;
+    let (name, folder) = (output.display().to_string(), output.parent().unwrap_or(&output));
+    ensure!(!name.contains("%p"), "--output cannot hold %p; pids are added for you");
+    let is_replaceable = output.symlink_metadata().map_or(true, |status| status.is_file());
+    ensure!(is_replaceable, "{name} is not a regular file");
+    tempfile::tempfile_in(folder).with_context(|| format!("cannot write {name}"))?;
+
+    let mut template = output.clone().into_os_string();
+    template.push(".%p");
+    let options = ["profile=on".into(), path_option("profile_file", template.as_ref())?];
+    let began = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos();
+    // The profiler takes its own stacks, so the heap need not record one for every block.
+    let finished = args.launch.start_with_depth(0, &options, false)?;
+
+    let (mut count, mut largest) = (0, None::<(u128, PathBuf, Profile)>);
+    for path in fs::read_dir(folder)?.flatten().map(|entry| entry.path()) {
+        let Some(profile) = read(&path, &name).filter(|p| u128::from(p.started) >= began) else {
+            continue;
+        };
+        count += 1;
+        let peak = profile.stacks.iter().map(|stack| u128::from(stack.peak.bytes)).sum();
+        let is_first = profile.pid == finished.pid as u64;
+        if largest.as_ref().is_none_or(|(most, ..)| peak > *most || peak == *most && is_first) {
+            largest = Some((peak, path, profile));
+        }
+    }
+    let Some((_, path, profile)) = largest else {
+        let exit = &finished.exit;
+        let hint = "one is written by exit(), and whenever the peak has grown by 4 MiB and 10%";
+        text::say(text::BAD, format_args!("the program {exit} and left no profile: {hint}"));
+        return Ok(if finished.exit == Exit::SUCCESS { Exit::Code(2) } else { finished.exit });
+    };
+    if args.output.is_some() {
+        fs::rename(path, &output).with_context(|| format!("cannot write {name}"))?;
+    }
+    if matches!(finished.exit, Exit::Signal(_)) {
+        text::warn(format_args!("the program {}; this is its last profile", finished.exit));
+    }
+    if count > 1 {
+        let program = text::printable(&profile.program);
+        text::say(text::BOLD, format_args!("of {count} profiles, {program} had the highest peak"));
+    }
+    text::to_stderr(&outputs.write(&profile)?);
+    for file in args.output.iter().chain(args.outputs.files()) {
+        text::say(text::BOLD, format_args!("wrote {}", file.display()));
+    }
+    Ok(finished.exit)
+}
+
+/// The profile at `path`, if that is `output` with a pid added.
+fn read(path: &Path, output: &str) -> Option<Profile> {
+    let suffix = path.to_str()?.strip_prefix(output)?.strip_prefix('.')?;
+    if !suffix.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') || !path.is_file() {
+        return None;
+    }
+    Profile::read(BufReader::new(File::open(path).ok()?)).ok()
+}
