@@ -24,7 +24,7 @@ pub struct Place {
 
 impl Place {
     /// Whether this is in the C, C++ or Rust run-time, and so not where a user would look.
-    fn in_runtime(&self) -> bool {
+    pub fn in_runtime(&self) -> bool {
         const MODULES: [&str; 8] = [
             "libc.so",
             "libc-2.",
@@ -108,6 +108,10 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    pub fn new(search: Search) -> Self {
+        Self { search, ..Self::default() }
+    }
+
     /// For frames that may come from another machine.
     pub fn elsewhere(search: Search) -> Self {
         Self { search, names_missing: true, modules: HashMap::new() }

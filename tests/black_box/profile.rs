@@ -168,10 +168,12 @@ fn c_can_ask_for_the_profile_and_learns_of_errors() {
 
 #[test]
 fn a_failed_write_keeps_the_earlier_file_and_the_program() {
-    let (outcome, folder) = run(&["file_limit"], EXACT);
-    outcome.succeeded().says("can't write the profile: the file is too large");
-    outcome.check(outcome.messages().len() == 1, "one complaint");
-    assert_eq!([1001, 1002].map(|size| blocks(&only(&folder), size)[0]), [1, 0]);
+    for options in [EXACT, ""] {
+        let (outcome, folder) = run(&["file_limit"], options);
+        outcome.succeeded().says("can't write the profile: the file is too large");
+        outcome.check(outcome.messages().len() == 1, "one complaint");
+        assert_eq!([1001, 1002].map(|size| blocks(&only(&folder), size)[0]), [1, 0]);
+    }
 }
 
 #[test]

@@ -21,7 +21,7 @@ pub fn draw(stacks: &Stacks, view: View, title: &str) -> Result<Vec<u8>> {
     let amounts = stacks.iter().map(|(stack, amount)| (stack, amount(view).bytes.min(most)));
     let lines: Vec<String> = amounts
         .filter(|&(_, bytes)| bytes > 0)
-        .map(|(stack, bytes)| format!("{} {bytes}", fold(stacks.places(stack).cloned().collect())))
+        .map(|(stack, bytes)| format!("{} {bytes}", fold(stacks, stack)))
         .collect();
     if lines.is_empty() {
         return Ok(EMPTY.into());
@@ -39,17 +39,16 @@ pub fn draw(stacks: &Stacks, view: View, title: &str) -> Result<Vec<u8>> {
 }
 
 /// Outermost first. Only the call site has its line, so that each caller stays one box.
-fn fold(places: Vec<Place>) -> String {
-    let site = Place::site(&places);
-    let is_site = |place: &Place| (&place.file, place.line) == (&site.file, site.line);
-    let site_index = places.iter().position(is_site);
+fn fold(stacks: &Stacks, stack: &[usize]) -> String {
+    let (site_index, site) = stacks.site(stack);
     let name = |(index, place): (usize, &Place)| match (&place.file, place.line) {
-        (Some(file), Some(line)) if Some(index) == site_index => {
+        (Some(file), Some(line)) if index == site_index => {
             as_frame(&format!("{} at {}:{line}", function_name(place), file_name(file)))
         }
         _ => as_frame(&function_name(place)),
     };
-    let names: Vec<String> = places.iter().enumerate().rev().map(name).collect();
+    let mut names: Vec<String> = stacks.places(stack).enumerate().map(name).collect();
+    names.reverse();
     if names.is_empty() { site.to_string() } else { names.join(";") }
 }
 

@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::output::Output;
+use crate::symbols::Symbols;
 use crate::text;
 use reader::Profile;
 use stacks::Stacks;
@@ -61,6 +62,7 @@ pub struct Outputs<'a> {
     pub caller: Option<&'a str>,
     /// Under each site, print the stack that has the most.
     pub with_stacks: bool,
+    pub symbols: Symbols,
 }
 
 impl Args {
@@ -80,6 +82,7 @@ impl Args {
             base: None,
             caller: None,
             with_stacks: false,
+            symbols: Symbols::default(),
         })
     }
 }
@@ -92,7 +95,7 @@ impl Outputs<'_> {
         let is_same_process =
             base.is_some_and(|base| (base.pid, base.started) == (profile.pid, profile.started));
         let view = self.args.view.unwrap_or(if is_same_process { View::Live } else { View::Peak });
-        let stacks = Stacks::new(profile, base, self.caller);
+        let stacks = Stacks::new(profile, base, self.caller, self.symbols);
         let title = title(profile, view, base.is_some());
         if let Some(file) = self.pprof {
             file.write(pprof::encode(&stacks, view, profile, &title)?)?;

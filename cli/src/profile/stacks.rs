@@ -47,8 +47,13 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(profile: &Profile, base: Option<&Profile>, caller: Option<&str>) -> Self {
-        let (mut stacks, mut symbols) = (Self::default(), Symbols::default());
+    pub fn new(
+        profile: &Profile,
+        base: Option<&Profile>,
+        caller: Option<&str>,
+        mut symbols: Symbols,
+    ) -> Self {
+        let mut stacks = Self::default();
         stacks.add(profile, 1, &mut symbols);
         base.inspect(|base| stacks.add(base, -1, &mut symbols));
         if let Some(text) = caller {
@@ -103,8 +108,14 @@ impl Stacks {
     }
 
     /// The places of a stack, innermost first.
-    pub fn places(&self, stack: &[usize]) -> impl DoubleEndedIterator<Item = &Place> {
+    pub fn places(&self, stack: &[usize]) -> impl Iterator<Item = &Place> {
         stack.iter().flat_map(|&location| &self.locations[location].places)
+    }
+
+    /// How many of a stack's places come before its call site, and that site.
+    pub fn site(&self, stack: &[usize]) -> (usize, Place) {
+        let depth = self.places(stack).position(|place| !place.in_runtime()).unwrap_or(0);
+        (depth, Place::site(self.places(stack).nth(depth).map_or(&[], std::slice::from_ref)))
     }
 }
 

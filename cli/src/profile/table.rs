@@ -18,7 +18,7 @@ struct Site<'a> {
 pub fn write(stacks: &Stacks, view: View, top: usize, with_stacks: bool) -> String {
     let mut by_place = BTreeMap::new();
     for (stack, amount) in stacks.iter().map(|(stack, amount)| (stack, amount(view))) {
-        let place = Place::site(&stacks.places(stack).cloned().collect::<Vec<_>>());
+        let place = stacks.site(stack).1;
         let largest = (amount, stack);
         let site = by_place.entry(place).or_insert(Site { amount: Amount::default(), largest });
         site.amount += amount;

@@ -13,7 +13,7 @@ use super::modules::Modules;
 use super::reader::{Event, FUNCTIONS, Reader, Record};
 use crate::os::Exit;
 use crate::profile::{self, reader::Profile, replay::Replay};
-use crate::symbols::{Place, Symbols};
+use crate::symbols::{Place, Search, Symbols};
 use crate::text::{self, printable};
 
 const SORTING: &str = "cannot sort the events in a temporary file";
@@ -68,6 +68,8 @@ pub struct Args {
     /// Only events with this text in a function, file:line or module of their stack
     #[arg(long, value_name = "TEXT")]
     caller: Option<String>,
+    #[command(flatten)]
+    search: Search,
 }
 
 /// C and Rust each have a `realloc`.
@@ -198,7 +200,13 @@ pub fn run(args: &Args) -> Result<Exit> {
             list(args, trace)?;
         }
         input => {
+            for path in args.outputs.files().filter_map(|path| path.canonicalize().ok()) {
+                let mut inputs = args.base.iter().chain([&args.file]);
+                let is_input = inputs.any(|input| input.canonicalize().is_ok_and(|i| i == path));
+                ensure!(!is_input, "{} is both read and written", path.display());
+            }
             let mut outputs = args.outputs.open()?;
+            outputs.symbols = Symbols::elsewhere(args.search.clone());
             (outputs.caller, outputs.with_stacks) = (args.caller.as_deref(), args.stacks);
             if let Some(path) = &args.base {
                 outputs.base = Some(to_profile(args, open(path)?)?);
@@ -245,7 +253,7 @@ fn list(args: &Args, trace: Trace) -> Result<()> {
     let unknown = Place::default().to_string();
     let mut listing = Listing {
         args,
-        symbols: Symbols::default(),
+        symbols: Symbols::new(args.search.clone()),
         modules: Modules::default(),
         heaps: HashMap::new(),
         stacks: HashMap::new(),

@@ -62,6 +62,7 @@ fn a_profile_and_a_trace_give_the_same_views() {
     }
     let small = folder.slimguard("show t --view peak --size ..2M").exits(0).out;
     assert_eq!(rows(&small)[0], (MB, 1, "churn"));
+    folder.slimguard("show p --pprof ./p").exits(2).says("both read and written");
     folder.slimguard("show p --size 1").exits(2).says("only --caller");
 }
 

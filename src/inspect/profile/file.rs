@@ -5,10 +5,10 @@ use core::fmt::{self, Write};
 
 use super::format::{self, STARTED, Snapshot};
 use crate::inspect::os::file::{self, Descriptor};
-use crate::inspect::os::{clock, identity};
+use crate::inspect::os::{clock, identity, quiet, sandbox};
 use crate::inspect::startup;
 use crate::inspect::text::{self, Bytes};
-use crate::sync::Relaxed;
+use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{Errno, MappedVec, SetOnce};
 
 const PATH_BYTES: usize = 1024;
@@ -26,6 +26,8 @@ struct Origin {
 }
 
 static ORIGIN: SetOnce<Origin> = SetOnce::new();
+/// Whether writing has been kept from killing the program, which start-up does if `profile` is on.
+static IS_PROTECTED: AtomicBool = AtomicBool::new(false);
 
 /// The `profile_file` option.
 pub(super) fn template() -> Option<&'static [u8]> {
@@ -36,6 +38,7 @@ pub(super) fn template() -> Option<&'static [u8]> {
 #[inline(never)]
 pub(super) fn start(is_on: bool) {
     STARTED.store(clock::calendar(), Relaxed);
+    IS_PROTECTED.store(is_on, Relaxed);
     let mut directory = Path::new();
     if is_on && let Some(path) = file::working_directory(&mut [0; PATH_BYTES / 4 * 3]) {
         let _ = directory.push(path).and_then(|()| directory.push(b"/"));
@@ -90,6 +93,12 @@ fn is_of_later_copy(path: &CStr) -> Option<bool> {
 }
 
 pub(super) fn save(snapshot: fn() -> Result<Snapshot, Errno>) -> Result<(), Errno> {
+    if template().is_some() && !IS_PROTECTED.swap(true, Relaxed) {
+        if sandbox::may_be_filtered() {
+            sandbox::try_out();
+        }
+        quiet::enable();
+    }
     let mut path = name()?;
     let (snapshot, mut draft) = (snapshot()?, path);
     let draft = terminated(&mut draft, format_args!(".{}.tmp", identity::process_id()))?;
