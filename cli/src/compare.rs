@@ -15,7 +15,7 @@ use crate::os::{self, Child, Exit};
 use crate::output::Output;
 use crate::sample::Tree;
 use crate::text::{self, printable};
-use crate::{library, preload, run};
+use crate::{launch, library, preload};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -94,7 +94,7 @@ impl Allocator {
         };
         let options = match options {
             Some(own) => {
-                Some(format!("{},{own}", run::inherited_options()?).trim_matches(',').into())
+                Some(format!("{},{own}", launch::inherited_options()?).trim_matches(',').into())
             }
             None => None,
         };

@@ -2,10 +2,13 @@
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 mod chart;
+mod check;
 mod compare;
 mod install;
+mod launch;
 mod leaks;
 mod library;
+mod logs;
 mod monitor;
 #[expect(unsafe_code, reason = "owns signals, waiting and the loader")]
 mod os;
@@ -15,6 +18,7 @@ mod profile;
 mod report;
 mod run;
 mod sample;
+mod suppress;
 mod symbolize;
 mod symbols;
 mod text;

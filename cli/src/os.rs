@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem, ptr, thread};
@@ -64,6 +64,33 @@ impl fmt::Display for CannotStart {
 
 impl std::error::Error for CannotStart {}
 
+/// Signals that we must not ignore, or that `std` ignores for us. The program gets each as we did.
+static IGNORED_AT_START: [(c_int, AtomicBool); 2] =
+    [(libc::SIGPIPE, AtomicBool::new(false)), (libc::SIGCHLD, AtomicBool::new(false))];
+
+/// Runs before `std` changes what the program should inherit.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_STD: extern "C" fn() = {
+    extern "C" fn before_std() {
+        // SAFETY: the path is terminated, and zeros are a valid `sigaction`.
+        unsafe {
+            // `std` would fill a closed standard stream with a /dev/null that outlasts `exec`.
+            for stream in 0..3 {
+                if libc::fcntl(stream, libc::F_GETFD) < 0 {
+                    libc::open(c"/dev/null".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+                }
+            }
+            for (signal, is_ignored) in &IGNORED_AT_START {
+                let mut action: libc::sigaction = mem::zeroed();
+                libc::sigaction(*signal, ptr::null(), &mut action);
+                is_ignored.store(action.sa_sigaction == libc::SIG_IGN, SeqCst);
+            }
+        }
+    }
+    before_std
+};
+
 /// The pid that signals are relayed to, or 0.
 static CHILD: AtomicI32 = AtomicI32::new(0);
 /// The last signal that arrived, or 0.
@@ -91,7 +118,8 @@ extern "C" fn relay(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
 pub fn catch_signals() {
     use libc::{SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
     let standard = [SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
-    for signal in standard.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX()) {
+    let rare = [libc::SIGPWR, libc::SIGURG].into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    for signal in rare.chain(standard) {
         // SAFETY: zeros are a valid `sigaction`, and `relay` has the signature SA_SIGINFO asks for.
         unsafe {
             let mut action: libc::sigaction = mem::zeroed();
@@ -134,10 +162,13 @@ impl Child {
         catch_signals();
         // A hook also makes std use `fork`. After `vfork` the kernel would count our own resident
         // size towards the program's peak.
-        // SAFETY: the hook makes one async-signal-safe call.
+        // SAFETY: the hook makes only async-signal-safe calls.
         unsafe {
             command.pre_exec(|| {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+                for (signal, _) in IGNORED_AT_START.iter().filter(|(_, was)| was.load(SeqCst)) {
+                    libc::signal(*signal, libc::SIG_IGN);
+                }
                 Ok(())
             })
         };
@@ -167,15 +198,34 @@ impl Child {
     }
 }
 
+/// Makes the program's descendants our children when their parents end.
+pub fn adopt_orphans() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) };
+}
+
+/// Once the program has ended: reaps the orphans that have too, and says whether any still runs.
+pub fn has_orphans() -> bool {
+    // SAFETY: a null status is allowed.
+    let reap_one = || unsafe { libc::waitpid(-1, ptr::null_mut(), libc::WNOHANG) };
+    std::iter::repeat_with(reap_one).find(|&pid| pid <= 0) == Some(0)
+}
+
+/// Waits for `pid`, and meanwhile reaps any orphan that ends.
 fn reap(pid: i32, started: Instant) -> io::Result<Usage> {
     let mut status = 0;
     // SAFETY: zeros are valid for both structs, and every pointer is to a live local.
     let usage = unsafe {
-        let (mut info, mut usage) = (mem::zeroed(), mem::zeroed::<libc::rusage>());
+        let (mut info, mut usage) =
+            (mem::zeroed::<libc::siginfo_t>(), mem::zeroed::<libc::rusage>());
         // Relaying stops while the pid is still a zombie's, before anyone else can be given it.
-        while libc::waitid(libc::P_PID, pid as u32, &mut info, libc::WEXITED | libc::WNOWAIT) != 0
-            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-        {}
+        loop {
+            match libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOWAIT) {
+                0 if info.si_pid() != pid => _ = libc::waitpid(info.si_pid(), ptr::null_mut(), 0),
+                -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
+                _ => break,
+            }
+        }
         CHILD.store(0, SeqCst);
         if libc::wait4(pid, &mut status, 0, &mut usage) < 0 {
             return Err(io::Error::last_os_error());

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -21,6 +22,15 @@ impl Output {
         let file = File::options().write(true).create(true).truncate(false).open(path);
         let file = file.with_context(|| cannot_write(path))?;
         Ok(Self { path: path.into(), file, is_placeholder })
+    }
+
+    /// Whether writing one would wipe out the other.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        let identity = |output: &Self| {
+            let status = output.file.metadata().ok().filter(|status| status.is_file())?;
+            Some((status.dev(), status.ino()))
+        };
+        identity(self).is_some() && identity(self) == identity(other)
     }
 
     pub fn write(mut self, contents: impl AsRef<[u8]>) -> Result<()> {

@@ -17,6 +17,8 @@ use object::read::elf::{FileHeader, ProgramHeader};
 use crate::os;
 
 pub const OPTIONS: &str = "SLIMGUARD_OPTIONS";
+/// The patterns of `--only`, one to a line.
+pub const ONLY: &str = "SLIMGUARD_ONLY";
 
 /// The command for a program and its arguments, of which clap has ensured at least one.
 pub fn command(words: &[OsString]) -> Command {
@@ -35,10 +37,9 @@ pub fn add(command: &mut Command, library: &Path) {
     command.env("LD_PRELOAD", list);
 }
 
-pub fn check_options(text: &str) -> Result<()> {
+pub fn check_options(text: &str) -> Result<slimguard::Options> {
     slimguard::Options::new()
         .parse(text)
-        .map(drop)
         .map_err(|error| anyhow!("{}", error.to_string().trim_start_matches("slimguard: ")))
 }
 

@@ -1,15 +1,12 @@
-//! Reads the library's logs while the program runs: shows faults, and collects leak reports.
+//! The library's reports of faults and leaks, read back from their text.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
-use std::path::PathBuf;
+use crate::symbols::{Footer, Frame, unescape};
+use crate::text;
 
-use anyhow::{Context, Result};
-use tempfile::TempDir;
-
-use crate::symbols::{Footer, Frame, Symbols};
-use crate::text::{self, BAD, BOLD, SOURCE, printable};
+pub const LEAKS_START: &str = "slimguard: leak report (pid ";
+pub const LEAKS_END: &str = "slimguard: end of leak report";
+/// How the line begins with which the library stops writing reports of faults.
+pub const WITHHOLDING: &str = "slimguard: too many faults";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub struct Amount {
@@ -32,6 +29,11 @@ impl Amount {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.blocks = self.blocks.saturating_add(other.blocks);
     }
+
+    pub fn subtract(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.blocks = self.blocks.saturating_sub(other.blocks);
+    }
 }
 
 impl std::fmt::Display for Amount {
@@ -40,135 +42,177 @@ impl std::fmt::Display for Amount {
     }
 }
 
+/// The process that wrote a report.
+#[derive(Clone, Default)]
+pub struct Process {
+    pub pid: i32,
+    /// Empty if the report doesn't say.
+    pub command: Vec<String>,
+}
+
+impl Process {
+    fn of(pid: &str, lines: &[String]) -> Option<Self> {
+        let words = lines.iter().find_map(|line| line.strip_prefix("    command: \""));
+        let mut command = Vec::new();
+        let mut rest = words.unwrap_or_default();
+        while let Some(end) = closing_quote(rest) {
+            command.push(unescape(&rest[..end]));
+            rest = rest[end..].strip_prefix("\" \"").unwrap_or_default();
+        }
+        Some(Self { pid: pid.parse().ok()?, command })
+    }
+}
+
+fn closing_quote(text: &str) -> Option<usize> {
+    let mut is_escaped = false;
+    text.bytes().position(|byte| {
+        let closes = byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        closes
+    })
+}
+
+fn frame(line: &str, footer: &Footer) -> Option<Frame> {
+    let mut frame = Frame::parse(line)?;
+    footer.identify(&mut frame);
+    Some(frame)
+}
+
 /// One process's leak report.
 #[derive(Default)]
 pub struct LeakReport {
-    pub pid: i32,
+    pub process: Process,
+    /// Which of the process's requests by signal it answers. The report at exit has none.
+    pub request: Option<u32>,
     pub lost: Amount,
     pub reachable: Amount,
-    pub groups: Vec<(Amount, Vec<Frame>)>,
+    pub groups: Vec<Group>,
     pub complete: bool,
-    footer: Footer,
 }
 
-#[derive(Default)]
-struct Log {
-    position: u64,
-    leaks: Vec<LeakReport>,
+/// The lost blocks that one stack allocated.
+pub struct Group {
+    pub amount: Amount,
+    pub frames: Vec<Frame>,
+    /// Parts of the amount, each with the index of the group whose directly lost blocks lead to it.
+    pub indirect: Vec<(Amount, usize)>,
 }
 
-impl Log {
-    /// Takes the line if it belongs to a leak report.
-    fn take_leak_line(&mut self, line: &str) -> Option<()> {
-        if let Some(pid) = line.strip_prefix("slimguard: leak report (pid ") {
-            let pid = pid.strip_suffix(')')?.parse().ok()?;
-            self.leaks.push(LeakReport { pid, ..LeakReport::default() });
-            return Some(());
-        }
-        let report = self.leaks.last_mut().filter(|report| !report.complete)?;
-        if line.starts_with("slimguard: end of leak report") {
-            report.complete = true;
-            let frames = report.groups.iter_mut().flat_map(|group| &mut group.1);
-            frames.for_each(|frame| report.footer.identify(frame));
+impl LeakReport {
+    pub fn parse(lines: &[String]) -> Option<Self> {
+        let pid = lines.first()?.strip_prefix(LEAKS_START)?.strip_suffix(')')?;
+        let mut report = Self { process: Process::of(pid, lines)?, ..Self::default() };
+        let footer = Footer::of(lines.iter().map(String::as_str));
+        lines.iter().for_each(|line| _ = report.take_line(line, &footer));
+        // A report that was cut short may refer to groups that are missing.
+        let count = report.groups.len();
+        report.groups.iter_mut().for_each(|group| group.indirect.retain(|part| part.1 < count));
+        Some(report)
+    }
+
+    fn take_line(&mut self, line: &str, footer: &Footer) -> Option<()> {
+        if line.starts_with(LEAKS_END) {
+            self.complete = true;
         } else if let Some(total) = line.strip_prefix("    lost: ") {
-            report.lost = Amount::parse(total)?;
+            self.lost = Amount::parse(total)?;
         } else if let Some(total) = line.strip_prefix("    still reachable: ") {
-            report.reachable = Amount::parse(total)?;
+            self.reachable = Amount::parse(total)?;
+        } else if let Some(number) = line.strip_prefix("    request: ") {
+            self.request = number.parse().ok();
+        } else if let Some(part) = line.strip_prefix("      indirect: ") {
+            let number: usize = part.rsplit(' ').next()?.parse().ok()?;
+            self.groups.last_mut()?.indirect.push((Amount::parse(part)?, number.checked_sub(1)?));
         } else if let Some(amount) = Amount::parse(line) {
-            report.groups.push((amount, Vec::new()));
-        } else if !report.footer.take_line(line) {
-            report.groups.last_mut()?.1.push(Frame::parse(line)?);
+            self.groups.push(Group { amount, frames: Vec::new(), indirect: Vec::new() });
+        } else {
+            self.groups.last_mut()?.frames.push(frame(line, footer)?);
         }
         Some(())
     }
 }
 
-/// A private folder of logs. Files, unlike a pipe, never block or kill a program that outlives us.
-pub struct Logs {
-    folder: TempDir,
-    collect_leaks: bool,
-    logs: BTreeMap<PathBuf, Log>,
+#[derive(Default)]
+pub struct FaultReport {
+    pub kind: String,
+    pub process: Process,
+    pub thread: Option<i32>,
+    pub time: Option<String>,
+    pub block: Block,
+    /// The sentence that says what happened.
+    pub description: String,
+    /// The function that found the fault, or `SIGSEGV`.
+    pub detected_in: String,
+    /// Where it was detected, where the block was allocated, and where it was freed.
+    pub stacks: [Vec<Frame>; 3],
 }
 
-impl Logs {
-    pub fn new(collect_leaks: bool) -> Result<Self> {
-        use std::os::unix::fs::PermissionsExt;
-        let folder = tempfile::Builder::new()
-            .prefix("slimguard-log-")
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir();
-        let folder = folder.context("cannot make a folder for the log")?;
-        Ok(Self { folder, collect_leaks, logs: BTreeMap::new() })
-    }
+#[derive(Default)]
+pub struct Block {
+    pub address: Option<String>,
+    pub size: Option<u64>,
+    pub offset: Option<i64>,
+    pub heap: Option<String>,
+}
 
-    /// A fault is one write, so processes can share a log; a leak report is not.
-    pub fn path(&self) -> PathBuf {
-        self.folder.path().join(if self.collect_leaks { "%p" } else { "log" })
-    }
-
-    pub fn poll(&mut self) {
-        self.read(false);
-    }
-
-    pub fn finish(mut self) -> Vec<LeakReport> {
-        self.read(true);
-        self.logs.into_values().flat_map(|log| log.leaks).collect()
-    }
-
-    fn read(&mut self, last: bool) {
-        // Not kept between reads: a long-lived program may rebuild and rerun its children.
-        let mut symbols = Symbols::default();
-        for entry in fs::read_dir(self.folder.path()).into_iter().flatten().flatten() {
-            let log = self.logs.entry(entry.path()).or_default();
-            let Ok(length) = entry.metadata().map(|status| status.len()) else { continue };
-            if length <= log.position {
-                continue;
+impl FaultReport {
+    /// Any message with the heading of a fault is one, however little else of it can be read.
+    pub fn parse(lines: &[String]) -> Option<Self> {
+        let (kind, ids) = lines.first()?.strip_prefix("slimguard: ")?.split_once(" (pid ")?;
+        let (pid, thread) = ids.strip_suffix(')')?.split_once(", thread ")?;
+        let footer = Footer::of(lines.iter().map(String::as_str));
+        let line = |index: usize| lines.get(index).map_or("", |line| line.trim());
+        let mut report = Self {
+            kind: kind.into(),
+            process: Process::of(pid, lines)?,
+            thread: thread.parse().ok(),
+            time: footer.origin.clone().map(|(_, time)| time),
+            block: Block::parse(line(1)),
+            description: line(2).into(),
+            ..Self::default()
+        };
+        let mut stack = 0;
+        for line in lines.iter().map(|line| line.trim()) {
+            let detector = line.strip_prefix("detected in ").or(line.strip_prefix("detected by "));
+            match (line, detector) {
+                (_, Some(rest)) => report.detected_in = rest.split(',').next()?.into(),
+                ("allocated at:", _) => stack = 1,
+                ("freed at:", _) => stack = 2,
+                _ => report.stacks[stack].extend(frame(line, &footer)),
             }
-            let Ok(mut file) = File::open(entry.path()).map(BufReader::new) else { continue };
-            let (mut shown, mut bytes) = (Vec::new(), Vec::new());
-            let _ = file.seek(SeekFrom::Start(log.position));
-            while log.position < length
-                && file.read_until(b'\n', &mut bytes).is_ok_and(|read| read != 0)
-                && (last || bytes.ends_with(b"\n"))
-            {
-                log.position += bytes.len() as u64;
-                let line = String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes));
-                if line.starts_with("slimguard:") {
-                    show(&std::mem::take(&mut shown), &mut symbols);
-                }
-                if !(self.collect_leaks && log.take_leak_line(&line).is_some()) {
-                    shown.push(line.into_owned());
-                }
-                bytes.clear();
-            }
-            show(&shown, &mut symbols);
+        }
+        Some(report)
+    }
+}
+
+impl Block {
+    /// Parses `address 0x10, block of 24 bytes, offset 24, heap "name"`, or its start.
+    fn parse(line: &str) -> Self {
+        let (figures, heap) = line.split_once(", heap \"").unwrap_or((line, ""));
+        let after =
+            |name| figures.split(", ").find_map(|f| f.strip_prefix(name)?.split(' ').next());
+        Self {
+            address: after("address ").map(str::to_owned),
+            size: after("block of ").and_then(|size| size.parse().ok()),
+            offset: after("offset ").and_then(|offset| offset.parse().ok()),
+            heap: heap.strip_suffix('"').map(unescape),
         }
     }
 }
 
-/// Shows one message of the log.
-fn show(lines: &[String], symbols: &mut Symbols) {
-    let footer = Footer::of(lines.iter().map(String::as_str));
-    let lines = lines.iter().filter(|line| !Footer::is_advice(line));
-    text::to_stderr(&lines.map(|line| explain(line, &footer, symbols)).collect::<String>());
-}
-
-/// A line of the log as the user sees it.
-fn explain(line: &str, footer: &Footer, symbols: &mut Symbols) -> String {
-    let Some(mut frame) = Frame::parse(line) else {
-        let line = printable(line);
-        let style = if line.contains(", thread ") { BAD } else { BOLD };
-        let heading = line.starts_with("slimguard:");
-        return if heading { format!("{style}{line}{style:#}\n") } else { line + "\n" };
-    };
-    footer.identify(&mut frame);
-    let index = line.split_whitespace().next().unwrap_or_default();
-    let places = symbols.resolve(&frame);
-    let mut text = String::new();
-    for (i, place) in places.iter().enumerate() {
-        let style = if place.line.is_some() { SOURCE } else { anstyle::Style::new() };
-        let inlined = if i + 1 < places.len() { " (inlined)" } else { "" };
-        text += &format!("      {index} {style}{place}{style:#}{inlined}\n");
-    }
-    text
+#[test]
+fn names_and_arguments_may_hold_any_punctuation() {
+    let text = r#"slimguard: underflow (pid 7, thread 8)
+    address 0x10, block of 1 byte, offset -2, heap ", offset 3, heap \"x"
+    something wrote before the start of the block
+    detected in operator delete[], called from:
+      #0 0x1234
+    freed at:
+      #0 /a+0x1
+    command: "./a" "" "b\" \"c\\" "d e""#;
+    let report = FaultReport::parse(&Vec::from_iter(text.lines().map(String::from))).unwrap();
+    assert_eq!(report.process.command, ["./a", "", r#"b" "c\"#, "d e"]);
+    assert_eq!((report.block.size, report.block.offset), (Some(1), Some(-2)));
+    assert_eq!(report.block.heap.unwrap(), r#", offset 3, heap "x"#);
+    assert_eq!(report.detected_in, "operator delete[]");
+    assert_eq!(report.stacks.map(|stack| stack.len()), [1, 0, 1]);
 }

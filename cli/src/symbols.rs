@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use files::Search;
 use files::{Module, Problem};
-pub use frame::{Build, Footer, Frame};
+pub use frame::{Build, Footer, Frame, unescape};
 
 use crate::text::{self, printable};
 
@@ -20,6 +20,8 @@ pub struct Place {
     pub line: Option<u32>,
     pub module: Option<String>,
     pub offset: u64,
+    /// The linker's names for the function. An inlined one has none.
+    pub symbols: Vec<String>,
 }
 
 impl Place {
@@ -156,6 +158,10 @@ impl Symbols {
             let exported = frame.symbol.as_ref().map(|(name, _)| name.as_str());
             outermost.function = module.symbol(frame.offset).or(exported).map(demangle);
         }
+        if let Some(outermost) = places.last_mut() {
+            outermost.symbols = module.aliases(frame.offset).map(str::to_owned).collect();
+            outermost.symbols.extend(frame.symbol.iter().map(|(name, _)| name.clone()));
+        }
         places
     }
 
@@ -165,7 +171,7 @@ impl Symbols {
 }
 
 /// The demanglers also take bare types, such as `f` for `float`, and names without their prefix.
-fn demangle(name: &str) -> String {
+pub fn demangle(name: &str) -> String {
     let is_mangled = name.starts_with("_Z") || name.starts_with("_R");
     if is_mangled { addr2line::demangle_auto(name.into(), None).into() } else { name.into() }
 }

@@ -8,8 +8,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 
 use super::reader::Profile;
+use crate::launch::{Launch, Plan, path_option};
 use crate::os::Exit;
-use crate::run::{Launch, path_option};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -48,7 +48,8 @@ pub fn run(args: &Args) -> Result<Exit> {
     let options = ["profile=on".into(), path_option("profile_file", template.as_ref())?];
     let began = SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos();
     // The profiler takes its own stacks, so the heap need not record one for every block.
-    let finished = args.launch.start_with_depth(0, &options, false)?;
+    let finished =
+        args.launch.start(&Plan { depth: 0, required: options.into(), ..Plan::default() })?;
 
     let (mut count, mut largest) = (0, None::<(u128, PathBuf, Profile)>);
     for path in fs::read_dir(folder)?.flatten().map(|entry| entry.path()) {

@@ -204,9 +204,14 @@ impl Module {
     }
 
     pub(super) fn symbol(&self, offset: u64) -> Option<&str> {
+        self.aliases(offset).next()
+    }
+
+    /// All the names of the function that has this offset.
+    pub(super) fn aliases(&self, offset: u64) -> impl Iterator<Item = &str> {
         let after = self.symbols.partition_point(|symbol| symbol.0 <= offset);
-        let (start, size, name) = self.symbols[..after].last()?;
-        (offset - start < *size).then_some(name)
+        let around = self.symbols[..after].iter().rev();
+        around.map_while(move |(start, size, name)| (offset - start < *size).then_some(&**name))
     }
 
     /// Whether the frame's function starts elsewhere in these files. Without a build id or a time,

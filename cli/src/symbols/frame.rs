@@ -56,7 +56,7 @@ fn name_and_offset(text: &str) -> Option<(String, u64)> {
 }
 
 /// Undoes the library's escapes, but for `\xNN`, which may stand for bytes that are no text.
-fn unescape(text: &str) -> String {
+pub fn unescape(text: &str) -> String {
     let parts = text.split("\\\\").map(|part| part.replace("\\\"", "\"").replace("\\n", "\n"));
     parts.collect::<Vec<_>>().join("\\")
 }

@@ -6,8 +6,8 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::launch::{Launch, Plan, path_option};
 use crate::os::Exit;
-use crate::run::{Launch, path_option};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     };
     let options = ["trace=on".into(), path_option("trace_file", &with_suffix(".%p"))?];
     let earlier = companions(&output);
-    let finished = args.launch.start(&options, false)?;
+    let finished = args.launch.start(&Plan { required: options.into(), ..Plan::default() })?;
     match fs::rename(with_suffix(&format!(".{}", finished.pid)), &output) {
         Ok(()) => {
             text::say(text::BOLD, format_args!("wrote {name}; read it with `slimguard show`"))

@@ -96,7 +96,10 @@ int main(int argc, char **) { std::thread(fill, argc > 1).join(); fill(argc > 1)
         let found = folder.slimguard("leaks -- ./app leak").exits(1).says("8048 bytes in 4 blocks");
         let sites = found.err.lines().filter(|line| line.starts_with("slimguard: lost"));
         let sites = Vec::from_iter(sites.filter_map(|line| line.rsplit_once("app.cc:")));
-        assert_eq!(Vec::from_iter(sites.iter().map(|site| site.1)), ["6", "5"], "{}", found.err);
+        assert_eq!(Vec::from_iter(sites.iter().map(|site| site.1)), ["5", "5"], "{}", found.err);
+        let held =
+            found.err.lines().filter(|line| line.contains("4000 bytes in 1 block indirectly"));
+        assert_eq!(held.filter(|line| line.ends_with("app.cc:6")).count(), 2, "{}", found.err);
     }
 }
 

@@ -16,7 +16,7 @@ fn leaks(folder: &Folder, flags: &str, report: &str) -> Output {
 }
 
 #[test]
-fn leaks_are_merged_by_the_first_line_outside_the_runtime() {
+fn leaks_are_merged_by_the_stack_outside_the_runtime() {
     let folder = Folder::new();
     folder.compile("app.cc", SOURCE, "-g");
     let frame =
@@ -31,6 +31,7 @@ fn leaks_are_merged_by_the_first_line_outside_the_runtime() {
     40 bytes in 2 blocks lost, heap \"a (b)\", allocated at:
       #0 {runtime}
       #1 {first}
+      #2 0x1234
     30 bytes in 1 block lost, heap \"default\", allocated at:
       #0 {first}
       #1 0x1234

@@ -6,10 +6,12 @@ mod diagnoses;
 mod install;
 mod leak_reports;
 mod outputs;
+mod pipeline;
 mod profiles;
 mod released;
 mod run;
 mod show;
+mod suppressions;
 mod symbolize;
 
 use std::fs;
@@ -36,6 +38,11 @@ impl Output {
     fn says(self, text: &str) -> Self {
         assert!(self.err.contains(text), "no {text:?} in:\n{}", self.err);
         self
+    }
+
+    #[track_caller]
+    fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{}\n{}", self.out, self.err))
     }
 }
 

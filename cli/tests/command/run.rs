@@ -50,12 +50,48 @@ fn streams_status_and_preloads_pass_through() {
 #[test]
 fn signals_reach_the_program() {
     let folder = Folder::new();
-    let mut command = folder.command("run -- sh -c");
-    command.arg("trap 'exit 9' TERM; echo ready; while :; do sleep 0.05; done");
-    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    output(folder.program("sh", "-c").arg(format!("kill {}", child.id()))).exits(0);
-    assert_eq!(child.wait().unwrap().code(), Some(9));
+    // Every signal that an option can name, by its number since shells differ in their names.
+    let options = (1..=64)
+        .map(|n| (n, slimguard::Options::new().parse(&format!("stats_signal={n}")).is_ok()));
+    let named = options.filter(|&(n, is_allowed)| is_allowed && !(36..64).contains(&n));
+    for signal in named.map(|(n, _)| n).chain([libc::SIGTERM]) {
+        let mut command = folder.command("run -- sh -c");
+        let wait = "for i in $(seq 2000); do sleep 0.01; done";
+        command.arg(format!("trap 'exit 9' {signal}; echo ready; {wait}"));
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        if is_ignored(child.id(), signal) {
+            child.kill().and_then(|()| child.wait()).unwrap();
+            continue;
+        }
+        output(folder.program("sh", "-c").arg(format!("kill -{signal} {}", child.id()))).exits(0);
+        assert_eq!(child.wait().unwrap().code(), Some(9), "signal {signal}");
+    }
+}
+
+/// `nohup` and a shell's background jobs pass some signals on as ignored.
+fn is_ignored(pid: u32, signal: i32) -> bool {
+    let process = procfs::process::Process::new(pid as i32).unwrap();
+    process.status().unwrap().sigign >> (signal - 1) & 1 != 0
+}
+
+#[test]
+fn closed_streams_and_ignored_signals_are_inherited() {
+    let folder = Folder::new();
+    let status = |script: &str, command: &str| {
+        let mut shell = folder.program("sh", "-c");
+        output(shell.arg(script).env("RUN", command)).status.code()
+    };
+    for script in [
+        "$RUN /bin/echo text >&-",
+        "$RUN cat <&-",
+        "$RUN sh -c 'echo text >&2' 2>&-",
+        "$RUN sh -c 'test -e /proc/$$/fd/1' <&- >&- 2>&-",
+        "trap '' PIPE; $RUN sh -c 'kill -PIPE $$; exit 3'",
+    ] {
+        let (own, run) = (status(script, ""), concat!(env!("CARGO_BIN_EXE_slimguard"), " run --"));
+        assert!(own != Some(0) && status(script, run) == own, "{script}");
+    }
 }
 
 #[test]

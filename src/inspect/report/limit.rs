@@ -1,9 +1,11 @@
 //! Keeps a program that goes on after faults from flooding its log.
 
+use crate::inspect::startup;
+use crate::options::Options;
 use crate::sync::{AtomicU64, Relaxed};
 
 pub(super) const WINDOW_SECONDS: u64 = 10;
-pub(super) const REPORTS_PER_WINDOW: u64 = 20;
+pub(super) const REPORTS_PER_WINDOW: u64 = Options::DEFAULT.report_limit as u64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -37,11 +39,12 @@ impl Limit {
             self.seen.store(0, Relaxed);
         }
         let earlier = self.seen.fetch_add(1, Relaxed);
-        if earlier < REPORTS_PER_WINDOW {
+        let most = startup::process().map_or(REPORTS_PER_WINDOW, |o| o.report_limit.into());
+        if earlier < most || most == 0 {
             return Verdict::Write { withheld: self.withheld.swap(0, Relaxed) };
         }
         self.withheld.fetch_add(1, Relaxed);
-        if earlier == REPORTS_PER_WINDOW { Verdict::FirstWithheld } else { Verdict::Withheld }
+        if earlier == most { Verdict::FirstWithheld } else { Verdict::Withheld }
     }
 
     pub(super) fn reset(&self) {
