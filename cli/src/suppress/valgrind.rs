@@ -53,7 +53,9 @@ impl Entry {
         let (number, line) = if name == "}" { (number, name) } else { next()? };
         let is_word = |c: char| c.is_ascii_alphanumeric() || "-_, ".contains(c);
         let words = line.split_once(':').filter(|(tools, _)| tools.chars().all(is_word));
-        let Some((tools, kind)) = words.filter(|_| Step::parse(line).is_none()) else {
+        // Without a name, a later line would pass for that of another tool.
+        let is_later = Step::parse(line).is_some() || line.starts_with("match-leak-kinds");
+        let Some((tools, kind)) = words.filter(|_| !is_later) else {
             let problem = "should be a tool and a kind, such as Memcheck:Leak, after { and a name";
             return Err(refusal(number, line, problem));
         };
