@@ -10,7 +10,6 @@ cases!("copies.c" with CHECKING =>
     every_short_length_and_overlap,
     whole_blocks_and_empty_ranges,
     generous_bounds,
-    tcp_discards_without_writing,
     formats_keep_their_arguments,
     reads_can_be_cancelled,
     copies_in_a_signal_handler,
@@ -82,6 +81,16 @@ fn a_range_that_leaves_its_block_is_stopped() {
             .aborted_with("underflow")
             .says("offset -1");
         commit(under(options), "into_freed", size).aborted_with("use after free");
+    }
+}
+
+#[test]
+fn tcp_discards_without_writing() {
+    if emulated() {
+        return skip("the emulator wants the whole buffer to be writable");
+    }
+    for options in CHECKING {
+        under(options)().arg("tcp_discards_without_writing").run().clean_or_skipped();
     }
 }
 
@@ -167,8 +176,16 @@ fn a_system_that_refuses_the_binding_still_runs_the_program() {
         let run = |options| under(options)().preload(&refuser).env("ALLOWED", allowed);
         commit(|| run("preset=strict"), "string_then_free", 21).aborted_with("overflow");
         let outcome = run("verbose=on").arg("the_allocator_is_not_checked").run();
-        outcome.succeeded().says("some copies go unchecked");
+        outcome.succeeded().says("some calls go unchecked");
     }
+}
+
+#[test]
+fn a_plugin_that_holds_the_archive_leaves_nothing_behind() {
+    let archive = static_library().display().to_string();
+    let flags = ["-shared", "-Wl,-u,malloc", &archive];
+    let run = program(fixture("copies.c")).env("LIBRARY", fixture_with("copy_wrapper.c", &flags));
+    run.arg("after_a_library_is_unloaded").run().clean_or_skipped();
 }
 
 #[test]

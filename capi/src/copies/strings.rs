@@ -73,115 +73,68 @@ impl Call {
     }
 }
 
-/// Passes the call on if it is allowed, and otherwise gives `refused`.
+/// Passes a call on if its source may be read, up to `limit`, and `fits` admits a string of that
+/// length. Otherwise it gives `refused`.
 ///
 /// # Safety
 /// The arguments are those of a call of the function `id`, which returns an `R`.
 #[inline(always)]
-unsafe fn finish<C, R>(
+unsafe fn forward<C: Character, R>(
     id: usize,
-    allowed: bool,
     (to, from, third, fourth): (*mut C, *const C, usize, usize),
+    limit: usize,
     refused: R,
+    fits: impl FnOnce(Call, usize) -> bool,
 ) -> R {
     type Original<C, R> = unsafe extern "C" fn(*mut C, *const C, usize, usize) -> R;
-    if allowed {
-        // SAFETY: the arguments are the caller's.
-        unsafe { original::<Original<C, R>>(id)(to, from, third, fourth) }
-    } else {
-        refused
+    let call = Call::here(id);
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        match call.source_length(from, limit).is_some_and(|len| fits(call, len)) {
+            true => original::<Original<C, R>>(id)(to, from, third, fourth),
+            false => refused,
+        }
     }
 }
 
-/// `strcpy` and `stpcpy`.
-pub(super) unsafe extern "C" fn copy<const ID: usize, C: Character>(
-    to: *mut C,
-    from: *const C,
-    object_size: usize,
-) -> *mut C {
-    let call = Call::here(ID);
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let allowed = call.source_length(from, ANY).is_some_and(|len| call.may_write(to, len + 1));
-        finish(ID, allowed, (to, from, object_size, 0), to)
-    }
+/// Defines functions of a destination, a source and up to two more arguments, by what [`forward`]
+/// needs to know.
+macro_rules! functions {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident($to:ident, $third:ident) -> $result:ty:
+        reads $limit:expr, refusal $refused:expr, $fits:expr;
+    )*) => {$(
+        $(#[$doc])*
+        pub(super) unsafe extern "C" fn $name<const ID: usize, C: Character>(
+            $to: *mut C,
+            from: *const C,
+            $third: usize,
+            fourth: usize,
+        ) -> $result {
+            // SAFETY: the arguments are the caller's.
+            unsafe { forward(ID, ($to, from, $third, fourth), $limit, $refused, $fits) }
+        }
+    )*};
 }
 
-/// `strncpy` and `stpncpy`, which always write `count` characters.
-pub(super) unsafe extern "C" fn copy_padded<const ID: usize, C: Character>(
-    to: *mut C,
-    from: *const C,
-    count: usize,
-    object_size: usize,
-) -> *mut C {
-    let call = Call::here(ID);
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let allowed = call.may_write(to, count)
-            && (!checks_reads() || call.source_length(from, count).is_some());
-        finish(ID, allowed, (to, from, count, object_size), to)
-    }
-}
-
-/// `strlcpy`, which writes at most `size` characters. A refusal looks like a string that was cut.
-pub(super) unsafe extern "C" fn copy_cut<const ID: usize, C: Character>(
-    to: *mut C,
-    from: *const C,
-    size: usize,
-    object_size: usize,
-) -> usize {
-    let call = Call::here(ID);
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let allowed =
-            call.source_length(from, ANY).is_some_and(|len| call.may_write(to, size.min(len + 1)));
-        finish(ID, allowed, (to, from, size, object_size), size)
-    }
-}
-
-/// `strcat`.
-pub(super) unsafe extern "C" fn append<const ID: usize, C: Character>(
-    to: *mut C,
-    from: *const C,
-    object_size: usize,
-) -> *mut C {
-    let call = Call::here(ID);
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let allowed =
-            call.source_length(from, ANY).is_some_and(|len| call.may_append(to, len, ANY));
-        finish(ID, allowed, (to, from, object_size, 0), to)
-    }
-}
-
-/// `strncat`, which adds at most `count` characters, and a NUL.
-pub(super) unsafe extern "C" fn append_at_most<const ID: usize, C: Character>(
-    to: *mut C,
-    from: *const C,
-    count: usize,
-    object_size: usize,
-) -> *mut C {
-    let call = Call::here(ID);
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let allowed =
-            call.source_length(from, count).is_some_and(|len| call.may_append(to, len, ANY));
-        finish(ID, allowed, (to, from, count, object_size), to)
-    }
-}
-
-/// `strlcat`, in the manner of [`copy_cut`].
-pub(super) unsafe extern "C" fn append_cut<const ID: usize, C: Character>(
-    to: *mut C,
-    from: *const C,
-    size: usize,
-    object_size: usize,
-) -> usize {
-    let call = Call::here(ID);
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        let allowed =
-            call.source_length(from, ANY).is_some_and(|len| call.may_append(to, len, size));
-        finish(ID, allowed, (to, from, size, object_size), size)
-    }
+functions! {
+    /// `strcpy` and `stpcpy`.
+    copy(to, object_size) -> *mut C:
+        reads ANY, refusal to, |call, len| call.may_write(to, len + 1);
+    /// `strncpy` and `stpncpy`, which always write `count` characters.
+    copy_padded(to, count) -> *mut C:
+        reads count, refusal to, |call, _| call.may_write(to, count);
+    /// `strlcpy`, which writes at most `size` characters. A refusal looks like a string that was cut.
+    copy_cut(to, size) -> usize:
+        reads ANY, refusal size, |call, len| call.may_write(to, size.min(len + 1));
+    /// `strcat`.
+    append(to, object_size) -> *mut C:
+        reads ANY, refusal to, |call, len| call.may_append(to, len, ANY);
+    /// `strncat`, which adds at most `count` characters, and a NUL.
+    append_at_most(to, count) -> *mut C:
+        reads count, refusal to, |call, len| call.may_append(to, len, ANY);
+    /// `strlcat`, in the manner of `copy_cut`.
+    append_cut(to, size) -> usize:
+        reads ANY, refusal size, |call, len| call.may_append(to, len, size);
 }

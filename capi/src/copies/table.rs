@@ -116,6 +116,6 @@ extern "C" fn install() {
         _ => return,
     };
     let set_mode = || TABLE.checks_reads.store(reads, Relaxed);
-    // SAFETY: each replacement keeps the contract of its name, and this code is never unloaded.
+    // SAFETY: each replacement keeps the contract of its name, on the processors that this is built for.
     unsafe { raw::interpose(&TABLE.hooks[..end as usize], set_mode) }
 }

@@ -6,7 +6,6 @@
 //!
 //! - Each slot that the loader has filled with libc's function gets the replacement.
 //! - So does libc's symbol, for lazy binding, `dlsym` and the modules that are loaded later.
-//!
 //! - So does each pointer to libc's function that another library's wrapper has looked up already.
 //!
 //! The replacement thus comes after every such wrapper, and these see the calls as they were made.
@@ -72,27 +71,30 @@ impl Hook {
     }
 }
 
-/// Puts in place each hook whose function libc has. In a static program it does nothing.
+/// Puts in place each hook whose function libc has. It does nothing in a static program, or in a
+/// module that was loaded after libc, which doesn't serve `malloc` and might be unloaded.
 ///
 /// The hooks may lie in the data that the loader made read-only. That is writable while they are
 /// filled in and `prepare` runs, which is before any replacement can be called.
 ///
 /// # Safety
 /// Each replacement keeps the contract of its function. It and the hooks are in the same module
-/// as this code, which is never unloaded.
+/// as this code. The processor is x86-64 or aarch64.
 pub unsafe fn interpose(hooks: &'static [Hook], prepare: impl Fn()) {
+    let mut is_past_own = false;
     let outcome = module::find_map(|libc| {
-        let tables = Tables::of(libc).filter(|tables| tables.defines(LIBC_MARK))?;
-        if is_own(libc, hooks) {
+        if !is_past_own {
+            is_past_own = is_own(libc, hooks);
             return None;
         }
+        let tables = Tables::of(libc).filter(|tables| tables.defines(LIBC_MARK))?;
         let fill = |own: &Module| fill_in(own, hooks, &tables, &prepare);
         let done = module::find_map(|own| is_own(own, hooks).then(|| fill(own)))?
             .and_then(|()| replace_symbols(libc, &tables, hooks));
         Some(done.and(replace_in_modules(libc.range(), hooks)))
     });
     if outcome == Some(None) && super::startup::process().is_some_and(|options| options.verbose) {
-        crate::raw::log(format_args!("the system refused mprotect, so some copies go unchecked"));
+        crate::raw::log(format_args!("the system refused mprotect, so some calls go unchecked"));
     }
 }
 
