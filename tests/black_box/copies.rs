@@ -171,6 +171,9 @@ fn copies_are_checked_beside_a_library_that_wraps_them() {
 
 #[test]
 fn a_system_that_refuses_the_binding_still_runs_the_program() {
+    if portable() && !musl() {
+        return skip("the portable build rebinds malloc at start-up too, and complains of that");
+    }
     let refuser = fixture_with("copy_wrapper.c", &["-shared", "-DREFUSE"]);
     for allowed in ["0", "1", "2"] {
         let run = |options| under(options)().preload(&refuser).env("ALLOWED", allowed);
