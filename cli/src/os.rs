@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem, ptr, thread};
@@ -93,6 +93,8 @@ static BEFORE_STD: extern "C" fn() = {
 
 /// The pid that signals are relayed to, or 0.
 static CHILD: AtomicI32 = AtomicI32::new(0);
+/// A bit for each signal that is yet to be relayed. The program can run before its pid is known.
+static PENDING: AtomicU64 = AtomicU64::new(0);
 /// The last signal that arrived, or 0.
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
@@ -107,10 +109,20 @@ extern "C" fn relay(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
         let from_terminal = (*info).si_code == libc::SI_KERNEL
             && signal != libc::SIGALRM
             && !(signal == libc::SIGHUP && libc::getsid(0) == libc::getpid());
-        if child != 0 && !from_terminal && (*info).si_pid() != child {
-            libc::kill(child, signal);
+        if !from_terminal && (child == 0 || (*info).si_pid() != child) {
+            PENDING.fetch_or(1 << (signal - 1), SeqCst);
+            relay_pending();
         }
         *libc::__errno_location() = errno;
+    }
+}
+
+fn relay_pending() {
+    let child @ 1.. = CHILD.load(SeqCst) else { return };
+    let pending = PENDING.swap(0, SeqCst);
+    for signal in (1..=64).filter(|signal| pending >> (signal - 1) & 1 != 0) {
+        // SAFETY: no pointers; the pid is our child's, which is not yet reaped.
+        unsafe { libc::kill(child, signal) };
     }
 }
 
@@ -159,6 +171,7 @@ pub struct Child {
 
 impl Child {
     pub fn spawn(command: &mut Command) -> Result<Self> {
+        PENDING.store(0, SeqCst);
         catch_signals();
         // A hook also makes std use `fork`. After `vfork` the kernel would count our own resident
         // size towards the program's peak.
@@ -175,12 +188,9 @@ impl Child {
         let started = Instant::now();
         let name = command.get_program().to_string_lossy().into_owned();
         let pid = command.spawn().map_err(|error| CannotStart(name, error))?.id() as i32;
-        let early = interrupted();
+        PENDING.fetch_or(interrupted().map_or(0, |signal| 1 << (signal - 1)), SeqCst);
         CHILD.store(pid, SeqCst);
-        if let Some(signal) = early {
-            // SAFETY: no pointers; the pid is our child's, which is not yet reaped.
-            unsafe { libc::kill(pid, signal) };
-        }
+        relay_pending();
         let (sender, done) = mpsc::channel();
         thread::Builder::new().spawn(move || sender.send(reap(pid, started)))?;
         Ok(Self { pid, started, done })

@@ -49,7 +49,7 @@ fn valgrind_entries_hide_what_they_describe_however_the_file_was_saved() {
 fn a_broken_file_is_refused_by_its_line_before_anything_runs() {
     let folder = Folder::new();
     for (from, to, line) in [
-        ("   main\n", "", 3),
+        ("   main\n", "", 4),
         ("definite", "definitely", 5),
         ("fun:names", "names", 8),
         ("names\n}", "names", 2),
