@@ -1,0 +1,10 @@
+//! The allocator's arithmetic: safe code over numbers and indices, with no addresses and no state
+//! of its own. It is kept to plain loops and branches, because this is what gets proved.
+#![forbid(unsafe_code)]
+
+pub(crate) mod bitmap;
+pub(crate) mod class;
+pub(crate) mod geometry;
+pub(crate) mod ledger;
+pub(crate) mod pool;
+pub(crate) mod record;

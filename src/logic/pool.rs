@@ -1,0 +1,73 @@
+//! Random exchange of slots, which serves both the pool that blocks are drawn from and the delay
+//! before reuse. Each slot that leaves is replaced by the one that enters, so the number of
+//! candidates never falls.
+
+/// How many draws one random word serves, among `members` from 1 to 2^15.
+#[inline(always)]
+pub(crate) fn draws_per_word(members: usize) -> usize {
+    if members <= 256 { 8 } else { 4 }
+}
+
+/// Exchanges each slot of `batch`, last first, for a member that the random `word` chooses.
+/// `members` is not empty. If their number is a power of two, each is equally likely.
+#[inline(always)]
+pub(crate) fn exchange<T>(members: &mut [T], batch: &mut [T], mut word: u64) {
+    let mut position = batch.len();
+    while position > 0 {
+        position -= 1;
+        // The whole part of the product is one digit of the word, and the fraction has the rest.
+        let product = word as u128 * members.len() as u128;
+        word = product as u64;
+        core::mem::swap(&mut batch[position], &mut members[(product >> 64) as usize]);
+    }
+}
+
+/// A class may always delay this many bytes of slots, less what its pool holds.
+const LEAST_DELAY_BYTES: usize = 32 << 10;
+/// What all the classes of a heap may delay beyond that.
+pub(crate) const DELAY_BUDGET: usize = 1 << 20;
+/// A class's share of the budget is worked out anew after this many frees.
+pub(crate) const DELAY_PERIOD: usize = 32;
+
+/// The slots that a class may always delay. With its pool, they are at most 2^`bits`.
+pub(crate) fn least_delay(bits: usize, pool: usize, slot_size: usize) -> usize {
+    if bits == 0 {
+        return 0;
+    }
+    let slots = (LEAST_DELAY_BYTES / slot_size).min(1 << bits);
+    // A pool of one slot draws nothing at random.
+    if pool == 1 { slots } else { slots.saturating_sub(pool) }
+}
+
+/// The further slots that a class may delay, if it made `own` of the last `all` frees among the
+/// classes that compete for the budget. The share is squared, so that a program which churns
+/// many sizes alike spends little.
+pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
+    let sixteenths = 16 * own / all.max(own).max(1);
+    DELAY_BUDGET / 256 * sixteenths * sixteenths / slot_size
+}
+
+/// A batch of a thread's cache has at most this many slots, and this many bytes.
+pub(crate) const BATCH_SLOTS: usize = 64;
+pub(crate) const BATCH_BYTES: usize = 8 << 10;
+
+/// The length of a class's next batch, when the last had `batch` slots. It doubles with use, if the
+/// cache stays within its `allowed` bytes, and halves while the cache is over them.
+pub(crate) fn next_batch(batch: usize, slot_size: usize, cached: usize, allowed: usize) -> usize {
+    let double = (2 * batch).max(1);
+    if cached > allowed {
+        batch / 2
+    } else if double <= BATCH_SLOTS
+        && double * slot_size <= BATCH_BYTES
+        && cache_bytes(double - batch, slot_size) <= allowed - cached
+    {
+        double
+    } else {
+        batch
+    }
+}
+
+/// The most bytes that a class has in a cache: one batch drawn, and two freed.
+pub(crate) fn cache_bytes(batch: usize, slot_size: usize) -> usize {
+    3 * batch * slot_size
+}
