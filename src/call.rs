@@ -53,6 +53,38 @@ impl Function {
             Self::Check => "a heap check",
         }
     }
+
+    #[inline(always)]
+    pub(crate) fn family(self) -> Family {
+        match self {
+            Self::New | Self::Delete => Family::New,
+            Self::NewArray | Self::DeleteArray => Family::NewArray,
+            _ => Family::Malloc,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn zeroes(self) -> bool {
+        matches!(self, Self::Calloc | Self::RustAllocZeroed)
+    }
+
+    pub(crate) fn reallocates(self) -> bool {
+        matches!(self, Self::Realloc | Self::RustRealloc)
+    }
+
+    /// Whether it is given a `Layout`, which is always checked.
+    #[inline(always)]
+    pub(crate) fn has_layout(self) -> bool {
+        matches!(self, Self::RustDealloc | Self::RustRealloc)
+    }
+}
+
+/// How a block was allocated, and so how it must be freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    Malloc,
+    New,
+    NewArray,
 }
 
 /// One call by the program. It fits in two registers.

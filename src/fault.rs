@@ -1,6 +1,13 @@
 //! Faults: one type for every misuse that the heap detects.
 
-use crate::inspect::stack::StackId;
+/// A stored stack, which only the observer can read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StackId(pub u32);
+
+impl StackId {
+    /// No stack was recorded.
+    pub(crate) const NONE: Self = Self(0);
+}
 
 /// What the program did wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,5 +109,9 @@ impl Fault {
             allocated_at,
             freed_at,
         }
+    }
+
+    pub(crate) fn with_detail(kind: FaultKind, address: usize, detail: Detail) -> Self {
+        Self { detail, ..Self::new(kind, address) }
     }
 }

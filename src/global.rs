@@ -2,11 +2,11 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 
-use crate::bytes::opaque;
 use crate::call::{Call, Function};
-use crate::heap::fast;
-use crate::inspect::stack;
+use crate::heap::Request;
+use crate::heap::calls::{self, Given};
 use crate::options::Options;
+use crate::sys::{Untrusted, process};
 
 /// The allocator, for `#[global_allocator]`.
 ///
@@ -45,7 +45,7 @@ impl Default for SlimGuard {
 /// Stable Rust can't tell a function its return address, so the stack is unwound when it is needed.
 #[inline(always)]
 pub(crate) fn call(function: Function) -> Call {
-    Call { function, caller: stack::boundary() }
+    Call { function, caller: process::boundary() }
 }
 
 // SAFETY: blocks are disjoint, aligned, as long as asked and valid until freed, and nothing here
@@ -53,27 +53,40 @@ pub(crate) fn call(function: Function) -> Call {
 unsafe impl GlobalAlloc for SlimGuard {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let call = call(Function::RustAlloc);
-        fast::allocate(layout.size(), layout.align(), call, &self.options) as *mut u8
+        calls::allocate(layout.into(), call(Function::RustAlloc), &self.options)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let call = call(Function::RustAllocZeroed);
-        fast::allocate(layout.size(), layout.align(), call, &self.options) as *mut u8
+        calls::allocate(layout.into(), call(Function::RustAllocZeroed), &self.options)
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let call = call(Function::RustDealloc);
-        fast::free(opaque(block as usize), Some(layout.size()), call, &self.options);
+        // SAFETY: the caller gives the block up.
+        calls::free(unsafe { given(block, layout) }, call(Function::RustDealloc), &self.options);
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let call = call(Function::RustRealloc);
-        let address = opaque(block as usize);
-        fast::reallocate(address, Some(layout.size()), size, layout.align(), call, &self.options)
-            as *mut u8
+        let request = Request { size, align: layout.align() };
+        // SAFETY: the caller gives the block up, unless this fails.
+        let given = unsafe { given(block, layout) };
+        calls::resize(given, request, call(Function::RustRealloc), &self.options)
+    }
+}
+
+/// # Safety
+/// As for [`Untrusted::new`].
+#[inline(always)]
+pub(crate) unsafe fn given(block: *mut u8, layout: Layout) -> Given {
+    // SAFETY: as the caller promised.
+    Given { pointer: unsafe { Untrusted::new(block) }, size: Some(layout.size()) }
+}
+
+impl From<Layout> for Request {
+    #[inline(always)]
+    fn from(layout: Layout) -> Self {
+        Self { size: layout.size(), align: layout.align() }
     }
 }

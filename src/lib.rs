@@ -22,65 +22,45 @@ extern crate self as allocator;
 #[expect(unsafe_code, reason = "implements the `malloc` family")]
 mod c_library;
 
-#[cfg(all(test, loom))]
-#[expect(unsafe_code, reason = "misuses the heap, and resets it between executions")]
-mod models;
+// A module imports only from its own floor and those below. `docs/design.md` describes them.
 
-// Floor 1: the system, and plain values. A module imports only from its own floor and those below.
-#[expect(unsafe_code, reason = "wipes and verifies memory")]
-mod bytes;
+// Floor 1: arithmetic, and plain values.
+mod block;
 mod call;
-mod class;
+mod escaped;
 mod fault;
+mod logic;
+mod mode;
 mod options;
-mod random;
 mod sync;
-#[expect(unsafe_code, reason = "owns every system call, thread-local storage and the lock")]
+
+// Floor 2.
+#[expect(unsafe_code, reason = "owns every system call and every access to mapped memory")]
 mod sys;
 
-// Floor 2: what is known of blocks and slots.
-mod block;
-#[expect(unsafe_code, reason = "reads and writes canaries")]
-mod canary;
-mod mode;
-mod record;
-mod region;
-
-// Floor 3: small and large blocks.
-#[expect(unsafe_code, reason = "maps, moves and unmaps blocks")]
-mod large;
-mod small;
-
-// Floor 4: heaps and threads.
+// Floor 3.
 mod heap;
 
-// Floor 5: the interface, and inspection.
+// Floor 4: the interface. Its `unsafe` only passes on the promises of its callers.
 #[expect(unsafe_code, reason = "implements `GlobalAlloc`")]
 mod global;
-mod inspect;
 #[expect(unsafe_code, reason = "offers calls that free blocks")]
 mod named;
 pub mod query;
+
+// Floor 5: diagnostics, and what the C library needs of them and of the interface.
+mod inspect;
 #[doc(hidden)]
 #[expect(unsafe_code, reason = "offers calls that free blocks")]
 pub mod raw;
 
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-#[expect(unsafe_code, reason = "plays the program and the kernel")]
-pub mod spec;
-
 pub use fault::FaultKind;
 pub use global::SlimGuard;
-use inspect::OBSERVER;
 pub use inspect::report::{FaultReport, fault_count, set_fault_callback};
 pub use inspect::{Stack, leaks, profile, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
 
-#[cfg(test)]
-#[expect(unsafe_code, reason = "damages canaries")]
-mod exhaustive;
 #[cfg(test)]
 #[expect(unsafe_code, reason = "asks the kernel about pages")]
 mod testing;

@@ -1,67 +1,16 @@
 //! The options that every call consults, packed so that one load reads them all.
+//!
+//! A mode is also the policy from which the compiler makes three copies of each call's steps. Where
+//! its bits are constants, the tests of options drop out:
+//!
+//! | Copy | Serves | Gives up on |
+//! |---|---|---|
+//! | [`Mode::INLINE`] | Narrow slots in the thread's cache, with the checks of `default` and `fast` | Anything else, even a refill |
+//! | [`Mode::cached`] | Any slot of the default heap, with any checks | Large blocks, and options that watch each call |
+//! | [`Mode::general`] | Everything | |
 
-use crate::call::Function;
-use crate::class::{Entropy, NARROW_LIMIT, SMALL_LIMIT};
+use crate::logic::class::{Entropy, NARROW_LIMIT, SMALL_LIMIT};
 use crate::options::Options;
-use crate::record::Family;
-
-/// What a caller asked for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Request {
-    pub(crate) size: usize,
-    /// A power of two.
-    pub(crate) align: usize,
-    pub(crate) family: Family,
-    pub(crate) zeroed: bool,
-    /// The block replaces a slightly shorter one, and is likely to grow again.
-    pub(crate) is_growing: bool,
-}
-
-impl Request {
-    #[inline(always)]
-    pub(crate) fn new(size: usize, align: usize, function: Function) -> Self {
-        Self {
-            size,
-            align,
-            family: function.family(),
-            zeroed: function.zeroes(),
-            is_growing: false,
-        }
-    }
-}
-
-impl Function {
-    #[inline(always)]
-    pub(crate) fn family(self) -> Family {
-        match self {
-            Self::New | Self::Delete => Family::New,
-            Self::NewArray | Self::DeleteArray => Family::NewArray,
-            _ => Family::Malloc,
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn zeroes(self) -> bool {
-        matches!(self, Self::Calloc | Self::RustAllocZeroed)
-    }
-
-    pub(crate) fn reallocates(self) -> bool {
-        matches!(self, Self::Realloc | Self::RustRealloc)
-    }
-
-    /// Whether it is given a `Layout`, which is always checked.
-    #[inline(always)]
-    pub(crate) fn is_rust(self) -> bool {
-        matches!(self, Self::RustDealloc | Self::RustRealloc)
-    }
-}
-
-/// What a caller says about a block that it frees, as far as that is to be checked.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim {
-    pub(crate) size: Option<usize>,
-    pub(crate) family: Option<Family>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mode(pub(crate) u64);
@@ -79,74 +28,63 @@ macro_rules! flags {
     )*};
 }
 
-// The fast path looks at the low byte only.
+// The low byte decides whether the inline copy applies.
 flags! {
     canary, CANARY = 0;
     wipe, WIPE = 1;
     /// Slots with narrow records are verified from end to end.
     verifies_narrow, VERIFIES_NARROW = 2;
-    /// Some option is beyond the fast path.
-    is_detoured, DETOURED = 3;
-    /// Some check at `free` and `realloc` is beyond it. Allocation may still take it.
-    detours_frees, DETOURS_FREES = 5;
+    uses_aes, AES = 3;
+    /// Each call has more to do: for a limit, isolation, junk, stacks or a trace.
+    is_watched, WATCHED = 4;
+    check_neighbors, CHECK_NEIGHBORS = 5;
+    check_delete, CHECK_DELETE = 6;
 
-    /// There is work to do for each call besides allocating and freeing.
-    is_watched, WATCHED = 8;
-    check_neighbors, CHECK_NEIGHBORS = 9;
-    check_delete, CHECK_DELETE = 10;
-    release, RELEASE = 11;
-    junk, JUNK = 12;
-    trace, TRACE = 13;
-    keeps_history, KEEPS_HISTORY = 14;
+    is_inline, INLINE = 8;
+    is_cached, CACHED = 9;
+    release, RELEASE = 10;
+    junk, JUNK = 11;
+    trace, TRACE = 12;
+    keeps_history, KEEPS_HISTORY = 13;
+    profile, PROFILE = 14;
     full_pools, FULL_POOLS = 15;
 }
 
-/// Some other option differs from the constant modes, or the heap has a history.
-const TUNED: u64 = 1 << 4;
 const ENTROPY_SHIFT: u32 = 16;
 const THRESHOLD_SHIFT: u32 = 20;
 const VERIFY_SHIFT: u32 = 40;
 
 impl Mode {
-    /// All that the fast path reads of a mode that [`acts_as`](Self::acts_as) this one: the `default`
-    /// preset. As a constant, it takes the tests of options out of that path.
-    pub(crate) const USUAL: Self = Self(
+    /// For lookups, which no option affects.
+    pub(crate) const PLAIN: Self = Self(0);
+    /// Keeps a thread off both fast copies.
+    pub(crate) const DETOUR: Self = Self(WATCHED);
+    pub(crate) const INLINE: Self = Self(
         CANARY
             | WIPE
             | VERIFIES_NARROW
-            | (SMALL_LIMIT as u64) << THRESHOLD_SHIFT
-            | (NARROW_LIMIT as u64) << VERIFY_SHIFT,
+            | if cfg!(native_asm) { AES } else { 0 }
+            | INLINE
+            | CACHED
+            | (SMALL_LIMIT as u64) << THRESHOLD_SHIFT,
     );
 
-    /// Likewise for the `light` preset.
-    pub(crate) const LIGHT: Self = Self(CANARY | (SMALL_LIMIT as u64) << THRESHOLD_SHIFT);
-
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
-    pub(crate) fn new(options: &Options, has_history: bool) -> Self {
-        let intervenes =
-            options.profile || options.junk || options.isolate != 0 || options.limit != 0;
-        let watched = has_history || intervenes;
-        let tuned = has_history
-            || options.full_pools
-            || ![Self::USUAL.verify(), Self::LIGHT.verify()].contains(&options.verify)
-            || options.large_threshold < Self::USUAL.large_threshold();
-        let detoured = intervenes
-            || options.large_threshold <= NARROW_LIMIT
-            || (1..NARROW_LIMIT).contains(&options.verify);
+    pub(crate) fn new(options: &Options, has_history: bool, has_aes: bool) -> Self {
+        let intervenes = options.junk || options.isolate != 0 || options.limit != 0;
         let flags = [
             (CANARY, options.canary),
             (WIPE, options.wipe),
             (VERIFIES_NARROW, options.verify >= NARROW_LIMIT),
-            (DETOURED, detoured),
-            (DETOURS_FREES, detoured || options.check_neighbors || options.check_delete),
-            (TUNED, tuned),
-            (WATCHED, watched),
+            (AES, has_aes),
+            (WATCHED, has_history || intervenes || options.large_threshold <= NARROW_LIMIT),
             (CHECK_NEIGHBORS, options.check_neighbors && options.canary),
             (CHECK_DELETE, options.check_delete),
             (RELEASE, options.release),
             (JUNK, options.junk),
             (TRACE, options.trace),
             (KEEPS_HISTORY, Self::wants_history(options)),
+            (PROFILE, options.profile),
             (FULL_POOLS, options.full_pools),
         ];
         Self(
@@ -161,14 +99,35 @@ impl Mode {
         options.stack_depth > 0 || options.leaks || options.trace
     }
 
+    /// Whether the inline copy does all that this mode asks of an allocation.
     #[inline(always)]
-    pub(crate) fn acts_as(self, constant: Self) -> bool {
-        self.0 as u8 == constant.0 as u8
+    pub(crate) fn allocates_inline(self) -> bool {
+        (self.0 & !(CHECK_NEIGHBORS | CHECK_DELETE)) as u8 == Self::INLINE.0 as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn frees_inline(self) -> bool {
+        self.0 as u8 == Self::INLINE.0 as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn cached(self) -> Option<Self> {
+        (!self.is_watched()).then_some(Self(self.0 & !(INLINE | WATCHED) | CACHED))
+    }
+
+    #[inline(always)]
+    pub(crate) fn general(self) -> Self {
+        Self(self.0 & !(INLINE | CACHED))
+    }
+
+    /// The mode of a check of the whole heap, which looks at all of each freed block.
+    pub(crate) fn verifying_all(self) -> Self {
+        Self(self.0 | VERIFIES_NARROW | u64::MAX << VERIFY_SHIFT)
     }
 
     #[inline(always)]
     pub(crate) fn entropy(self) -> Entropy {
-        Entropy { bits: (self.0 >> ENTROPY_SHIFT) as u32 & 15, full_pools: self.full_pools() }
+        Entropy { bits: (self.0 >> ENTROPY_SHIFT) as usize & 15, full_pools: self.full_pools() }
     }
 
     #[inline(always)]

@@ -4,17 +4,17 @@ use core::alloc::Layout;
 use core::fmt;
 use core::ptr::NonNull;
 
-use crate::bytes::opaque;
 use crate::call::Function;
 use crate::fault::{Detail, Fault, FaultKind};
-use crate::global::call;
-use crate::heap::registry::{self, Entered, Handle};
-use crate::heap::thread::{self, Thread};
-use crate::heap::{MAX_NAME, Name, check, fast, general};
-use crate::mode::Request;
+use crate::global::{call, given};
+use crate::heap::process::{self, UNSTATED};
+use crate::heap::registry::Entered;
+use crate::heap::{Handle, MAX_NAME, Name, calls};
 use crate::options::{OptionError, Options};
+use crate::sys::{Abandoned, tls};
 
-/// For a process in which no [`SlimGuard`](crate::SlimGuard) has been used yet.
+/// For a default heap that is used through [`Heap::global`] before any
+/// [`SlimGuard`](crate::SlimGuard).
 static FIRST_OPTIONS: Options = Options::new();
 
 /// A heap. Dropping it frees all its blocks.
@@ -43,7 +43,7 @@ pub struct HeapId(pub(crate) Handle);
 pub enum HeapError {
     /// The name is longer than 63 bytes.
     NameTooLong,
-    /// There is no memory, or 16,383 named heaps exist already.
+    /// There is no memory, or 32,767 named heaps exist already.
     OutOfMemory,
 }
 
@@ -81,18 +81,14 @@ impl fmt::Debug for HeapName {
     }
 }
 
-/// This thread's state, after starting the default heap if need be.
-pub(crate) fn this_thread() -> Option<&'static Thread> {
-    thread::get(&FIRST_OPTIONS)
-}
-
 impl Heap {
     /// Creates a heap. `SLIMGUARD_OPTIONS` does not apply to it; to follow the process, pass
     /// `Heap::global().options()`.
     pub fn new(name: &str, options: Options) -> Result<Self, HeapError> {
         let name = Name::new(name).ok_or(HeapError::NameTooLong)?;
-        this_thread();
-        Ok(Self { handle: registry::create(name, &options).ok_or(HeapError::OutOfMemory)? })
+        let handle =
+            process::start(&UNSTATED).and_then(|process| process.heaps.create(name, &options));
+        Ok(Self { handle: handle.ok_or(HeapError::OutOfMemory)? })
     }
 
     /// The default heap, which [`SlimGuard`](crate::SlimGuard) allocates in.
@@ -103,8 +99,22 @@ impl Heap {
 
     /// Holds the heap, or reports that it was destroyed, which only C can bring about.
     pub(crate) fn enter(&self) -> Option<Entered> {
-        let report = |fault: &Fault| general::raise(None, fault, call(Function::Check));
-        general::enter_or_fault(self.handle, this_thread()).inspect_err(report).ok()
+        let process = process::start(&UNSTATED)?;
+        let report = |fault: &Fault| process.raise(None, fault, call(Function::Check));
+        tls::with(|thread| process.enter(self.handle, thread).inspect_err(report).ok())
+    }
+
+    /// What starts the default heap, for a call that would fix its options.
+    fn first_options(&self) -> &'static Options {
+        if self.handle == Handle::DEFAULT { &FIRST_OPTIONS } else { &UNSTATED }
+    }
+
+    fn change_options(
+        &self,
+        change: impl FnOnce(&Options) -> Result<Options, OptionError>,
+    ) -> Result<(), OptionError> {
+        process::start(self.first_options());
+        self.enter().map_or(Ok(()), |heap| heap.change_options(change))
     }
 
     /// What queries say of this heap's blocks.
@@ -125,12 +135,12 @@ impl Heap {
     /// Replaces the options, all or nothing. Those that shape slots can't change, and none can
     /// after `lock=on`.
     pub fn set_options(&self, options: Options) -> Result<(), OptionError> {
-        self.enter().map_or(Ok(()), |heap| heap.change_options(|_| Ok(options)))
+        self.change_options(|_| Ok(options))
     }
 
     /// Changes options as `SLIMGUARD_OPTIONS` would, all or nothing.
     pub fn configure(&self, text: &str) -> Result<(), OptionError> {
-        self.enter().map_or(Ok(()), |heap| heap.change_options(|options| options.parse(text)))
+        self.change_options(|options| options.parse(text))
     }
 
     /// Allocates a block, which lasts until it is freed or the heap is reset or dropped.
@@ -147,9 +157,12 @@ impl Heap {
 
     #[inline(always)]
     fn allocate_as(&self, function: Function, layout: Layout) -> Option<NonNull<u8>> {
-        let request = Request::new(layout.size(), layout.align(), function);
-        let block = general::allocate_in(self.handle, this_thread(), request, call(function));
-        NonNull::new(block as *mut u8)
+        NonNull::new(calls::allocate_in(
+            Some(self.handle),
+            layout.into(),
+            call(function),
+            self.first_options(),
+        ))
     }
 
     /// Gives a block a new size and alignment, within the heap that it belongs to. `None` leaves
@@ -164,10 +177,9 @@ impl Heap {
         old: Layout,
         new: Layout,
     ) -> Option<NonNull<u8>> {
-        let (address, call) = (opaque(block.as_ptr() as usize), call(Function::RustRealloc));
-        let request = Request::new(new.size(), new.align(), call.function);
-        let block = general::reallocate(address, Some(old.size()), request, call, &FIRST_OPTIONS);
-        NonNull::new(block as *mut u8)
+        // SAFETY: as the caller promised.
+        let given = unsafe { given(block.as_ptr(), old) };
+        NonNull::new(calls::resize(given, new.into(), call(Function::RustRealloc), &UNSTATED))
     }
 
     /// Frees a block. The global allocator's `dealloc` does the same for any heap's block.
@@ -176,8 +188,12 @@ impl Heap {
     /// The caller owns the block, and doesn't use it again.
     #[inline]
     pub unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-        let address = opaque(block.as_ptr() as usize);
-        fast::free(address, Some(layout.size()), call(Function::RustDealloc), &FIRST_OPTIONS);
+        // SAFETY: as the caller promised.
+        calls::free(
+            unsafe { given(block.as_ptr(), layout) },
+            call(Function::RustDealloc),
+            &UNSTATED,
+        );
     }
 
     /// Runs `work` with this as the thread's current heap, where the global allocator then
@@ -193,26 +209,27 @@ impl Heap {
     /// No block that `work` allocates is used or freed after that. Beware of those that libraries
     /// keep for themselves, such as the buffer of standard output.
     pub unsafe fn scope_unchecked<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(&'static Thread, Handle);
+        struct Restore(Handle);
         impl Drop for Restore {
             fn drop(&mut self) {
-                self.0.set_current(self.1);
+                process::set_current(self.0);
             }
         }
-        let _restore = this_thread().map(|thread| Restore(thread, thread.set_current(self.handle)));
+        process::start(&UNSTATED);
+        let _restore = process::set_current(self.handle).map(Restore);
         work()
     }
 
     /// Gives the empty pages back to the kernel, and returns about how many bytes that was.
     pub fn trim(&self) -> usize {
-        self.enter().map_or(0, |heap| general::trim(&heap))
+        self.enter().map_or(0, |heap| process::trim(heap, call(Function::Check)))
     }
 
     /// Checks every canary and freed slot now. Each piece of damage is a fault; the result is
     /// their number.
     pub fn check(&self) -> usize {
-        this_thread();
-        check::check_heap(self.handle, call(Function::Check))
+        let (process, call) = (process::start(&UNSTATED), call(Function::Check));
+        tls::with(|thread| process.map_or(0, |process| process.check(self.handle, thread, call)))
     }
 
     /// Frees all blocks at once, and keeps the name and options.
@@ -221,11 +238,18 @@ impl Heap {
     }
 
     fn clear(&mut self, destroy: bool) {
+        let Some(process) = process::get().filter(|_| self.handle != Handle::DEFAULT) else {
+            return;
+        };
         // SAFETY: safe code reaches a block only through a borrow of the heap, and none is left.
-        if self.handle != Handle::DEFAULT && !unsafe { registry::clear(self.handle, destroy) } {
-            let address = self.handle.0 as usize;
-            let fault = Fault::with_detail(FaultKind::DestroyedHeap, address, Detail::Handle);
-            general::raise(None, &fault, call(Function::Check));
+        let abandoned = unsafe { Abandoned::new(self.handle.0 as u32) };
+        if !process.heaps.clear(self.handle, &abandoned, destroy) {
+            let fault = Fault::with_detail(
+                FaultKind::DestroyedHeap,
+                self.handle.0 as usize,
+                Detail::Handle,
+            );
+            process.raise(None, &fault, call(Function::Check));
         }
     }
 }

@@ -3,13 +3,11 @@
 
 use core::alloc::Layout;
 
-use crate::HeapId;
-use crate::class::Class;
-use crate::heap::registry::Handle;
-use crate::heap::{DEFAULT, check};
-use crate::large;
-use crate::named::this_thread;
-use crate::region::page_map;
+use crate::heap::diagnose::{block_near, region_at};
+use crate::heap::process::{self, UNSTATED};
+use crate::logic::class::{self, ZERO_CLASS};
+use crate::named::HeapId;
+use crate::sys::large;
 
 /// A live block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +24,8 @@ pub struct Block {
 /// The live block that `pointer` points into.
 pub fn block<T: ?Sized>(pointer: *const T) -> Option<Block> {
     let address = pointer.addr();
-    let found = check::block_near(address).filter(|b| b.state.is_live() && b.contains(address))?;
-    let heap = HeapId(Handle::of(found.heap));
+    let found = block_near(address).filter(|b| b.is_live() && b.contains(address))?;
+    let heap = HeapId(process::handle_of(found.heap));
     Some(Block { start: found.address as *const u8, size: found.size, heap })
 }
 
@@ -49,17 +47,17 @@ pub fn can_free<T: ?Sized>(pointer: *const T) -> bool {
 /// Whether `pointer` points into memory that is kept for blocks: live, free or a guard page.
 pub fn is_ours<T: ?Sized>(pointer: *const T) -> bool {
     let address = pointer.addr();
-    page_map::lookup(address).is_some_and(|region| region.contains(address))
-        || large::find(address).is_some()
+    region_at(address).is_some() || large::find(address).is_some()
 }
 
 /// The bytes that a block would take in the default heap now: its slot, or a large block's pages.
 /// A size moves to a tighter slot once it is common. `None` means that it is too large for any heap.
 pub fn slot_size(layout: Layout) -> Option<usize> {
-    this_thread();
-    match DEFAULT.route(layout.size(), layout.align(), DEFAULT.mode()) {
-        Some(route) if route.class == Class::ZERO => Some(0),
-        Some(route) => Some(route.class.slot_size()),
-        None => large::data_len_for(layout.size(), layout.align()),
+    process::start(&UNSTATED);
+    let heap = process::state(0)?;
+    match heap.route(layout.size(), layout.align(), heap.mode()) {
+        Some(route) if route.class == ZERO_CLASS => Some(0),
+        Some(route) => Some(class::slot_size(route.class)),
+        None => crate::heap::data_len_for(layout.size()),
     }
 }

@@ -6,9 +6,9 @@
 use core::fmt::{self, Write};
 
 pub use crate::call::{Call, Function};
-use crate::heap::attempt::FAMILIES_ARE_MIXED;
-use crate::heap::registry::{self, Handle};
-use crate::heap::{fast, general, thread};
+use crate::fault::{Detail, Fault, FaultKind};
+use crate::heap::calls::{self, Given};
+use crate::heap::{FAMILIES_ARE_MIXED, Handle, Request, diagnose, process};
 pub use crate::inspect::interpose::family::{
     is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
 };
@@ -19,16 +19,17 @@ pub use crate::inspect::startup::{PRESETS, option_table, read_config};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
 use crate::inspect::text::Message;
 use crate::leaks::{self, Checkpoint, Leaks};
-use crate::mode::Request;
+use crate::mode::Mode;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
 use crate::sync::Relaxed;
+use crate::sys::{Untrusted, large, region};
 
 static OPTIONS: crate::Options = BUILT_IN;
 
 /// Starts the default heap, if no call has yet.
 pub fn start() {
-    thread::get(&OPTIONS);
+    process::start(&OPTIONS);
 }
 
 /// A `caller` that stands for whatever called the function that this is inlined into.
@@ -45,7 +46,7 @@ pub fn log(line: fmt::Arguments<'_>) {
 /// Allocates in the thread's current heap. The block is zeroed if the function says so.
 #[inline(always)]
 pub fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
-    fast::allocate(size, align, call, &OPTIONS) as *mut u8
+    calls::allocate(Request { size, align }, call, &OPTIONS)
 }
 
 /// Frees a block of any heap, or does nothing for null. `size` is what the caller claims.
@@ -54,16 +55,19 @@ pub fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
 /// If `block` is a live block, nothing uses it afterwards.
 #[inline(always)]
 pub unsafe fn free(block: *mut u8, size: Option<usize>, call: Call) {
-    fast::free(block as usize, size, call, &OPTIONS);
+    // SAFETY: as the caller promised.
+    calls::free(Given { pointer: unsafe { Untrusted::new(block) }, size }, call, &OPTIONS);
 }
 
 /// Resizes a block, which is not null, within its heap. Size zero makes an empty block.
 ///
 /// # Safety
 /// If the result is not null, nothing uses `block` afterwards.
-#[inline]
+#[inline(always)]
 pub unsafe fn reallocate(block: *mut u8, size: usize, align: usize, call: Call) -> *mut u8 {
-    fast::reallocate(block as usize, None, size, align, call, &OPTIONS) as *mut u8
+    // SAFETY: as the caller promised.
+    let given = Given { pointer: unsafe { Untrusted::new(block) }, size: None };
+    calls::resize(given, Request { size, align }, call, &OPTIONS)
 }
 
 /// The exact size of the live block that starts at `block`, or zero.
@@ -78,18 +82,13 @@ pub fn copy_checks() -> Option<crate::CheckCopies> {
 
 /// The bytes from `address` to the end of the live block that it is in. That is `usize::MAX` in
 /// memory that is not ours, and zero in memory of ours that is in no live block.
-#[inline]
+#[inline(always)]
 pub fn room(address: usize) -> usize {
-    let block = match crate::region::page_map::lookup(address).filter(|r| r.contains(address)) {
-        Some(_) => crate::heap::check::block_near(address),
-        // A signal handler must not wait for the lock.
-        None => match crate::large::LARGE.try_lock().and_then(|l| Some(l.table.find(address)?.1)) {
-            Some(entry) => Some(entry.block),
-            None => return usize::MAX,
-        },
-    };
-    let live = block.filter(|block| block.state.is_live() && block.contains(address));
-    live.map_or(0, |block| block.address + block.size - address)
+    match region::near(address).map(|region| (region, region.place(address, Mode::PLAIN))) {
+        Some((_, Some(place))) => place.room(),
+        Some((region, None)) if region.contains(address) => 0,
+        _ => large::find(address).map_or(usize::MAX, |entry| entry.room(address)),
+    }
 }
 
 /// Reports that `function` was about to touch more bytes at `address` than there is [`room`] for.
@@ -102,17 +101,19 @@ pub fn report_range(
     is_write: bool,
     caller: usize,
 ) {
-    use crate::fault::{Detail, Fault, FaultKind::*};
-    let detail = Detail::Range { function, len, is_write };
-    let block = crate::heap::check::block_near(address);
+    let (detail, block) =
+        (Detail::Range { function, len, is_write }, diagnose::block_near(address));
     let fault = match block {
-        Some(b) if !b.state.is_live() => b.fault_at(UseAfterFree, address, detail),
-        Some(b) if address < b.address => b.fault_at(Underflow, address, detail),
-        Some(b) => b.fault_at(Overflow, address, detail),
-        None => Fault::with_detail(Overflow, address, detail),
+        Some(b) if !b.is_live() => b.fault_at(FaultKind::UseAfterFree, address, detail),
+        Some(b) if address < b.address => b.fault_at(FaultKind::Underflow, address, detail),
+        Some(b) => b.fault_at(FaultKind::Overflow, address, detail),
+        None => Fault::with_detail(FaultKind::Overflow, address, detail),
     };
-    let heap = block.and_then(|block| registry::state(block.heap));
-    general::raise(heap, &fault, Call { function: Function::Check, caller });
+    let (heap, call) = (
+        block.and_then(|block| process::state(block.heap)),
+        Call { function: Function::Check, caller },
+    );
+    process::get().inspect(|process| process.raise(heap, &fault, call));
 }
 
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
@@ -121,12 +122,15 @@ pub fn stand_down_delete_checks() {
 }
 
 /// Releases the empty pages of all heaps, and returns about how many bytes that was.
+#[inline(always)]
 pub fn trim() -> usize {
-    let mut released = 0;
-    registry::for_each(|handle| {
-        released += registry::enter(handle, thread::existing()).map_or(0, |h| general::trim(&h));
-    });
-    released
+    let call = Call { function: Function::Check, caller: boundary() };
+    process::handles().filter_map(process::enter).map(|heap| process::trim(heap, call)).sum()
+}
+
+/// Faults in every accessible page of every heap, which `mlockall` fails to do.
+pub fn prefault() {
+    process::prefault();
 }
 
 /// Gives up a heap without destroying it. The default heap's handle is zero.
@@ -154,8 +158,7 @@ pub fn handle_of(heap: crate::HeapId) -> u64 {
 
 /// Allocates in the heap with this handle.
 pub fn allocate_in(handle: u64, size: usize, align: usize, call: Call) -> *mut u8 {
-    let request = Request::new(size, align, call.function);
-    general::allocate_in(Handle(handle), thread::get(&OPTIONS), request, call) as *mut u8
+    calls::allocate_in(Some(Handle(handle)), Request { size, align }, call, &OPTIONS)
 }
 
 /// Makes a heap this thread's current one, and returns the one before. `None` means that the
@@ -164,7 +167,8 @@ pub fn allocate_in(handle: u64, size: usize, align: usize, call: Call) -> *mut u
 /// # Safety
 /// No block that is allocated meanwhile is used after the heap is reset or destroyed.
 pub unsafe fn set_current(handle: u64) -> Option<u64> {
-    Some(thread::get(&OPTIONS)?.set_current(Handle(handle)).0)
+    start();
+    Some(process::set_current(Handle(handle))?.0)
 }
 
 /// A checkpoint as C holds it.
@@ -174,7 +178,7 @@ pub fn checkpoint_number(checkpoint: Checkpoint) -> u64 {
 
 /// The checkpoint with this number, if one has been made.
 pub fn checkpoint(number: u64) -> Option<Checkpoint> {
-    let made = |&number: &u32| number <= crate::heap::watch::CHECKPOINT.load(Relaxed);
+    let made = |&number: &u32| number <= crate::heap::CHECKPOINT.load(Relaxed);
     number.try_into().ok().filter(made).map(Checkpoint)
 }
 

@@ -2,10 +2,6 @@
 #![allow(unused_imports, reason = "which ones are used depends on the target")]
 
 pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-#[cfg(not(all(test, loom)))]
 pub(crate) use core::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
-
-#[cfg(all(test, loom))]
-pub(crate) use crate::models::atomic::*;

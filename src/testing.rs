@@ -1,36 +1,14 @@
 //! What the unit tests share.
 
-use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 use std::borrow::ToOwned;
 use std::process::Command;
 use std::string::String;
 
-use crate::class::{Class, Entropy};
-use crate::mode::Mode;
-use crate::random::Random;
-use crate::{Options, SlimGuard, sys};
+use crate::sys::{self, Random};
 
 pub(crate) fn seeded(seed: u8) -> Random {
     Random::from_seed([seed; 32])
-}
-
-/// The mode of the `default` preset with some changes.
-pub(crate) fn mode(changes: &str) -> Mode {
-    let preset = Options::new().parse("preset=default").unwrap();
-    Mode::new(&preset.parse(changes).unwrap(), false)
-}
-
-/// The tight class of a size, when blocks have no offsets.
-pub(crate) fn class_of(size: usize) -> Class {
-    Entropy { bits: 0, full_pools: true }.tight(size, 16).unwrap()
-}
-
-/// Starts the default heap, after which the canaries' key no longer changes.
-pub(crate) fn settle_canary_key() {
-    let (allocator, layout) = (SlimGuard::new(), Layout::new::<u64>());
-    // SAFETY: the layout is not empty, and the block is freed once.
-    unsafe { allocator.dealloc(allocator.alloc(layout), layout) }
 }
 
 /// Runs the body of the calling test in a process of its own, because it counts or changes

@@ -1,164 +1,119 @@
-//! Walking a heap: listing its blocks, checking them all, and explaining a bad access.
+//! Checks of a whole heap.
 
-use super::registry::{self, DESTROYED, Handle};
-use super::{DEFAULT, HeapState, general, thread};
-use crate::block::Block;
+use super::observer::Handle;
+use super::registry::Entered;
+use super::state::HeapState;
+use super::thread::{Process, Thread};
 use crate::call::Call;
-use crate::class::Class;
 use crate::fault::{Detail, Fault, FaultKind};
+use crate::sync::Relaxed;
+use crate::sys::examine::Damage;
+use crate::sys::{Free, large};
 
-use crate::inspect::report;
-use crate::large::{self, LARGE};
-use crate::record::State;
-use crate::region::{Place, Region, page_map};
-use crate::small::bin::Bin;
-use crate::small::examine;
-use crate::sys::guard::Fence;
+/// Reports have to wait until the locks are released, so damage is gathered a little at a time.
+type Found = [Option<Damage>; 8];
 
-/// The slots of the slabs that `wanted` accepts.
-fn places(bin: &Bin, wanted: impl Fn(usize) -> bool) -> impl Iterator<Item = Place> {
-    let (shelf, slots) = (&bin.shelf, bin.shelf.geometry.slots_per_slab);
-    (0..shelf.slabs.len())
-        .filter(move |&slab| wanted(slab))
-        .flat_map(move |slab| (0..slots).filter_map(move |slot| shelf.place(slab, slot)))
-}
-
-/// Visits the live blocks of one bin.
-pub(crate) fn for_each_block_in(bin: &Bin, mut visit: impl FnMut(&Block)) {
-    places(bin, |slab| !bin.shelf.slabs[slab].is_empty())
-        .filter_map(|place| place.block(examine::settled_record(&place)))
-        .filter(|block| block.state.is_live())
-        .for_each(|block| visit(&block));
-}
-
-impl HeapState {
-    /// Visits the live blocks. `visit` runs under a lock, so it must not call the allocator.
-    pub(crate) fn for_each_block(&self, mut visit: impl FnMut(&Block)) {
-        self.for_each_bin(|bin| for_each_block_in(bin, &mut visit));
-        let large = LARGE.lock();
-        let blocks = large.table.entries.iter().map(|entry| &entry.block);
-        blocks.filter(|block| block.heap == self.id && block.state.is_live()).for_each(visit);
+/// Adds what `next` finds, and returns `None` if there may be more than there is room for.
+fn gather(found: &mut Found, mut next: impl FnMut() -> Option<Damage>) -> Option<()> {
+    for vacant in found.iter_mut().filter(|entry| entry.is_none()) {
+        let Some(damage) = next() else { return Some(()) };
+        *vacant = Some(damage);
     }
+    None
+}
 
-    /// As [`Self::for_each_block`], with the blocks that a call has claimed too.
-    pub(crate) fn for_each_occupant(&self, mut visit: impl FnMut(&Block)) {
-        let occupies = |block: &Block| block.state.is_live() || block.state == State::Claimed;
-        self.for_each_bin(|bin| {
-            places(bin, |slab| !bin.shelf.slabs[slab].is_empty())
-                .filter_map(|place| place.block(examine::settled_record(&place)))
-                .filter(occupies)
-                .for_each(|block| visit(&block));
+/// Looks at every canary and freed slot.
+fn all_of(heap: &HeapState, found: &mut Found) -> Option<()> {
+    let mode = heap.mode().verifying_all();
+    for cell in heap.arenas.cells() {
+        let in_bin = cell.visit(|bin| {
+            let mut slabs = bin
+                .shelf
+                .regions()
+                .flat_map(|slabs| (0..slabs.len()).map(move |slab| (slabs, slab)));
+            slabs.try_for_each(|(slabs, slab)| gather(found, || slabs.check(slab, mode)))
         });
-        let large = LARGE.lock();
-        let blocks = large.table.entries.iter().map(|entry| &entry.block);
-        blocks.filter(|block| block.heap == self.id && occupies(block)).for_each(visit);
+        in_bin.unwrap_or(Some(()))?;
+    }
+    let mut own =
+        large::entries().filter(|entry| entry.block().is_some_and(|block| block.heap == heap.id));
+    gather(found, || own.find_map(|entry| entry.check(heap.id, mode)))
+}
+
+/// Looks at the freed slots in pools, delays and this thread's cache, as their reuse would.
+fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) -> Option<()> {
+    let mode = heap.mode();
+    let mut check = |slots: &mut dyn Iterator<Item = &Free>| {
+        let mut written = slots.filter(|slot| mode.verify() > 0 && !slot.is_unwritten(mode));
+        gather(found, || written.find_map(|slot| slot.check(mode)))
+    };
+    if let Some(Ok(mut cache)) =
+        thread.filter(|_| heap.id == 0).map(|thread| thread.cache.try_borrow_mut())
+    {
+        cache
+            .all_lists()
+            .try_for_each(|(_, lists)| check(&mut lists.drawn.iter().chain(lists.freed.iter())))?;
+    }
+    heap.arenas
+        .cells()
+        .try_for_each(|cell| cell.visit(|bin| check(&mut bin.waiting())).unwrap_or(Some(())))
+}
+
+impl Process {
+    /// Holds a heap, or gives the fault of its having been destroyed.
+    pub(crate) fn enter(&self, heap: Handle, thread: Option<&Thread>) -> Result<Entered, Fault> {
+        let fault =
+            || Fault::with_detail(FaultKind::DestroyedHeap, heap.0 as usize, Detail::Handle);
+        self.heaps.enter(heap, thread.map_or(0, |thread| thread.arena)).ok_or_else(fault)
     }
 
-    /// Finds damage, sets it aside, and gives it to `found` until that returns `None`.
-    fn find_damage(&self, mut found: impl FnMut(Fault) -> Option<()>) -> Option<()> {
-        let has_canaries = self.mode().canary();
-        for cell in self.cells() {
-            let bin = cell.bin.lock();
-            let Some(bin) = bin.as_ref().filter(|bin| bin.shelf.class != Class::ZERO) else {
-                continue;
-            };
-            for place in places(bin, |slab| bin.shelf.slabs[slab].closed == Fence::Open) {
-                // SAFETY: the slab is open, and the bin's lock keeps it so.
-                let result = unsafe {
-                    match place.record.load().state {
-                        State::Live(_) if has_canaries => examine::check_live(place, Detail::None),
-                        _ => examine::check_freed(place),
-                    }
-                };
-                result.err().map_or(Some(()), &mut found)?;
+    /// Checks every canary and freed slot of a heap, reports each fault, and returns their number.
+    pub(crate) fn check(&self, heap: Handle, thread: Option<&Thread>, call: Call) -> usize {
+        self.report_all(heap, thread, call, &all_of)
+    }
+
+    pub(super) fn check_waiting_slots(&self, heap: Handle, thread: Option<&Thread>, call: Call) {
+        self.report_all(heap, thread, call, &|heap, found| waiting_in(heap, thread, found));
+    }
+
+    /// Reports the writes after free that were seen while a lock was held.
+    #[inline(always)]
+    pub(super) fn settle_suspicion(&self, heap: &HeapState, thread: Option<&Thread>, call: Call) {
+        if heap.ledger.suspects_damage.load(Relaxed) {
+            self.follow_up(heap, thread, call);
+        }
+    }
+
+    #[cold]
+    fn follow_up(&self, heap: &HeapState, thread: Option<&Thread>, call: Call) {
+        if heap.ledger.suspects_damage.swap(false, Relaxed)
+            && self.enter(heap.handle(), thread).is_ok()
+        {
+            self.check(heap.handle(), thread, call);
+        }
+    }
+
+    fn report_all(
+        &self,
+        heap: Handle,
+        thread: Option<&Thread>,
+        call: Call,
+        search: &dyn Fn(&HeapState, &mut Found) -> Option<()>,
+    ) -> usize {
+        let mut total = 0;
+        loop {
+            let entered =
+                self.enter(heap, thread).inspect_err(|fault| self.raise(None, fault, call));
+            let (Ok(entered), mut found) = (entered, [None; 8]) else { return total + 1 };
+            let is_finished = search(&entered, &mut found).is_some();
+            let heap = entered.leave();
+            for damage in found.iter().flatten() {
+                self.raise(Some(heap), &damage.fault(Detail::None), call);
+                total += 1;
+            }
+            if is_finished {
+                return total;
             }
         }
-        let mut large = LARGE.lock();
-        let own =
-            large.table.entries.iter_mut().filter(|e| has_canaries && e.block.heap == self.id);
-        own.filter_map(|entry| large::check(entry).err()).try_for_each(found)
     }
-}
-
-/// Checks every canary and freed slot of a heap, reports each fault, and returns their number.
-pub(crate) fn check_heap(handle: Handle, call: Call) -> usize {
-    let mut total = 0;
-    loop {
-        let heap = match general::enter_or_fault(handle, thread::existing()) {
-            Ok(heap) => heap,
-            Err(fault) => {
-                general::raise(None, &fault, call);
-                return total + 1;
-            }
-        };
-        // Reports have to wait until the locks are released, so they are gathered a few at a time.
-        let mut faults = [None; 8];
-        let mut room = faults.iter_mut();
-        let finished = heap.find_damage(|fault| {
-            *room.next()? = Some(fault);
-            (room.len() > 0).then_some(())
-        });
-        let heap = heap.leave();
-        for fault in faults.iter().flatten() {
-            general::raise(Some(heap), fault, call);
-            total += 1;
-        }
-        if finished.is_some() {
-            return total;
-        }
-    }
-}
-
-/// The block, live or freed, in the slot or mapping that has `address`.
-pub(crate) fn block_near(address: usize) -> Option<Block> {
-    match page_map::lookup(address).filter(|region| region.contains(address)) {
-        Some(region) => {
-            let place = region.place(address)?;
-            place.block(examine::settled_record(&place))
-        }
-        None => large::find(address).map(|entry| entry.block).filter(|b| b.state != State::Unused),
-    }
-}
-
-/// Reports a segmentation fault at an address of ours. The thread may hold any lock.
-pub(super) fn explain_access(address: usize, access: report::Access) {
-    let region = page_map::lookup(address);
-    let large = || {
-        // Another thread holds the lock only briefly, but this one would hold it for ever.
-        let large = (0..1 << 20).find_map(|_| LARGE.try_lock())?;
-        Some(large.table.find(address)?.1.block).filter(|block| block.state != State::Unused)
-    };
-    let (heap, block) = match region.filter(|region| region.contains(address)) {
-        Some(region) => (region.owner().heap, nearest_block(region, address)),
-        None => match large() {
-            Some(block) => (block.heap, Some(block)),
-            None if region.is_some_and(Region::is_tombstone) => (DESTROYED, None),
-            None => return,
-        },
-    };
-    let kind = match block {
-        _ if heap == DESTROYED => FaultKind::DestroyedHeap,
-        Some(block) if !block.state.is_live() => FaultKind::UseAfterFree,
-        _ => FaultKind::GuardPage,
-    };
-    let fault =
-        block.map_or(Fault::new(kind, address), |b| b.fault_at(kind, address, Detail::None));
-    let state = registry::state(heap);
-    let name = state.and_then(|heap| Some(heap.settings.try_lock()?.as_ref()?.name));
-    let depth = state.unwrap_or(&DEFAULT).stack_depth();
-    report::explain(&fault, access, name.as_ref().map_or("", |name| name.as_str()), depth);
-}
-
-/// The block in the slot at `address`, or for a guard page, the last live one before it.
-fn nearest_block(region: &'static Region, address: usize) -> Option<Block> {
-    let block_at =
-        |address| region.place(address).and_then(|place| place.block(place.record.load()));
-    if region.place(address).is_some() {
-        return block_at(address);
-    }
-    let geometry = region.geometry();
-    let slab = address - (address - region.start()).checked_rem(geometry.stride)?;
-    let slots =
-        (0..geometry.slots_per_slab).rev().map(|slot| slab + 16 + slot * geometry.slot_size);
-    slots.filter(|&base| base < address).filter_map(block_at).find(|block| block.state.is_live())
 }

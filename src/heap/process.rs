@@ -1,93 +1,190 @@
-//! The start and the end of the process.
+//! Starting the process and its threads, and work on all of its heaps.
 //!
 //! `malloc` is called before any constructor runs, so the first call starts everything.
 
-use super::thread::{self, Roster, Thread};
-use super::{DEFAULT, Name, fork, general, registry, watch};
-use crate::call::{Call, Function};
-use crate::canary;
-use crate::inspect::report;
-use crate::inspect::stack;
-use crate::inspect::startup;
+use super::cache::Cache;
+use super::large::LargeBlocks;
+use super::observer::{Handle, Inspector, Observer};
+use super::registry::{Entered, Registry};
+use super::state::{HeapState, Name};
+use super::thread::{Process, Thread};
+use crate::call::Call;
+use crate::mode::Mode;
 use crate::options::Options;
-use crate::random::Random;
-use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
-use crate::sys::{self, Lock, tls};
+use crate::sync::Relaxed;
+use crate::sys::{self, AnyLock, Lock, guard, roots, store, tls};
 
-/// Held to start the process or a thread, and to end a thread.
-pub(super) static START: Lock<Roster> = Lock::new(Roster::new());
-/// The thread that is starting something. libc may allocate meanwhile.
-static STARTER: AtomicUsize = AtomicUsize::new(0);
-/// The CPUs that the process could use when it started, or zero until then.
-static CPUS: AtomicUsize = AtomicUsize::new(0);
+/// A thread that only frees gets state after this many calls. libc frees a few blocks after the
+/// last destructor has run, and state made then would never be taken back.
+const FREES_WITHOUT_STATE: usize = 16;
 
-pub(crate) fn has_started() -> bool {
-    cpus() != 0
+/// Held to start the process or a thread. libc may allocate meanwhile, and then has no cache.
+static START: Lock<()> = Lock::new(());
+
+/// The options of a call that has no say in those of the default heap, such as one on a named heap.
+/// If it is the first, the default heap waits for a call that does.
+pub(crate) static UNSTATED: Options = Options::new();
+
+/// `None` before the first call.
+#[inline]
+pub(crate) fn get() -> Option<&'static Process> {
+    roots::process()
 }
 
-pub(super) fn cpus() -> usize {
-    CPUS.load(Acquire)
+/// Gives this thread its state if it can have one. The first call in the process starts the default
+/// heap with `options`. `None` means that there is no memory for that.
+#[inline]
+pub(crate) fn start(options: &Options) -> Option<&'static Process> {
+    if tls::is_vacant() {
+        start_thread(options);
+    }
+    get().inspect(|process| {
+        if process.awaits_options.load(Relaxed) && !core::ptr::eq(options, &UNSTATED) {
+            adopt(process, options);
+        }
+    })
 }
 
-/// Gives this thread its state, after starting the process if need be.
+/// Gives the default heap, which has no block yet, the options of its first use.
 #[cold]
-pub(super) fn enter(options: &Options) -> Option<&'static Thread> {
-    let me = sys::process::current_thread();
-    if STARTER.load(Relaxed) == me {
-        return None;
+fn adopt(process: &Process, options: &Options) {
+    let Some(starting) = START.lock_unless_held().filter(|_| process.awaits_options.load(Relaxed))
+    else {
+        return;
+    };
+    let (heap, is_changed) = (process.heaps.default, *options != UNSTATED);
+    heap.open(
+        heap.name(),
+        &if is_changed { settle(options) } else { heap.options() },
+        process.heaps.cpus,
+    );
+    process.awaits_options.store(false, Relaxed);
+    drop(starting);
+    if is_changed {
+        Inspector::started();
     }
-    let mut roster = START.lock();
-    STARTER.store(me, Relaxed);
-    let is_first = !has_started();
+}
+
+fn settle(options: &Options) -> Options {
+    let options = Inspector::settle(options);
+    if !options.guard_regions {
+        guard::forbid_regions();
+    }
+    options
+}
+
+/// Like [`start`], for a call that frees.
+pub(super) fn start_to_free(options: &Options) -> Option<&'static Process> {
+    get()
+        .filter(|_| !tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE)
+        .or_else(|| start(options))
+}
+
+#[cold]
+fn start_thread(options: &Options) {
+    let Some(starting) = START.lock_unless_held() else { return };
+    let is_first = get().is_none();
+    let Some(process) = get().or_else(|| start_process(options)) else { return };
+    Thread::new(process).into_iter().for_each(tls::install);
+    drop(starting);
     if is_first {
-        start(options);
+        Inspector::started();
     }
-    let thread = roster.enrol();
-    STARTER.store(0, Relaxed);
-    drop(roster);
-    if is_first {
-        (watch::observer().started)();
-    }
-    thread
 }
 
 #[inline(never)]
-fn start(options: &Options) {
-    let (options, cpus) = (startup::for_process(*options), sys::process::usable_cpus());
-    canary::choose_key(&mut Random::new());
-    if let Some(name) = Name::new("default") {
-        DEFAULT.open(name, &options, cpus);
+fn start_process(options: &Options) -> Option<&'static Process> {
+    let awaits_options = core::ptr::eq(options, &UNSTATED);
+    let (options, cpus) = (settle(options), sys::process::usable_cpus());
+    let default = HeapState::new(0, store::keep(LargeBlocks::new)?)?;
+    default.open(Name::new("default")?, &options, cpus);
+    if awaits_options {
+        default.copies.mode.fetch_or(Mode::DETOUR.0, Relaxed);
     }
-    tls::start(thread::on_exit);
-    CPUS.store(cpus, Release);
+    let process = store::keep(|| Process::new(Registry::new(default, cpus), awaits_options))?;
+    tls::start();
+    roots::set_process(process);
     // The heap works from here on, which registering may need.
-    fork::register();
+    sys::process::watch_forks();
+    Some(process)
 }
 
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_END: extern "C" fn() = at_end;
-
-/// Runs when the process exits, or when a library that has this code in it is unloaded. Other
-/// threads and later destructors may still allocate, so the heap keeps working.
-extern "C" fn at_end() {
-    if has_started() {
-        let call = Call { function: Function::Check, caller: stack::boundary() };
-        stack::below_the_program(move |stack| finish(call, stack));
-    }
+/// Visits every lock in the order of taking. A lock that guards a list comes before its members.
+pub(crate) fn for_each_lock(mut visit: impl FnMut(&dyn AnyLock)) {
+    visit(&START);
+    get().inspect(|process| process.heaps.for_each_lock(&mut visit));
+    sys::for_each_lock(&mut visit);
 }
 
-fn finish(call: Call, stack: usize) {
-    registry::for_each(|handle| {
-        if registry::enter(handle, None).is_some_and(|heap| heap.options().check_at_exit) {
-            super::check::check_heap(handle, call);
+/// Whether a signal interrupted this thread inside one of the locks.
+pub(crate) fn holds_lock() -> bool {
+    let mut holds_one = false;
+    for_each_lock(|lock| holds_one |= lock.is_held_here());
+    holds_one
+}
+
+/// Runs `work` while no other thread is inside any of the locks. This thread passes through them,
+/// so `work` may look at any heap.
+pub(crate) fn holding_all_locks<T>(work: impl FnOnce() -> T) -> T {
+    for_each_lock(|lock| lock.park());
+    let result = work();
+    for_each_lock(|lock| lock.unpark());
+    result
+}
+
+/// Holds a heap, unless it was destroyed or the process has not started.
+pub(crate) fn enter(heap: Handle) -> Option<Entered> {
+    tls::with(|thread| get()?.enter(heap, thread).ok())
+}
+
+/// The heaps that exist.
+pub(crate) fn handles() -> impl Iterator<Item = Handle> {
+    get().into_iter().flat_map(|process| process.heaps.handles())
+}
+
+/// The heap that has this number now, which may have been destroyed.
+pub(crate) fn handle_of(id: u32) -> Handle {
+    state(id).map_or(Handle(id.into()), HeapState::handle)
+}
+
+/// The state of the heap that has this number now, which may have been destroyed.
+pub(crate) fn state(id: u32) -> Option<&'static HeapState> {
+    get()?.heaps.state(id)
+}
+
+/// Changes this thread's current heap, and returns the one before, unless it has no state.
+pub(crate) fn set_current(heap: Handle) -> Option<Handle> {
+    tls::with(|thread| Some(thread?.set_current(heap)))
+}
+
+/// Releases every empty page of a heap, and returns about how many bytes that was.
+pub(crate) fn trim(heap: Entered, call: Call) -> usize {
+    tls::with(|thread| {
+        let before = heap.ledger.resident() + heap.large.stock_bytes();
+        if let Some(thread) = thread.filter(|_| heap.id == 0) {
+            thread.with_cache(|cache, around| cache.shed(true, around));
         }
-    });
-    (watch::observer().exiting)(stack);
-    // A replacement for `malloc`, like an executable, is never unloaded.
-    if !cfg!(feature = "initial-exec") && !sys::process::is_in_executable() {
-        general::reclaim(thread::existing());
-        tls::stop();
-        report::before_unload();
+        heap.trim();
+        let (released, heap) = (before.saturating_sub(heap.ledger.resident()), heap.leave());
+        get().inspect(|process| process.settle_suspicion(heap, thread, call));
+        released
+    })
+}
+
+/// Gives back all the address space that holds no block.
+#[cold]
+pub(super) fn reclaim(thread: Option<&Thread>) {
+    thread.and_then(|thread| thread.with_cache(Cache::empty));
+    handles().filter_map(enter).for_each(|heap| heap.unmap_empty_regions());
+    get().inspect(|process| process.heaps.default.large.give_way(true));
+}
+
+/// Faults in every accessible page of every heap. `mlockall` does that only as far as the first
+/// guard region of each mapping.
+pub(crate) fn prefault() {
+    for heap in handles().filter_map(enter) {
+        heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(sys::Slabs::prefault));
     }
+    get().inspect(|process| process.heaps.default.large.shrink_stock(0));
+    sys::large::entries().for_each(|entry| entry.prefault());
 }

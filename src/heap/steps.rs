@@ -1,170 +1,306 @@
-//! The steps of the fast path. Each gives up, with nothing changed, if anything is unusual.
+//! The steps of `allocate`, `free` and `resize`, for any block in any heap under any options.
+//!
+//! Each is written once. The compiler makes three copies from the [`Mode`](crate::mode::Mode). A
+//! refusal changes nothing and carries no detail: `diagnose` looks again.
 
-use super::DEFAULT;
-use super::thread::Thread;
-use super::watch::{self, Seen};
-use crate::bytes;
-use crate::call::Call;
-use crate::class::{Class, NARROW_LIMIT, QUANTUM};
-use crate::mode::Mode;
-use crate::record::{Record, State};
-use crate::region::{Region, page_map};
-use crate::small::life;
-use crate::small::quick::{self, Cell, Claimed};
-use crate::sync::{AtomicU8, AtomicU32};
+use core::ptr::NonNull;
 
-/// A call by a thread whose current heap is the default one, in a mode that is not detoured.
-#[derive(Clone, Copy)]
-pub(super) struct Caller {
-    pub(super) thread: &'static Thread,
-    pub(super) mode: Mode,
-    pub(super) call: Call,
+pub(crate) use super::large::Request;
+use super::observer::{Inspector, Observer};
+use super::thread::with_random;
+use super::watch::Context;
+use crate::block;
+use crate::logic::class::{self, NARROW_CLASSES};
+use crate::logic::record;
+use crate::sync::{AtomicBool, Relaxed};
+use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, HistoryCell, Large, Untrusted};
+
+/// What `junk=on` fills new blocks with.
+const JUNK: u8 = 0xa5;
+
+/// Set once some `operator new` or `delete` that isn't ours is known to be in use.
+pub(crate) static FAMILIES_ARE_MIXED: AtomicBool = AtomicBool::new(false);
+
+/// Why a call did nothing.
+pub(super) enum Refused {
+    /// This copy of the steps doesn't serve such a call.
+    Unusual,
+    /// The pointer is not a live block that this call may free.
+    Pointer,
+    /// The block's canaries, or a neighbour's, look damaged.
+    Canaries,
+    /// This slot was drawn, but was written while it was free.
+    Written(Free),
+    OutOfMemory,
+    /// The request is over the heap's limit, or could never be met.
+    Impossible,
 }
 
-/// The arguments of a `realloc`.
+/// A block that the program gives back, with the size that it claims, if it gives one.
 #[derive(Clone, Copy)]
-pub(super) struct Resize {
-    pub(super) address: usize,
-    pub(super) old_size: Option<usize>,
-    pub(super) size: usize,
-    pub(super) align: usize,
+pub(crate) struct Given {
+    pub(crate) pointer: Untrusted,
+    pub(crate) size: Option<usize>,
 }
 
-impl Caller {
-    /// Allocates from the size's tight class. The size is from 1 to [`NARROW_LIMIT`], and the
-    /// alignment at most 16.
-    #[inline(always)]
-    pub(super) fn allocate_narrow(self, size: usize, align: usize) -> Option<Seen> {
-        let Self { thread, mode, call: Call { function, .. } } = self;
-        let (class, slot_size) = Class::narrow(size, align);
-        let lists = thread.lists(class);
-        let slot = lists.peek()?;
-        let record = Record { state: State::Live(function.family()), size, offset: 0 };
-        // SAFETY: a slot in this thread's list for a narrow class is accessible and its own, and
-        // `Class::narrow` left room for the canaries.
-        let address = unsafe {
-            let cell = slot.cell_as::<AtomicU8>();
-            bytes::prefetch_short(lists.upcoming().base.wrapping_sub(1), slot_size);
-            cell.verify(slot.base, slot_size, mode).then_some(())?;
-            lists.advance();
-            quick::hand_out(cell, slot.base, slot_size, record, mode, |_| {
-                if function.zeroes() && !mode.verifies_narrow() {
-                    bytes::wipe_short(slot.base - 1, slot_size);
-                }
-            })
-        };
-        Some(Seen { address, size, record: slot.record })
-    }
+/// A block that is this thread's alone.
+pub(super) enum Owned {
+    Small(Claimed),
+    Large(Large),
+}
 
-    /// Allocates from whichever class serves the size, refilling the cache if need be.
+impl Context<'_> {
     #[inline(always)]
-    pub(super) fn allocate(self, size: usize, align: usize) -> Option<Seen> {
-        let Self { thread, mode, call: Call { function, .. } } = self;
-        let route = DEFAULT.usual_route(size, align, mode)?;
-        let (slot, lot) = thread.peek(route)?.split();
-        if size <= NARROW_LIMIT && route.class.is_narrow() {
-            return self.allocate_narrow(size, align);
+    pub(super) fn allocate(&self, request: Request) -> Result<NonNull<u8>, Refused> {
+        self.admit(request, request.size)?;
+        let mut block = self.make(request, false).inspect_err(|_| self.refund(request.size))?;
+        if self.call.function.zeroes() {
+            block.extent().zero();
         }
-        let (lists, slot_size) = (thread.lists(route.class), route.class.slot_size());
-        let record = Record { state: State::Live(function.family()), size, offset: lot * QUANTUM };
-        // SAFETY: a slot in this thread's list for a wide tight or roomy class is accessible and
-        // its own, and the route left room for the canaries at every offset.
-        let address = unsafe {
-            let cell = slot.cell_as::<AtomicU32>();
-            let (upcoming, lot) = lists.upcoming().split();
-            bytes::prefetch(upcoming.record);
-            bytes::prefetch(upcoming.base + lot * QUANTUM + size);
-            bytes::prefetch_short(upcoming.base.wrapping_sub(1), NARROW_LIMIT + QUANTUM);
-            cell.verify(slot.base, slot_size, mode).then_some(())?;
-            lists.advance();
-            let was_unused = cell.get().is_unused();
-            quick::hand_out(cell, slot.base, slot_size, record, mode, |extent| {
-                if function.zeroes() {
-                    life::zero(extent, was_unused);
-                }
-            })
-        };
-        Some(Seen { address, size, record: slot.record })
-    }
-
-    /// Frees a block whose record has the width of `C`.
-    #[inline(always)]
-    pub(super) fn free<C: Cell>(
-        self,
-        region: &Region,
-        address: usize,
-        size: Option<usize>,
-    ) -> bool {
-        let Some(claimed) = self.claim::<C>(region, address, size) else { return false };
-        self.note(None, Some(Seen { address, size: claimed.size(), record: claimed.record() }), 0);
-        self.thread.cache(C::class(region), claimed.free(self.mode));
-        true
+        Ok(self.publish(block, request, 0, 0))
     }
 
     #[inline(always)]
-    pub(super) fn reallocate(self, resize: Resize) -> Option<usize> {
-        let Resize { address, old_size, size, align } = resize;
-        let is_aligned = align <= 8 || align == QUANTUM && address.is_multiple_of(QUANTUM);
-        if size == 0 || size >= self.mode.large_threshold() || !is_aligned {
-            return None;
+    pub(super) fn free(&self, given: Given) -> Result<(), Refused> {
+        let mut block = self.check_canaries(self.claim(given)?)?;
+        let (address, size) = (block.extent().address(), block.extent().size());
+        self.refund(size);
+        self.trace(|| self.event(address, 0, size, 0));
+        self.end_sample(block.state(), address);
+        self.release(block);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn resize(&self, given: Given, request: Request) -> Result<NonNull<u8>, Refused> {
+        let mut old = self.check_canaries(self.claim(given)?)?;
+        let (address, size, state) = (old.extent().address(), old.extent().size(), old.state());
+        let growth = request.size.saturating_sub(size);
+        if let Err(refused) = self.admit(request, growth) {
+            return Err(old.restore(refused));
         }
-        let region = page_map::lookup(address)?;
-        match self.claim::<AtomicU8>(region, address, old_size) {
-            Some(old) => self.resize_or_move(region, old, resize),
-            None => {
-                let old = self.claim::<AtomicU32>(region, address, old_size)?;
-                self.resize_or_move(region, old, resize)
+        if self.resize_in_place(&mut old, request) {
+            self.refund(size.saturating_sub(request.size));
+            self.end_sample(state, address);
+            return Ok(self.publish(old, request, address, size));
+        }
+        let mut new = match self.make(request, growth > 0 && growth < size / 2) {
+            Ok(new) => new,
+            Err(refused) => {
+                self.refund(growth);
+                return Err(old.restore(refused));
+            }
+        };
+        new.extent().copy_from(old.extent());
+        self.refund(size.saturating_sub(request.size));
+        self.end_sample(state, address);
+        let block = self.publish(new, request, address, size);
+        self.release(old);
+        Ok(block)
+    }
+
+    /// Checks that a request can be met, and counts `growth` against the limit.
+    #[inline(always)]
+    fn admit(&self, Request { size, align }: Request, growth: usize) -> Result<(), Refused> {
+        if self.mode.is_inline() {
+            return self.is_before_sample(size).then_some(()).ok_or(Refused::Unusual);
+        }
+        let is_possible = (size | align) < ADDRESS_LIMIT && align.is_power_of_two();
+        (is_possible && self.charge(growth)).then_some(()).ok_or(Refused::Impossible)
+    }
+
+    /// Makes a block, with its canaries.
+    #[inline(always)]
+    fn make(&self, request: Request, is_growing: bool) -> Result<Owned, Refused> {
+        if self.picks_for_isolation()
+            && let Some(block) = self.map(request, true, false)
+        {
+            return Ok(Owned::Large(block));
+        }
+        let Some(route) = self.heap.route(request.size, request.align, self.mode) else {
+            return match self.mode.is_cached() {
+                true => Err(Refused::Unusual),
+                false => self
+                    .map(request, false, is_growing)
+                    .map(Owned::Large)
+                    .ok_or(Refused::OutOfMemory),
+            };
+        };
+        let slot = self.take(route).ok_or(Refused::OutOfMemory)?;
+        let offset = self.choose_offset(&slot, route.class, request.align);
+        let armed = match slot.is_unwritten(self.mode) {
+            true => slot.arm(request.size, offset, self.mode),
+            false => Err(slot),
+        };
+        match armed {
+            Ok(block) => Ok(Owned::Small(block)),
+            Err(slot) if self.mode.is_inline() => {
+                self.untake(route.class, slot);
+                Err(Refused::Unusual)
+            }
+            Err(slot) => Err(Refused::Written(slot)),
+        }
+    }
+
+    #[inline(always)]
+    fn choose_offset(&self, slot: &Free, class: usize, align: usize) -> usize {
+        if self.mode.is_inline() || class < NARROW_CLASSES {
+            return 0;
+        }
+        let choice = match class::offset_bits(class, self.mode.entropy()) {
+            0 => 0,
+            bits => with_random(self.thread, |random| random.bits(bits)).unwrap_or(0),
+        };
+        class::block_offset(slot.base() & (align - 1), align, choice)
+    }
+
+    /// Gives a block to the program. Its first `kept` bytes are those of the block at `old_address`.
+    #[inline(always)]
+    fn publish(
+        &self,
+        mut block: Owned,
+        Request { size, align }: Request,
+        old_address: usize,
+        kept: usize,
+    ) -> NonNull<u8> {
+        let (address, function) = (block.extent().address(), self.call.function);
+        if self.mode.is_watched() {
+            if self.mode.junk() && !function.zeroes() {
+                block.extent().fill(kept, JUNK);
+            }
+            self.note_allocated(block.history(self.mode.keeps_history()));
+        }
+        let event = || self.event(address, old_address, size, align);
+        self.trace(event);
+        let sampled = if self.sample(event, size) { record::SAMPLED } else { 0 };
+        block.publish(record::LIVE + function.family() as usize + sampled)
+    }
+
+    /// The size and family that the caller must get right.
+    #[inline(always)]
+    pub(super) fn expectations(
+        &self,
+        given: Given,
+    ) -> (Option<usize>, Option<crate::call::Family>) {
+        let function = self.call.function;
+        let is_strict = self.mode.check_delete() && !FAMILIES_ARE_MIXED.load(Relaxed);
+        (
+            given.size.filter(|_| is_strict || function.has_layout()),
+            is_strict.then(|| function.family()),
+        )
+    }
+
+    /// Takes a block from the program.
+    #[inline(always)]
+    pub(super) fn claim(&self, given: Given) -> Result<Owned, Refused> {
+        let (claimed_size, claimed_family) = self.expectations(given);
+        let accepts = |size, state| {
+            (!self.mode.is_inline() || record::is_plainly_live(state))
+                && claimed_size.is_none_or(|claimed| claimed == size)
+                && claimed_family
+                    .is_none_or(|claimed| block::family(state).is_none_or(|own| own == claimed))
+        };
+        match Claimed::new(given.pointer, self.heap.id, self.mode, accepts) {
+            Some(block) => Ok(Owned::Small(block)),
+            None if self.mode.is_cached() => Err(Refused::Unusual),
+            None => Large::new(given.pointer, self.heap.id, accepts)
+                .map(Owned::Large)
+                .ok_or(Refused::Pointer),
+        }
+    }
+
+    /// Damage that has been reported doesn't stop a block from being freed.
+    #[inline(always)]
+    fn check_canaries(&self, mut block: Owned) -> Result<Owned, Refused> {
+        let is_known = !self.mode.is_inline() && record::is_damaged(block.state());
+        let is_intact = is_known || block.extent().has_intact_canaries(self.mode);
+        match &block {
+            Owned::Small(slot)
+                if self.mode.check_neighbors() && slot.may_have_damaged_neighbor(self.mode) => {}
+            _ if is_intact => return Ok(block),
+            _ => {}
+        }
+        Err(block.restore(Refused::Canaries))
+    }
+
+    /// Changes a block's size without copying it, if that suits the new size.
+    #[inline(always)]
+    fn resize_in_place(&self, block: &mut Owned, Request { size, align }: Request) -> bool {
+        let is_large = size >= self.mode.large_threshold();
+        let stays_aligned = block.extent().address() & (align - 1) == 0;
+        match block {
+            _ if !stays_aligned || !self.mode.is_inline() && record::is_damaged(block.state()) => {
+                false
+            }
+            Owned::Small(slot) => !is_large && slot.resize(size, self.mode),
+            // A mapping that moves keeps only the alignment of a page.
+            Owned::Large(large) => {
+                is_large && align <= 4096 && !large.is_isolated() && self.remap(large, size)
             }
         }
     }
 
     #[inline(always)]
-    fn resize_or_move<C: Cell>(
-        self,
-        region: &Region,
-        old: Claimed<C>,
-        resize: Resize,
-    ) -> Option<usize> {
-        let Resize { address, size, align, .. } = resize;
-        let freed = Seen { address, size: old.size(), record: old.record() };
-        let Err(old) = old.resize(size, self.mode) else {
-            self.note(Some(Seen { size, ..freed }), Some(freed), align);
-            return Some(address);
-        };
-        let narrow = if size <= NARROW_LIMIT { self.allocate_narrow(size, align) } else { None };
-        let made = if narrow.is_some() { narrow } else { self.allocate_out_of_line(size, align) };
-        let Some(made) = made else {
-            old.restore();
-            return None;
-        };
-        self.note(Some(made), Some(freed), align);
-        let (from, to) = (address as *const u8, made.address as *mut u8);
-        // SAFETY: both blocks are ours, distinct, and at least this long.
-        unsafe { to.copy_from_nonoverlapping(from, size.min(freed.size)) };
-        self.thread.cache(C::class(region), old.free(self.mode));
-        Some(made.address)
-    }
-
-    #[inline(never)]
-    fn allocate_out_of_line(self, size: usize, align: usize) -> Option<Seen> {
-        self.allocate(size, align)
-    }
-
-    #[inline(always)]
-    fn claim<C: Cell>(
-        self,
-        region: &Region,
-        address: usize,
-        size: Option<usize>,
-    ) -> Option<Claimed<C>> {
-        let size = size.filter(|_| self.call.function.is_rust());
-        Claimed::new(region, address, size, self.mode, || self.thread.is_alone())
-    }
-
-    #[inline(always)]
-    pub(super) fn note(self, made: Option<Seen>, freed: Option<Seen>, align: usize) {
-        if self.mode.is_watched() {
-            watch::note(made, freed, align, self.call, self.mode);
+    fn end_sample(&self, state: usize, address: usize) {
+        if !self.mode.is_inline() && record::is_sampled(state) {
+            Inspector::sample_released(address);
         }
+    }
+
+    /// Wipes a block, and passes its slot or mapping on.
+    #[inline(always)]
+    fn release(&self, block: Owned) {
+        if self.mode.is_watched() && self.mode.keeps_history() {
+            self.note_freed(block.history(true));
+        }
+        match block {
+            Owned::Small(block) => {
+                block.release(self.mode).into_iter().for_each(|slot| self.put(slot))
+            }
+            Owned::Large(block) => self.unmap(block),
+        }
+    }
+}
+
+impl Owned {
+    #[inline(always)]
+    pub(super) fn extent(&mut self) -> &mut Extent {
+        match self {
+            Self::Small(block) => block.extent(),
+            Self::Large(block) => block.extent(),
+        }
+    }
+
+    /// The state that the block had while it was live.
+    #[inline(always)]
+    pub(super) fn state(&self) -> usize {
+        match self {
+            Self::Small(block) => block.state(),
+            Self::Large(block) => block.state(),
+        }
+    }
+
+    /// Unless it is `needed`, a region that has no histories gets none.
+    fn history(&self, needed: bool) -> Option<&'static HistoryCell> {
+        match self {
+            Self::Small(block) => block.history(needed),
+            Self::Large(block) => Some(block.history()),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(self, state: usize) -> NonNull<u8> {
+        match self {
+            Self::Small(block) => block.publish(state),
+            Self::Large(block) => block.publish(state),
+        }
+    }
+
+    /// Gives the block back to the program as it was.
+    #[inline(always)]
+    pub(super) fn restore<T>(self, outcome: T) -> T {
+        let state = self.state();
+        self.publish(state);
+        outcome
     }
 }

@@ -1,203 +1,163 @@
-//! Each thread's state, from its first call to its end.
-//!
-//! The thread's word is zero at first, and the address of its [`Thread`] once the fast path may
-//! use that. Otherwise its top bit is set, and the rest is the address (while another heap is
-//! current), a count of frees so far, or zero (after the thread's destructor).
+//! Each thread's state, and what threads have in common.
 
-use core::cell::{Cell, UnsafeCell};
-use core::ffi::c_void;
-use core::mem::MaybeUninit;
+use core::cell::{Cell, RefCell};
 
-use super::DEFAULT;
-use super::arena::MAX_ARENAS;
-use super::cache::Lists;
-use super::process::{self, START};
-use super::registry::Handle;
-use crate::class::{CLASSES, Class};
-use crate::options::Options;
-use crate::random::Random;
-use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::{self, Zeroable, store, tls};
+use super::arenas::MAX_ARENAS;
+use super::cache::{Cache, Surroundings};
+use super::observer::Handle;
+use super::registry::Registry;
+use super::state::HeapState;
+use crate::mode::Mode;
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use crate::sys::Random;
 
-const OFF_FAST_PATH: usize = 1 << 63;
-const ENDED: usize = OFF_FAST_PATH;
-/// A thread that only frees gets state after this many calls. libc frees a few blocks after the
-/// last destructor has run, and state made then would never be taken back.
-const FREES_WITHOUT_STATE: usize = 16;
+static DETOUR: AtomicU64 = AtomicU64::new(Mode::DETOUR.0);
 
-/// Whether any thread was ever given an arena but the first.
-static SEVERAL_ARENAS: AtomicBool = AtomicBool::new(false);
+/// The state of the whole process.
+pub(crate) struct Process {
+    pub(crate) heaps: Registry,
+    /// Whether the default heap has not been used, and has options only by default.
+    pub(super) awaits_options: AtomicBool,
+    /// The threads that have a state: in all, and in each arena.
+    threads: AtomicUsize,
+    arena_loads: [AtomicU32; MAX_ARENAS],
+    /// Whether any thread was ever given an arena but the first. A thread can come by a block of
+    /// another arena only after the store that says so.
+    has_several_arenas: AtomicBool,
+}
 
-/// Belongs to one thread at a time, and is never freed.
+impl Process {
+    pub(super) fn new(heaps: Registry, awaits_options: bool) -> Self {
+        let (threads, arena_loads) =
+            (AtomicUsize::new(0), [const { AtomicU32::new(0) }; MAX_ARENAS]);
+        Self {
+            heaps,
+            awaits_options: AtomicBool::new(awaits_options),
+            threads,
+            arena_loads,
+            has_several_arenas: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn note_several_arenas(&self) {
+        self.has_several_arenas.store(true, Relaxed);
+    }
+
+    /// Forgets the threads that a fork left behind. Their caches may have been half changed, so the
+    /// slots in them stay out of use.
+    pub(super) fn forget_threads_but(&self, thread: Option<&Thread>) {
+        self.threads.store(thread.is_some().into(), Relaxed);
+        let is_own = |arena| thread.is_some_and(|thread| thread.arena == arena);
+        self.arena_loads
+            .iter()
+            .enumerate()
+            .for_each(|(arena, load)| load.store(is_own(arena).into(), Relaxed));
+    }
+}
+
 #[repr(C)]
 pub(crate) struct Thread {
-    alone: Cell<*const core::sync::atomic::AtomicU8>,
-    arena: Cell<usize>,
-    /// The slots that its cache has moved, up to a limit. A later thread inherits half.
-    pub(super) moved: Cell<usize>,
+    /// The default heap's mode, or [`DETOUR`] while another heap is current.
+    mode: Cell<&'static AtomicU64>,
+    /// The bytes until the default heap's next sample. It is huge while none are counted.
+    pub(super) until_sample: Cell<usize>,
+    pub(super) heap: &'static HeapState,
+    /// A call that finds it in use has interrupted another, and does without.
+    pub(super) cache: RefCell<Cache>,
+    pub(super) process: &'static Process,
+    pub(super) arena: usize,
     current: Cell<Handle>,
-    /// The class and base of the last slot that it freed in a named heap.
-    pub(super) last_freed: Cell<(Class, usize)>,
-    next_unused: Cell<Option<&'static Thread>>,
-    random: UnsafeCell<MaybeUninit<Random>>,
-    pub(super) lists: [Lists; CLASSES],
-}
-
-// SAFETY: its fields are numbers, pointers, optional references and `MaybeUninit`.
-unsafe impl Zeroable for Thread {}
-
-/// What the threads have in common. It is guarded by [`START`].
-pub(super) struct Roster {
-    unused: Option<&'static Thread>,
-    /// How many threads each arena has.
-    load: [u32; MAX_ARENAS],
-}
-
-// SAFETY: no thread uses the states on the `unused` chain.
-unsafe impl Send for Roster {}
-
-impl Roster {
-    pub(super) const fn new() -> Self {
-        Self { unused: None, load: [0; MAX_ARENAS] }
-    }
-
-    /// Gives this thread a state, in the arena that has the fewest.
-    pub(super) fn enrol(&mut self) -> Option<&'static Thread> {
-        let thread = self.unused.or_else(|| store::keep_zeroed::<Thread>(1)?.first())?;
-        self.unused = thread.next_unused.take();
-        let word = core::ptr::from_ref(thread) as usize;
-        if !tls::watch_exit(word) {
-            thread.next_unused.set(self.unused.replace(thread));
-            tls::set(ENDED);
-            return None;
-        }
-        let loads = self.load.iter().enumerate().take(DEFAULT.arena_count());
-        let arena = loads.min_by_key(|&(_, load)| load).map_or(0, |(arena, _)| arena);
-        self.load[arena] += 1;
-        if arena != 0 {
-            SEVERAL_ARENAS.store(true, Relaxed);
-        }
-        thread.arena.set(arena);
-        thread.moved.set(thread.moved.get() / 2);
-        thread.alone.set(sys::process::single_threaded_flag());
-        thread.current.set(Handle::DEFAULT);
-        thread.reseed();
-        tls::set(word);
-        Some(thread)
-    }
-
-    /// Forgets the threads that a fork left behind. Their caches may have been half changed, so
-    /// the slots in them stay out of use.
-    pub(super) fn after_fork_in_child(&mut self) {
-        self.load = [0; MAX_ARENAS];
-        if let Some(thread) = existing() {
-            self.load[thread.arena() % MAX_ARENAS] = 1;
-        }
-    }
-}
-
-/// Whether all slots of the default heap are of its first arena. A thread can come by a block of
-/// another only after the store that says otherwise.
-#[inline]
-pub(super) fn uses_one_arena() -> bool {
-    !SEVERAL_ARENAS.load(Relaxed)
-}
-
-/// This thread's state, if it may take the fast path.
-#[inline(always)]
-pub(super) fn on_fast_path() -> Option<&'static Thread> {
-    let word = tls::get();
-    // SAFETY: such a word is the address that `enrol` stored, and `Thread` is not `Sync`.
-    (word as isize > 0).then(|| unsafe { &*(word as *const Thread) })
-}
-
-fn decode(word: usize) -> Option<&'static Thread> {
-    let address = word & !OFF_FAST_PATH;
-    // SAFETY: as in `on_fast_path`.
-    (address > FREES_WITHOUT_STATE).then(|| unsafe { &*(address as *const Thread) })
-}
-
-/// This thread's state, if it has one.
-#[inline]
-pub(crate) fn existing() -> Option<&'static Thread> {
-    decode(tls::get())
-}
-
-/// This thread's state, which is made if need be. The first call in the process starts the
-/// default heap with `options`. There is none while it is being made, or after the thread's end.
-#[inline]
-pub(crate) fn get(options: &Options) -> Option<&'static Thread> {
-    let word = tls::get();
-    decode(word).or_else(|| (word != ENDED).then(|| process::enter(options))?)
-}
-
-/// Like [`get`], for a call that frees.
-#[inline]
-pub(super) fn get_to_free(options: &Options) -> Option<&'static Thread> {
-    let word = tls::get();
-    let frees = word & !OFF_FAST_PATH;
-    if word != ENDED && frees < FREES_WITHOUT_STATE && process::has_started() {
-        tls::set(OFF_FAST_PATH | (frees + 1));
-        return None;
-    }
-    get(options)
-}
-
-/// The destructor of the pthread key.
-pub(crate) extern "C" fn on_exit(word: *mut c_void) {
-    tls::set(ENDED);
-    if let Some(thread) = decode(word as usize) {
-        thread.empty_cache();
-        let roster = &mut *START.lock();
-        roster.load[thread.arena() % MAX_ARENAS] -= 1;
-        thread.next_unused.set(roster.unused.replace(thread));
-    }
-}
-
-/// Runs `work` with the thread's generator, or a new one.
-#[inline]
-pub(super) fn with_random<T>(thread: Option<&Thread>, work: impl FnOnce(&mut Random) -> T) -> T {
-    match thread {
-        Some(thread) => thread.with_random(work),
-        None => work(&mut Random::new()),
-    }
+    /// The class and base of the last slot that it freed past its cache.
+    pub(super) last_freed: Cell<(usize, usize)>,
+    random: RefCell<Random>,
 }
 
 impl Thread {
-    /// Whether the process is known to have no other thread, so that nothing can race with this one.
+    /// A state in the arena that has the fewest.
+    pub(super) fn new(process: &'static Process) -> Option<Self> {
+        let (heap, random) = (process.heaps.default, RefCell::new(Random::new()?));
+        let loads = process.arena_loads.iter().enumerate().take(heap.arena_count());
+        let (arena, load) = loads.min_by_key(|(_, load)| load.load(Relaxed))?;
+        load.fetch_add(1, Relaxed);
+        process.threads.fetch_add(1, Relaxed);
+        if arena != 0 {
+            process.note_several_arenas();
+        }
+        Some(Self {
+            mode: Cell::new(&heap.copies.mode),
+            until_sample: Cell::new(usize::MAX),
+            heap,
+            cache: RefCell::new(Cache::new()),
+            process,
+            arena,
+            current: Cell::new(Handle::DEFAULT),
+            last_freed: Cell::new((0, 0)),
+            random,
+        })
+    }
+
+    pub(super) fn end(&self) {
+        self.with_cache(Cache::empty);
+        self.heap.after_free();
+        self.process.threads.fetch_sub(1, Relaxed);
+        self.process.arena_loads.get(self.arena).map(|load| load.fetch_sub(1, Relaxed));
+    }
+
+    /// Gives a forked child draws of its own.
+    pub(super) fn start_afresh(&self) {
+        if let (Ok(mut random), Some(new)) = (self.random.try_borrow_mut(), Random::new()) {
+            *random = new;
+        }
+        self.until_sample.set(usize::MAX);
+        self.with_cache(|cache, around| cache.shed(false, around));
+    }
+
+    /// What decides which copy of the steps this thread's plain calls take.
     #[inline(always)]
-    pub(super) fn is_alone(&self) -> bool {
-        // SAFETY: `enrol` stored a static reference.
-        unsafe { &*self.alone.get() }.load(Relaxed) != 0
-    }
-
-    #[inline(always)]
-    pub(super) fn arena(&self) -> usize {
-        self.arena.get()
-    }
-
-    /// `work` must not call the allocator.
-    #[inline]
-    pub(super) fn with_random<T>(&self, work: impl FnOnce(&mut Random) -> T) -> T {
-        // SAFETY: `enrol` made the generator, and only this thread uses it, one call at a time.
-        work(unsafe { (*self.random.get()).assume_init_mut() })
-    }
-
-    pub(super) fn reseed(&self) {
-        // SAFETY: only this thread uses the generator, and it isn't now.
-        unsafe { (*self.random.get()).write(Random::new()) };
+    pub(super) fn mode(&self) -> Mode {
+        Mode(self.mode.get().load(Relaxed))
     }
 
     /// The heap that this thread's plain calls allocate in.
-    #[inline(always)]
-    pub(crate) fn current(&self) -> Handle {
+    pub(super) fn current(&self) -> Handle {
         self.current.get()
     }
 
     /// Changes the current heap, and returns the one before.
-    pub(crate) fn set_current(&self, heap: Handle) -> Handle {
-        let detour = if heap == Handle::DEFAULT { 0 } else { OFF_FAST_PATH };
-        tls::set(core::ptr::from_ref(self) as usize | detour);
+    pub(super) fn set_current(&self, heap: Handle) -> Handle {
+        self.mode.set(if heap == Handle::DEFAULT { &self.heap.copies.mode } else { &DETOUR });
         self.current.replace(heap)
     }
+
+    /// `None` means that the cache is in use.
+    #[inline]
+    pub(super) fn with_cache<T>(
+        &self,
+        work: impl FnOnce(&mut Cache, &mut Surroundings) -> T,
+    ) -> Option<T> {
+        let (mut cache, mut random) =
+            (self.cache.try_borrow_mut().ok()?, self.random.try_borrow_mut().ok()?);
+        let mut around = Surroundings {
+            heap: self.heap,
+            arena: self.arena,
+            threads: self.process.threads.load(Relaxed),
+            has_several_arenas: self.process.has_several_arenas.load(Relaxed),
+            random: &mut random,
+        };
+        Some(work(&mut cache, &mut around))
+    }
+}
+
+/// Runs `work` with the thread's generator, or a new one. `None` means that there is neither.
+#[inline(always)]
+pub(super) fn with_random<T>(
+    thread: Option<&Thread>,
+    work: impl FnOnce(&mut Random) -> T,
+) -> Option<T> {
+    let (mut own, mut spare) =
+        (thread.and_then(|thread| thread.random.try_borrow_mut().ok()), None);
+    Some(work(match &mut own {
+        Some(own) => own,
+        None => spare.insert(Random::new()?),
+    }))
 }

@@ -1,145 +1,171 @@
-//! The extra work of a call when a heap has a limit, isolation, stacks or a trace.
+//! A call in progress, and its extra work when the heap has a limit, isolation, junk, stacks, a
+//! trace or a profile.
 
-use super::registry::Handle;
-use super::thread::{self, Thread};
-use super::{DEFAULT, HeapState};
+use super::observer::{Event, Inspector, Observer};
+use super::state::HeapState;
+use super::thread::{Thread, with_random};
+use crate::block::History;
 use crate::call::Call;
-use crate::inspect::os::signal;
-use crate::inspect::stack::{self, StackId};
-use crate::large;
+use crate::fault::StackId;
 use crate::mode::Mode;
-use crate::record::History;
-use crate::region::{Place, page_map};
-use crate::sync::{AtomicBool, AtomicU32, Relaxed};
+use crate::sync::{AtomicU32, Relaxed};
+use crate::sys::HistoryCell;
 
 /// The number of the last checkpoint. Each block's history has the one that it came after.
 pub(crate) static CHECKPOINT: AtomicU32 = AtomicU32::new(0);
 
-/// Set by a signal handler that can't do its work while the allocator is interrupted.
-pub(crate) static WORK_IS_WAITING: AtomicBool = AtomicBool::new(false);
+/// A countdown above this is counting nothing.
+const NOT_COUNTING: usize = 1 << 62;
 
-/// A call on a heap that has `trace=on`. A free is told before its slot can be reused, and an
-/// allocation, failed ones too, once it is made.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Event {
-    pub(crate) call: Call,
-    pub(crate) heap: Handle,
-    /// The block that was made or freed, or zero.
-    pub(crate) address: usize,
-    /// The block that `realloc` was given, or zero.
-    pub(crate) old_address: usize,
-    pub(crate) size: usize,
-    /// Zero for a free.
-    pub(crate) align: usize,
-    pub(crate) stack: StackId,
+/// One call on one heap, which can't be destroyed meanwhile.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub(super) heap: &'a HeapState,
+    pub(super) thread: Option<&'a Thread>,
+    pub(super) arena: usize,
+    pub(super) mode: Mode,
+    pub(super) call: Call,
+    /// The caller's stack, if the heap keeps histories.
+    pub(super) stack: StackId,
 }
 
-/// How the floor above learns what happens here. No lock is held during a call, except that
-/// `event` may run inside a named heap's gate.
-pub(crate) struct Observer {
-    /// The default heap works.
-    pub(crate) started: fn(),
-    pub(crate) event: fn(&Event),
-    /// Runs once the heap's locks are held, because `event` takes its own inside a gate.
-    pub(crate) before_fork: fn(),
-    /// Runs after they are released, and is told whether this is the child.
-    pub(crate) after_fork: fn(bool),
-    /// Is told the address from which the stack holds no frame of ours.
-    pub(crate) exiting: fn(usize),
-    /// Runs at the end of slow paths while [`WORK_IS_WAITING`]. Locks may be held.
-    pub(crate) waiting_work: fn(),
-}
-
-/// The crate's root ties the floors together, so that this one need not know the one above.
-pub(super) fn observer() -> &'static Observer {
-    &crate::OBSERVER
-}
-
-/// Does what is left to the end of a slow path.
-#[inline(always)]
-pub(super) fn offer_to_work() {
-    signal::keep_segv();
-    if WORK_IS_WAITING.load(Relaxed) {
-        (observer().waiting_work)();
+impl<'a> Context<'a> {
+    /// For the default heap, in a mode that [`is_cached`](Mode::is_cached).
+    #[inline(always)]
+    pub(super) fn cached(thread: &'a Thread, mode: Mode, call: Call) -> Self {
+        Self {
+            heap: thread.heap,
+            thread: Some(thread),
+            arena: thread.arena,
+            mode,
+            call,
+            stack: StackId::NONE,
+        }
     }
-}
 
-impl HeapState {
+    pub(super) fn general(
+        heap: &'a HeapState,
+        arena: usize,
+        thread: Option<&'a Thread>,
+        call: Call,
+    ) -> Self {
+        let mode = heap.mode();
+        let stack = if mode.keeps_history() {
+            Inspector::stack(call, heap.stack_depth())
+        } else {
+            StackId::NONE
+        };
+        Self { heap, thread, arena, mode, call, stack }
+    }
+
+    /// The thread, if its cache and countdown serve this heap.
+    #[inline(always)]
+    pub(super) fn home_thread(&self) -> Option<&'a Thread> {
+        self.thread.filter(|_| self.mode.is_cached() || self.heap.id == 0)
+    }
+
     /// Counts `bytes` against the limit, unless that would pass it.
+    #[inline(always)]
     pub(super) fn charge(&self, bytes: usize) -> bool {
-        let limit = self.limit.load(Relaxed);
+        let limit = if self.mode.is_watched() { self.heap.copies.limit.load(Relaxed) } else { 0 };
         let add = |charged: usize| charged.checked_add(bytes).filter(|&sum| sum <= limit);
-        limit == 0 || bytes == 0 || self.charged.fetch_update(Relaxed, Relaxed, add).is_ok()
+        limit == 0 || bytes == 0 || self.heap.charged.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
+    #[inline(always)]
     pub(super) fn refund(&self, bytes: usize) {
-        if self.limit.load(Relaxed) != 0 {
+        if self.mode.is_watched() && self.heap.copies.limit.load(Relaxed) != 0 {
             // A block made while the limit was being set may not have been counted.
-            let _ = self.charged.fetch_update(Relaxed, Relaxed, |c| Some(c.saturating_sub(bytes)));
+            let _ =
+                self.heap.charged.fetch_update(Relaxed, Relaxed, |c| Some(c.saturating_sub(bytes)));
         }
     }
 
     /// Whether the next block gets guard pages of its own.
-    pub(super) fn picks_for_isolation(&self, thread: Option<&Thread>) -> bool {
-        match self.isolate.load(Relaxed) {
-            0 => false,
-            n => thread::with_random(thread, |random| random.below(n as usize)) == 0,
+    #[inline(always)]
+    pub(super) fn picks_for_isolation(&self) -> bool {
+        let one_in =
+            if self.mode.is_watched() { self.heap.copies.isolate.load(Relaxed) } else { 0 };
+        one_in != 0 && with_random(self.thread, |random| random.below(one_in as usize)) == Some(0)
+    }
+
+    /// Whether a block of `size` bytes would be no sample. Only then may the inline copy make it.
+    #[inline(always)]
+    pub(super) fn is_before_sample(&self, size: usize) -> bool {
+        self.thread.is_some_and(|thread| size <= thread.until_sample.get())
+    }
+
+    /// Counts a new block towards the next sample, and tells the profiler if it is that.
+    #[inline(always)]
+    pub(super) fn sample(&self, event: impl FnOnce() -> Event, size: usize) -> bool {
+        let countdown = self.home_thread().map(|thread| &thread.until_sample);
+        if self.mode.is_inline() {
+            countdown.inspect(|left| left.set(left.get() - size));
+        } else if self.mode.profile() {
+            return count_down(self.heap, self.thread, countdown, event());
+        } else if let Some(left) = countdown {
+            left.set(usize::MAX);
+        }
+        false
+    }
+
+    #[inline(always)]
+    pub(super) fn event(
+        &self,
+        address: usize,
+        old_address: usize,
+        size: usize,
+        align: usize,
+    ) -> Event {
+        Event {
+            call: self.call,
+            heap: self.heap.handle(),
+            address,
+            old_address,
+            size,
+            align,
+            stack: self.stack,
         }
     }
 
-    #[inline]
-    pub(super) fn stack_of(&self, call: Call, mode: Mode) -> StackId {
-        if mode.keeps_history() {
-            stack::intern(call.caller, self.stack_depth())
-        } else {
-            StackId::NONE
+    #[inline(always)]
+    pub(super) fn trace(&self, event: impl FnOnce() -> Event) {
+        if self.mode.is_watched() && self.mode.trace() {
+            Inspector::event(&event());
         }
     }
 
-    /// Records who made a live block.
-    pub(super) fn note_allocated(&self, address: usize, stack: StackId, mode: Mode) {
-        let history = history_from(stack, mode);
-        match Place::of(address) {
-            Some(place) => place.set_history(history),
-            None => large::set_history(address, history),
-        }
+    /// Starts a block's history. A heap that once kept them goes on clearing them.
+    pub(super) fn note_allocated(&self, history: Option<&HistoryCell>) {
+        let checkpoint = if self.mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
+        history.inspect(|cell| {
+            cell.set(History { allocated_at: self.stack, checkpoint, ..History::NONE })
+        });
+    }
+
+    pub(super) fn note_freed(&self, history: Option<&HistoryCell>) {
+        history.inspect(|cell| cell.set(History { freed_at: self.stack, ..cell.get() }));
     }
 }
 
-#[inline]
-fn history_from(stack: StackId, mode: Mode) -> History {
-    let checkpoint = if mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
-    History { allocated_at: stack, freed_at: StackId::NONE, checkpoint }
-}
-
-/// A block that the fast path is making or freeing.
-#[derive(Clone, Copy)]
-pub(super) struct Seen {
-    pub(super) address: usize,
-    pub(super) size: usize,
-    /// The address of its record.
-    pub(super) record: usize,
-}
-
-/// Does for a call on the fast path what `attempt` does for the others: histories and the event.
-#[inline(always)]
-pub(super) fn note(made: Option<Seen>, freed: Option<Seen>, align: usize, call: Call, mode: Mode) {
-    let stack = DEFAULT.stack_of(call, mode);
-    // A block that was resized in place is both, and ends up as made.
-    if let Some(block) = freed
-        && let Some(region) = page_map::lookup(block.address)
-    {
-        region.set_freed_at(block.record, stack);
+/// The intervals have no memory, so a call with no countdown of its own can draw one afresh.
+#[inline(never)]
+fn count_down(
+    heap: &HeapState,
+    thread: Option<&Thread>,
+    countdown: Option<&core::cell::Cell<usize>>,
+    event: Event,
+) -> bool {
+    let mean = heap.copies.profile_interval.load(Relaxed);
+    let next = || {
+        with_random(thread, |random| Inspector::next_interval(mean, random.word())).unwrap_or(mean)
+    };
+    let left =
+        countdown.map(|left| left.get()).filter(|&left| left < NOT_COUNTING).unwrap_or_else(next);
+    let rest = left.checked_sub(event.size.max(1));
+    countdown.inspect(|left| left.set(rest.unwrap_or_else(next)));
+    if rest.is_none() {
+        Inspector::sampled(&event, mean);
     }
-    if let Some(block) = made
-        && let Some(region) = page_map::lookup(block.address)
-    {
-        region.set_history(block.record, history_from(stack, mode));
-    }
-    if mode.trace()
-        && let Some(Seen { address, size, .. }) = made.or(freed)
-    {
-        let (heap, old_address) = (Handle::DEFAULT, made.and(freed).map_or(0, |old| old.address));
-        (observer().event)(&Event { call, heap, address, old_address, size, align, stack });
-    }
+    rest.is_none()
 }

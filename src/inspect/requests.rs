@@ -1,15 +1,14 @@
 //! The reports that a signal asks for.
 //!
-//! A handler may have interrupted the allocator while it held a lock. So it writes only if it has
-//! seen every lock open. Otherwise the request waits for the next call that leaves a slow path.
+//! A handler may have interrupted the allocator while it held a lock. Then the request
+//! waits for the next call that leaves a slow path.
 
 use super::os::context::Context;
 use super::os::signal;
 use super::trace::recorder;
 use super::{leaks, profile, startup, stats};
-use crate::heap::fork;
-use crate::heap::watch::WORK_IS_WAITING;
-use crate::sync::{AtomicU32, SeqCst};
+use crate::heap::process;
+use crate::sync::{AtomicU32, Relaxed, SeqCst};
 
 const STATS: u32 = 1;
 const LEAKS: u32 = 2;
@@ -32,17 +31,27 @@ pub(super) fn after_fork_in_child() {
 
 fn ask(request: u32, context: Option<Context>) {
     PENDING.fetch_or(request, SeqCst);
-    WORK_IS_WAITING.store(true, SeqCst);
     answer(context);
+}
+
+/// Whether this thread may wait for any lock, from code that a signal handler has entered.
+pub(super) fn holds_no_lock() -> bool {
+    !process::holds_lock()
+        && recorder::holds_no_lock()
+        && profile::hooks::this_thread_holds_no_lock()
+}
+
+#[inline(always)]
+pub(super) fn answer_if_waiting() {
+    if PENDING.load(Relaxed) != 0 {
+        answer(None);
+    }
 }
 
 /// Writes what signals have asked for, if that is safe now and no other thread has.
 #[cold]
-pub(super) fn answer(context: Option<Context>) {
-    let is_safe = fork::this_thread_holds_no_lock()
-        && recorder::this_thread_holds_no_lock()
-        && profile::hooks::this_thread_holds_no_lock();
-    if is_safe && WORK_IS_WAITING.swap(false, SeqCst) {
+fn answer(context: Option<Context>) {
+    if holds_no_lock() {
         let pending = PENDING.swap(0, SeqCst);
         if pending & STATS != 0 {
             stats::hooks::on_request();

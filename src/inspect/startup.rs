@@ -10,7 +10,8 @@ use crate::options::parse::Parser;
 use crate::options::{IDS, Id, OnFault, Options};
 use crate::sys::{self, SetOnce};
 
-static PROCESS: SetOnce<Options> = SetOnce::new();
+/// The second is set if a named heap was used before a global allocator with options of its own.
+static PROCESS: [SetOnce<Options>; 2] = [const { SetOnce::new() }; 2];
 /// The built-in options, as the machine's file changes them for this program.
 static CONFIGURED: SetOnce<Options> = SetOnce::new();
 
@@ -55,7 +56,7 @@ pub(crate) fn for_process(base: Options) -> Options {
 
 /// The options that the process started with.
 pub(crate) fn process() -> Option<&'static Options> {
-    PROCESS.get()
+    PROCESS.iter().rev().find_map(SetOnce::get)
 }
 
 /// The path that the trace streams to, with `%p` still in it.
@@ -71,7 +72,7 @@ fn apply(options: &mut Options, text: &[u8]) -> bool {
 
 fn settle(mut options: Options, text: &[u8]) -> Options {
     let mistakes = apply(&mut options, text);
-    PROCESS.set(options);
+    let _ = PROCESS.iter().any(|place| place.set(options));
     if options.show_command {
         program::remember_command();
     }

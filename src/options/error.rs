@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::{Id, KEYS, Scope};
-use crate::inspect::text::Escaped;
+use crate::escaped::Escaped;
 
 const EXCERPT: usize = 40;
 

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::inspect::text::Escaped;
+use crate::escaped::Escaped;
 
 /// Signals that nothing else in a healthy process raises, and that a handler may return from.
 const SIGNALS: [(&str, i32); 7] = [
@@ -38,7 +38,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(crate) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug"]);
+    pub(crate) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug", "fast"]);
     pub(crate) const ON_FAULT: Self = Self::Word(&["abort", "report"]);
     pub(crate) const COPIES: Self = Self::Word(&["off", "writes", "all"]);
     pub(crate) const ANY_SIZE: Self = Self::size(0, usize::MAX);

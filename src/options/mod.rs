@@ -37,6 +37,8 @@ pub enum Preset {
     Strict,
     /// `Strict`, and stops at the faulty instruction with stacks. Too slow for production.
     Debug,
+    /// `Default` without random placement and checked copies. Reuse is still delayed at random.
+    Fast,
 }
 
 /// What happens after a fault has been reported.
@@ -92,7 +94,7 @@ macro_rules! narrow {
         [CheckCopies::Off, CheckCopies::Writes, CheckCopies::All][$n % 3]
     };
     (Preset, $n:expr) => {
-        [Preset::Light, Preset::Default, Preset::Strict, Preset::Debug][$n % 4]
+        [Preset::Light, Preset::Default, Preset::Strict, Preset::Debug, Preset::Fast][$n % 5]
     };
     ($integer:ident, $n:expr) => {
         $n as $integer
@@ -217,10 +219,14 @@ options! {
         preset: Preset = Preset::Default, Kind::PRESET, Live;
         /// Bits of randomness in the address of each small block.
         entropy, with_entropy: u8 = 8, Kind::Count(15), Shape;
+        /// A freed slot waits among up to 2^this others of its size, and leaves at random.
+        reuse_delay, with_reuse_delay: u8 = 8, Kind::Count(15), Shape;
         /// Get that entropy from distinct slots alone, never from offsets within a slot.
         full_pools, with_full_pools: bool = false, Kind::Switch, Shape;
         /// Data pages for each guard page, on average; 0 is no guard pages.
         guard_interval, with_guard_interval: u32 = 10, Kind::Count(65535), Shape;
+        /// Make guard pages with guard regions where Linux has them; off suits gcore, CRIU and rr.
+        guard_regions, with_guard_regions: bool = true, Kind::Switch, Process;
         /// One slot in this many is never used; 0 is none.
         overprovision, with_overprovision: u32 = 0, Kind::OneIn(65535), Shape;
         /// Put canaries before and after each block.
@@ -326,7 +332,8 @@ impl Options {
         let debug = matches!(preset, Preset::Debug);
         let strict = debug || matches!(preset, Preset::Strict);
         self.preset = preset;
-        self.entropy = default.entropy;
+        self.entropy = if matches!(preset, Preset::Fast) { 0 } else { default.entropy };
+        self.reuse_delay = default.reuse_delay;
         self.canary = default.canary;
         self.release = default.release;
         self.large_threshold = default.large_threshold;
@@ -335,7 +342,7 @@ impl Options {
         self.wipe = !light;
         self.verify = match preset {
             Preset::Light => 0,
-            Preset::Default => default.verify,
+            Preset::Default | Preset::Fast => default.verify,
             Preset::Strict | Preset::Debug => usize::MAX,
         };
 
@@ -346,7 +353,7 @@ impl Options {
         self.quarantine = if strict { 32 * MIB } else { 0 };
         self.check_delete = strict;
         self.check_copies = match preset {
-            Preset::Light => CheckCopies::Off,
+            Preset::Light | Preset::Fast => CheckCopies::Off,
             Preset::Default => default.check_copies,
             Preset::Strict | Preset::Debug => CheckCopies::All,
         };

@@ -4,11 +4,8 @@
 //! each call can fall back to `mprotect`, which splits a mapping in three. A process has 65,530
 //! mappings by default, so those guards thin out as they use up a budget.
 
-#[cfg(test)]
-pub(crate) mod tests;
-
 use super::memory::{self, Access};
-use super::page_size;
+use super::process::page_size;
 use crate::sync::{AtomicU8, AtomicUsize, Relaxed};
 
 const MADV_GUARD_INSTALL: i32 = 102;
@@ -44,25 +41,39 @@ pub(crate) enum Fence {
 
 impl Fence {
     /// Settles the budget for a fence whose pages were unmapped.
-    pub(crate) fn forget(self) {
+    pub(super) fn forget(self) {
         if self == Self::Protected {
             refund_split();
         }
     }
 }
 
+/// Has all later guards made by `mprotect`, for tools that can't read past a guard region.
+pub(crate) fn forbid_regions() {
+    GUARD_REGIONS.store(MISSING, Relaxed);
+}
+
 /// Makes a range inaccessible if the kernel and the budget allow it.
 ///
 /// # Safety
 /// The caller owns the range, which is readable and writable, and doesn't need its contents.
-pub(crate) unsafe fn close(start: usize, len: usize) -> Fence {
-    // SAFETY: the caller gave up the contents.
-    if unsafe { install_region(start, len) } {
-        return Fence::Region;
-    }
+pub(super) unsafe fn close(start: usize, len: usize) -> Fence {
+    // SAFETY: as the caller promised.
+    unsafe { if install_region(start, len) { Fence::Region } else { protect(start, len) } }
+}
+
+/// The fallback of [`close`], which keeps the contents.
+///
+/// # Safety
+/// As for [`close`].
+pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
     if is_due() && charge_split() {
-        // SAFETY: the caller owns the range.
-        if unsafe { memory::protect(start, len, Access::None) } {
+        // SAFETY: the caller owns the range. A failure may have closed a part of it, and while
+        // that can't be undone the fence counts as made, so that nobody uses the range.
+        if unsafe {
+            memory::protect(start, len, Access::None)
+                || len > page_size() && !memory::protect(start, len, Access::ReadWrite)
+        } {
             return Fence::Protected;
         }
         refund_split();
@@ -71,20 +82,35 @@ pub(crate) unsafe fn close(start: usize, len: usize) -> Fence {
     Fence::Open
 }
 
-/// Makes a range inaccessible with a guard region, which needs no bookkeeping.
+/// Makes a range inaccessible with a guard region, which needs no bookkeeping. `false` means that
+/// no part of it is guarded, though its contents may be gone.
 ///
 /// # Safety
 /// The caller owns the range, and doesn't need its contents.
-pub(crate) unsafe fn install_region(start: usize, len: usize) -> bool {
-    // SAFETY: the caller gave up the contents.
-    regions_work() && unsafe { memory::advise(start, len, MADV_GUARD_INSTALL) }.is_ok()
+pub(super) unsafe fn install_region(start: usize, len: usize) -> bool {
+    // SAFETY: the caller gave up the contents. The kernel refuses a locked part only after it has
+    // guarded what comes before, and while that can't be undone the region counts as made.
+    regions_work()
+        && unsafe {
+            memory::advise(start, len, MADV_GUARD_INSTALL).is_ok()
+                || len > page_size() && memory::advise(start, len, MADV_GUARD_REMOVE).is_err()
+        }
+}
+
+/// Removes any guard regions from a range, such as the program may have put there.
+///
+/// # Safety
+/// The caller owns the range.
+pub(super) unsafe fn remove_regions(start: usize, len: usize) -> bool {
+    // SAFETY: as the caller promised.
+    !regions_work() || unsafe { open_part(start, len, Fence::Region) }
 }
 
 /// Undoes [`close`]. The range's contents are unspecified.
 ///
 /// # Safety
 /// The caller owns the range, and `fence` is what closed it.
-pub(crate) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
+pub(super) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
     // SAFETY: as the caller promised.
     let opened = unsafe { open_part(start, len, fence) };
     if opened {
@@ -97,7 +123,7 @@ pub(crate) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
 ///
 /// # Safety
 /// As for [`open`].
-pub(crate) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
+pub(super) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
     // SAFETY: the caller owns the range, and neither call takes an access away.
     unsafe {
         match fence {
@@ -108,18 +134,8 @@ pub(crate) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
     }
 }
 
-/// Takes one split of a mapping from the budget, for a purpose that only gains speed.
-pub(crate) fn charge_spare_split() -> bool {
-    SPLITS.load(Relaxed) < UNTHINNED / 2 && charge_split()
-}
-
-pub(crate) fn refund_split() {
+fn refund_split() {
     SPLITS.fetch_sub(1, Relaxed);
-}
-
-#[cfg(any(test, fuzzing))]
-pub(crate) fn splits() -> usize {
-    SPLITS.load(Relaxed)
 }
 
 /// How many fences were asked for and not made.
@@ -128,7 +144,7 @@ pub(crate) fn skipped() -> usize {
 }
 
 /// Takes one split of a mapping from the budget.
-pub(crate) fn charge_split() -> bool {
+fn charge_split() -> bool {
     SPLITS.fetch_update(Relaxed, Relaxed, |used| (used < BUDGET).then_some(used + 1)).is_ok()
 }
 

@@ -1,164 +1,192 @@
 //! A lock that spins briefly and then sleeps, so that it survives real-time priorities and far
 //! more threads than cores. `heap` gives the order in which locks are taken.
+//!
+//! Its word names the thread that holds it. So code that a signal handler has entered can tell
+//! that it would wait for itself, and a thread can *park* a lock across a fork: keep others out,
+//! yet pass through, as it must when other libraries' fork handlers allocate.
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
-use super::{process, syscall};
-use crate::sync::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
+use super::cell::Zeroable;
+use super::host::{current_thread, syscall};
+use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 
-const FREE: u32 = 0;
-const HELD: u32 = 1;
-const CONTENDED: u32 = 2;
-const SPINS: usize = if cfg!(all(test, loom)) { 1 } else { 100 };
+const OPEN: usize = 0;
+/// Some thread may be asleep.
+const CONTENDED: usize = 1;
+/// The holder has no guard at the moment.
+const PARKED: usize = 2;
+const SPINS: usize = 100;
+/// A sleeper looks again after this long. A signal handler that never returns may have interrupted
+/// the thread that owed it a wake-up.
+const NAP_NANOSECONDS: i64 = 100_000_000;
 
-/// The thread that holds every lock for a fork, or zero. Other libraries' fork handlers run on
-/// that thread and may allocate, so it passes through locks that it finds held.
-static FORKING_THREAD: AtomicUsize = AtomicUsize::new(0);
-
-fn is_forking() -> bool {
-    let forking = FORKING_THREAD.load(Relaxed);
-    forking != 0 && forking == process::current_thread()
-}
-
-/// Mutual exclusion for a `T`. All zero bytes are an open lock.
+/// Mutual exclusion for a `T`.
 pub(crate) struct Lock<T> {
-    state: AtomicU32,
+    word: Word,
     data: UnsafeCell<T>,
 }
 
 // SAFETY: only one thread at a time reaches the data.
 unsafe impl<T: Send> Sync for Lock<T> {}
+// SAFETY: a word of zero is an open lock.
+unsafe impl<T: Zeroable> Zeroable for Lock<T> {}
 
 /// Access to a lock's data.
 pub(crate) struct Guard<'a, T> {
     lock: &'a Lock<T>,
-    /// False when the forking thread passed through a lock that it already holds.
-    acquired: bool,
-    /// Threads may share a guard only if they may share the data.
-    data: PhantomData<&'a mut T>,
+    was_parked: bool,
+    /// Threads may share a guard only if they may share the data, and it stays on its thread.
+    data: PhantomData<(&'a mut T, *const ())>,
 }
 
-impl Lock<()> {
-    /// Lets this thread pass through held locks.
-    ///
-    /// # Safety
-    /// It has called [`hold`](Lock::hold) on every lock that another thread can reach.
-    pub(crate) unsafe fn begin_fork() {
-        FORKING_THREAD.store(process::current_thread(), Relaxed);
+/// What can be done with a lock without reaching its data.
+pub(crate) trait AnyLock {
+    /// Takes the lock until `unpark`, and lets this thread pass through it meanwhile.
+    fn park(&self);
+    /// Opens the lock, if this thread parked it.
+    fn unpark(&self);
+    /// Whether this thread has a guard of it.
+    fn is_held_here(&self) -> bool;
+}
+
+impl<T> AnyLock for Lock<T> {
+    fn park(&self) {
+        self.lock().was_parked = true;
     }
 
-    pub(crate) fn end_fork() {
-        FORKING_THREAD.store(0, Relaxed);
+    fn unpark(&self) {
+        if self.is_parked_here() {
+            self.word.open();
+        }
+    }
+
+    fn is_held_here(&self) -> bool {
+        self.word.holder() == current_thread()
     }
 }
 
 impl<T> Lock<T> {
     pub(crate) const fn new(data: T) -> Self {
-        Self { state: AtomicU32::new(FREE), data: UnsafeCell::new(data) }
+        Self { word: Word(AtomicUsize::new(OPEN)), data: UnsafeCell::new(data) }
+    }
+
+    #[inline]
+    fn guard(&self, was_parked: bool) -> Guard<'_, T> {
+        Guard { lock: self, was_parked, data: PhantomData }
     }
 
     #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, acquired: self.try_acquire() || self.wait(), data: PhantomData }
+        let me = current_thread();
+        self.guard(!self.word.try_take(me) && self.word.wait(me))
     }
 
-    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.try_acquire().then(|| Guard { lock: self, acquired: true, data: PhantomData })
-    }
-
-    /// Holds a new lock if this thread holds all the others for a fork.
-    pub(crate) fn join_fork(&self) {
-        if is_forking() {
-            self.hold();
+    /// `None` means that this thread holds the lock already, in code that a signal interrupted.
+    #[inline]
+    pub(crate) fn lock_unless_held(&self) -> Option<Guard<'_, T>> {
+        let me = current_thread();
+        match self.word.try_take(me) {
+            true => Some(self.guard(false)),
+            false => (self.word.holder() != me).then(|| self.guard(self.word.wait(me))),
         }
     }
 
-    /// Whether the lock is open within a moment, which proves that this thread doesn't hold it.
-    pub(crate) fn is_seen_open(&self) -> bool {
-        (0..SPINS).inspect(|_| core::hint::spin_loop()).any(|_| self.state.load(Relaxed) == FREE)
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.word.try_take(current_thread()).then(|| self.guard(false))
     }
 
-    /// Has a sleeping thread, if there is one, try the lock again.
-    pub(crate) fn wake_one(&self) {
-        self.futex(libc::FUTEX_WAKE, 1);
+    pub(crate) fn is_parked_here(&self) -> bool {
+        self.word.holder() == current_thread() | PARKED
     }
+}
 
-    /// Takes the lock until [`release`](Self::release), across a fork.
-    pub(crate) fn hold(&self) {
-        core::mem::forget(self.lock());
+impl<T> Guard<'_, T> {
+    /// Parks a new lock if this one is parked, so that a fork holds it like all the others.
+    pub(crate) fn extend_fork_to(&self, new: &dyn AnyLock) {
+        if self.was_parked {
+            new.park();
+        }
     }
+}
 
-    /// # Safety
-    /// This thread holds the lock, and uses no guard of it afterwards.
+/// The holder's number, with [`CONTENDED`] and [`PARKED`].
+struct Word(AtomicUsize);
+
+impl Word {
+    /// With [`PARKED`].
     #[inline]
-    pub(crate) unsafe fn release(&self) {
-        if self.state.swap(FREE, Release) == CONTENDED {
+    fn holder(&self) -> usize {
+        self.0.load(Relaxed) & !CONTENDED
+    }
+
+    #[inline]
+    fn try_take(&self, holder: usize) -> bool {
+        self.0.compare_exchange(OPEN, holder, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline]
+    fn open(&self) {
+        if self.0.swap(OPEN, Release) & CONTENDED != 0 {
             self.futex(libc::FUTEX_WAKE, 1);
         }
     }
 
-    #[inline(always)]
-    fn data(&self) -> *mut T {
-        #[cfg(all(test, loom))]
-        crate::models::race::use_guarded(self.state.as_ptr(), self.data.get());
-        self.data.get()
-    }
-
-    #[inline]
-    fn try_acquire(&self) -> bool {
-        self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
-    }
-
-    /// Returns whether the lock was acquired, rather than passed through.
+    /// Takes the lock, and returns whether this thread had parked it.
     #[cold]
-    fn wait(&self) -> bool {
-        if is_forking() {
-            return false;
+    fn wait(&self, me: usize) -> bool {
+        if self.holder() == me | PARKED {
+            self.0.fetch_and(!PARKED, Relaxed);
+            return true;
         }
         for _ in 0..SPINS {
             core::hint::spin_loop();
-            if self.state.load(Relaxed) == FREE && self.try_acquire() {
-                return true;
+            if self.0.load(Relaxed) == OPEN && self.try_take(me) {
+                return false;
             }
         }
-        while self.state.swap(CONTENDED, Acquire) != FREE {
-            self.futex(libc::FUTEX_WAIT, CONTENDED);
+        let contend = |word: usize| Some(if word == OPEN { me } else { word } | CONTENDED);
+        while let Ok(word @ 1..) = self.0.fetch_update(Acquire, Relaxed, contend) {
+            self.futex(libc::FUTEX_WAIT, (word | CONTENDED) as u32);
         }
-        true
+        false
     }
 
+    /// The futex is the word's low half, which has the flags.
     #[cold]
     fn futex(&self, operation: i32, value: u32) {
         let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
-        let word = self.state.as_ptr() as usize;
-        // SAFETY: the kernel only reads the word. A failure is a spurious wake-up.
-        let _ = unsafe { syscall(libc::SYS_futex, [word, operation, value as usize, 0, 0, 0]) };
+        let half = self.0.as_ptr() as usize + if cfg!(target_endian = "big") { 4 } else { 0 };
+        let nap = libc::timespec { tv_sec: 0, tv_nsec: NAP_NANOSECONDS };
+        let arguments = [half, operation, value as usize, &raw const nap as usize, 0, 0];
+        // SAFETY: the kernel only reads the word and the time. A failure is a spurious wake-up.
+        let _ = unsafe { syscall(libc::SYS_futex, arguments) };
     }
 }
 
 impl<T> Deref for Guard<'_, T> {
     type Target = T;
     fn deref(&self) -> &T {
-        // SAFETY: this thread holds the lock.
-        unsafe { &*self.lock.data() }
+        // SAFETY: this is the lock's only guard.
+        unsafe { &*self.lock.data.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: this thread holds the lock, and never has two guards of one lock.
-        unsafe { &mut *self.lock.data() }
+        // SAFETY: this is the lock's only guard.
+        unsafe { &mut *self.lock.data.get() }
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if self.acquired {
-            // SAFETY: this guard acquired the lock.
-            unsafe { self.lock.release() }
+        match self.was_parked {
+            true => _ = self.lock.word.0.fetch_or(PARKED, Relaxed),
+            false => self.lock.word.open(),
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Mapping calls. Addresses and lengths are multiples of the page size.
+//! Mapping calls. Addresses and lengths are multiples of the page size. A call that fails may have
+//! done part of its work.
 
-use super::{Errno, syscall};
+use super::host::{Errno, syscall};
 
 /// What a mapping allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +24,21 @@ pub(crate) fn map_near(hint: usize, len: usize, access: Access) -> Option<usize>
 /// Maps zeroed pages where the kernel likes.
 pub(crate) fn map(len: usize, access: Access) -> Option<usize> {
     map_near(0, len, access)
+}
+
+/// Maps zeroed pages at `start`, unless something is there or hints are ignored. The error
+/// is `None` if there is no memory anywhere.
+pub(super) fn map_at(start: usize, len: usize, access: Access) -> Result<(), Option<usize>> {
+    match map_near(start, len, access) {
+        Some(mapped) if mapped == start => Ok(()),
+        // SAFETY: it was mapped just now.
+        other => Err(other.inspect(|&elsewhere| _ = unsafe { unmap(elsewhere, len) })),
+    }
+}
+
+/// A pointer into a mapping that one of these calls made.
+pub(super) fn pointer(address: usize) -> *mut u8 {
+    core::ptr::with_exposed_provenance_mut(address)
 }
 
 /// Unmaps a range. That fails only when a split would pass the limit on mappings.

@@ -1,76 +1,75 @@
 //! Mappings for the allocator's own data.
 //!
-//! Each has an inaccessible page at both ends, so that no overflow of a block can run into one.
+//! They follow one another from a random address. Each has an inaccessible page at both ends, so
+//! that no overflow of a block can run into one. They are full of the addresses of blocks, so they
+//! are listed for the search for leaks to leave out. Nothing here takes a lock, since signal
+//! handlers may map metadata.
 
 use core::ptr::NonNull;
 
-use super::guard::{self, Fence};
 use super::memory::{self, Access};
-use super::{page_size, registry};
-use crate::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use super::process::page_size;
+use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicUsize, Relaxed};
 
 /// A mapping of this size or more could be given a huge page.
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+/// Hints start over after this many bytes.
+const WINDOW: usize = 16 << 30;
+const CHUNK_BYTES: usize = 64 << 10;
 
+/// A start and an end. A start of zero is a vacant entry.
+type Entry = [AtomicUsize; 2];
+
+static FIRST_HINT: AtomicUsize = AtomicUsize::new(0);
+static EVER_MAPPED: AtomicUsize = AtomicUsize::new(0);
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
+static FIRST_ENTRIES: [Entry; 32] = [const { [const { AtomicUsize::new(0) }; 2] }; 32];
+static CHUNKS: [AtomicPtr<Entry>; 64] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 64];
 
-/// A type for which all zero bytes are a value, so that fresh pages hold one.
-///
-/// # Safety
-/// The above must be true.
-pub(crate) unsafe trait Zeroable {}
-
-macro_rules! zeroable {
-    ($($number:ty),*) => {$(
-        // SAFETY: zero is a number.
-        unsafe impl Zeroable for $number {}
-    )*};
+pub(super) fn start_at(address: usize) {
+    FIRST_HINT.store(address, Relaxed);
 }
-zeroable!(u8, u32, u64, usize, AtomicU8, AtomicU32, AtomicU64, AtomicUsize);
-// SAFETY: it is null.
-unsafe impl<T> Zeroable for AtomicPtr<T> {}
-// SAFETY: each element is zeroable.
-unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
 
 /// Maps at least `bytes` zeroed bytes, aligned to a page.
 pub(crate) fn map_metadata(bytes: usize) -> Option<NonNull<u8>> {
     let start = map_unlisted(bytes)?;
-    let address = start.as_ptr() as usize;
-    registry::add(address, address + bytes.next_multiple_of(page_size()));
+    list(start.addr().get(), start.addr().get() + bytes.next_multiple_of(page_size()));
     Some(start)
 }
 
-/// Like [`map_metadata`], for the list of metadata mappings itself.
-pub(super) fn map_unlisted(bytes: usize) -> Option<NonNull<u8>> {
+fn map_unlisted(bytes: usize) -> Option<NonNull<u8>> {
     let page = page_size();
     let len = bytes.checked_next_multiple_of(page)?.checked_add(2 * page)?;
-    let start = memory::map(len, Access::ReadWrite)?;
+    let hint = match FIRST_HINT.load(Relaxed) {
+        0 => 0,
+        first => first + EVER_MAPPED.fetch_add(len, Relaxed) % WINDOW,
+    };
+    let start = memory::map_near(hint, len, Access::None)?;
+    // SAFETY: the range was mapped just above.
+    unsafe {
+        if !memory::protect(start + page, len - 2 * page, Access::ReadWrite) {
+            memory::unmap(start, len);
+            return None;
+        }
+    }
     if len >= HUGE_PAGE {
         memory::forbid_huge_pages(start, len);
     }
-    for edge in [start, start + len - page] {
-        // SAFETY: the page was mapped just above. These guards never thin out, and there are too
-        // few of them to count against the budget.
-        unsafe {
-            match guard::close(edge, page) {
-                Fence::Region => {}
-                Fence::Protected => guard::refund_split(),
-                Fence::Open => _ = memory::protect(edge, page, Access::None),
-            }
-        }
-    }
     MAPPED.fetch_add(len, Relaxed);
-    NonNull::new((start + page) as *mut u8)
+    NonNull::new(memory::pointer(start + page))
 }
 
 /// # Safety
-/// `start` came from `map_metadata(bytes)` or `map_unlisted(bytes)`, and nothing refers to it.
+/// `start` came from `map_metadata(bytes)`, and nothing refers to it.
 pub(crate) unsafe fn unmap_metadata(start: NonNull<u8>, bytes: usize) {
-    let page = page_size();
+    let (start, page) = (start.addr().get(), page_size());
+    if let Some(entry) = entries().find(|entry| entry[0].load(Relaxed) == start) {
+        entry[1].store(0, Relaxed);
+        entry[0].swap(0, AcqRel);
+    }
     let len = bytes.next_multiple_of(page) + 2 * page;
-    registry::remove(start.as_ptr() as usize);
     // SAFETY: this is the range that `map_metadata` mapped.
-    if unsafe { memory::unmap(start.as_ptr() as usize - page, len) } {
+    if unsafe { memory::unmap(start - page, len) } {
         MAPPED.fetch_sub(len, Relaxed);
     }
 }
@@ -78,4 +77,40 @@ pub(crate) unsafe fn unmap_metadata(start: NonNull<u8>, bytes: usize) {
 /// The bytes mapped for metadata in this process.
 pub(crate) fn metadata_bytes() -> usize {
     MAPPED.load(Relaxed)
+}
+
+/// The start and end of each metadata mapping, without its guard pages, in no order.
+pub(crate) fn metadata_ranges() -> impl Iterator<Item = [usize; 2]> {
+    entries()
+        .map(|entry| entry.each_ref().map(|word| word.load(Relaxed)))
+        .filter(|[start, end]| 0 < *start && start < end)
+}
+
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    let chunks =
+        CHUNKS.iter().map(|chunk| chunk.load(Acquire)).take_while(|start| !start.is_null());
+    // SAFETY: `list` mapped each chunk for good, and zeros are entries.
+    let chunk =
+        |start| unsafe { core::slice::from_raw_parts(start, CHUNK_BYTES / size_of::<Entry>()) };
+    FIRST_ENTRIES.iter().chain(chunks.map(<*mut Entry>::cast_const).flat_map(chunk))
+}
+
+/// If there is no memory to list a mapping, it is searched like the program's own.
+fn list(start: usize, end: usize) -> Option<()> {
+    let claim = |entry: &&Entry| {
+        entry[0].load(Relaxed) == 0 && entry[0].compare_exchange(0, start, AcqRel, Relaxed).is_ok()
+    };
+    loop {
+        if let Some(entry) = entries().find(claim) {
+            entry[1].store(end, Relaxed);
+            return Some(());
+        }
+        let vacant = CHUNKS.iter().find(|chunk| chunk.load(Relaxed).is_null())?;
+        let chunk = map_unlisted(CHUNK_BYTES)?;
+        let start = chunk.as_ptr().cast();
+        if vacant.compare_exchange(core::ptr::null_mut(), start, AcqRel, Relaxed).is_err() {
+            // SAFETY: it was mapped just above, and was never shared.
+            unsafe { unmap_metadata(chunk, CHUNK_BYTES) };
+        }
+    }
 }

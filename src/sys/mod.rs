@@ -1,69 +1,73 @@
-//! The operating system: every system call, thread-local storage and locks.
+//! The system, and every access to mapped memory. All of the allocator's `unsafe` is here.
+//!
+//! Each safe function is sound for any argument. What lets it touch memory is a value that can't
+//! be copied, and that only the code which made the check can create:
+//!
+//! | Value | Owns | Made by |
+//! |---|---|---|
+//! | [`Slabs`] | A region, and the slots in its bitmaps | Mapping it |
+//! | [`Free`] | One slot with no block | Taking its bit, or releasing a `Claimed` |
+//! | [`Claimed`] | One slot and its block | Arming a `Free`, or winning the record of a live block |
+//! | [`Mapping`] | A range of addresses | Mapping it |
+//! | [`Large`], [`Held`] | A large block's mapping, with the block or after it | As `Claimed` and `Free` |
+//!
+//! A live block is the program's. Taking one back needs an [`Untrusted`], whose making is unsafe.
 //!
 //! Sandboxes kill a process for calls that they don't expect from `malloc`, so after start-up the
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
+mod bytes;
+mod canary;
 mod cell;
+pub(crate) mod examine;
+mod extent;
 pub(crate) mod guard;
+mod host;
+pub(crate) mod large;
+mod large_index;
 mod lock;
 mod mapped_vec;
+mod mapping;
 pub(crate) mod memory;
-mod metadata;
+pub(crate) mod metadata;
+mod page_map;
+mod placement;
 pub(crate) mod process;
-pub(crate) mod registry;
+pub(crate) mod racy;
+pub(crate) mod random;
+pub(crate) mod region;
+pub(crate) mod roots;
+mod slabs;
+mod slot;
 pub(crate) mod store;
-#[cfg(test)]
-mod tests;
 pub(crate) mod tls;
+pub(crate) mod upper;
 
-pub(crate) use cell::SetOnce;
-pub(crate) use lock::{Guard, Lock};
+pub(crate) use canary::has_aes;
+pub(crate) use cell::{HistoryCell, Link, SetOnce};
+pub(crate) use extent::{Abandoned, Extent, Untrusted};
+pub(crate) use host::{Errno, keeping_errno, syscall};
+pub(crate) use large::{Held, Large};
+pub(crate) use lock::{AnyLock, Guard, Lock};
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
-pub(crate) use metadata::{Zeroable, map_metadata, metadata_bytes, unmap_metadata};
+pub(crate) use mapping::{LONGEST_GUARD, Mapping, Unfenced};
+pub(crate) use metadata::{map_metadata, metadata_bytes, unmap_metadata};
+pub(crate) use page_map::ADDRESS_LIMIT;
 pub(crate) use process::page_size;
-pub(crate) use store::Link;
+pub(crate) use random::Random;
+pub(crate) use slabs::Slabs;
+pub(crate) use slot::{Claimed, Free};
 
-/// The error number of a failed system call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Errno(pub(crate) i32);
-
-/// Makes a system call and leaves `errno` as it was.
-///
-/// This avoids libc's named wrappers, which other preloaded libraries replace with code that
-/// allocates.
-///
-/// # Safety
-/// The arguments must meet the contract of the call.
-pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Result<usize, Errno> {
-    #[cfg(any(test, fuzzing))]
-    // SAFETY: the caller vouches for the arguments.
-    if let Some(result) = unsafe { crate::spec::system::call(number, arguments) } {
-        return result;
-    }
-    #[cfg(all(test, loom))]
-    // SAFETY: the caller vouches for the arguments.
-    if let Some(result) = unsafe { crate::models::process::syscall(number, arguments) } {
-        return result;
-    }
-    let [a, b, c, d, e, f] = arguments;
-    keeping_errno(|| {
-        // SAFETY: the caller vouches for the arguments.
-        match unsafe { libc::syscall(number, a, b, c, d, e, f) } {
-            // SAFETY: libc gives each thread a valid `errno`.
-            -1 => Err(Errno(unsafe { *libc::__errno_location() })),
-            result => Ok(result as usize),
-        }
-    })
+/// Visits this floor's locks, in the order of taking.
+pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {
+    visit(&examine::PINS);
+    visit(&region::ADDING_HISTORIES);
+    let locks = [large_index::lock(), placement::lock(), random::lock(), store::lock()];
+    locks.into_iter().flatten().for_each(visit);
 }
 
-/// Runs `work` and restores `errno` afterwards.
-pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: libc gives each thread a valid `errno`, which stays in place for the thread's life.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let result = work();
-        *errno = saved;
-        result
-    }
+/// Gives a forked child randomness and addresses of its own.
+pub(crate) fn after_fork_in_child() {
+    random::branch_off();
+    placement::leave_window();
 }

@@ -1,6 +1,8 @@
 //! Facts about the process, and the hooks that libc offers into its life.
 
-use super::{keeping_errno, syscall};
+use super::host::{self, syscall};
+pub(crate) use super::host::{auxiliary_value, current_thread};
+use super::upper::{Above, Upper};
 use crate::sync::{AtomicUsize, Relaxed};
 
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
@@ -8,32 +10,12 @@ static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 /// 4, 16 or 64 KiB, known only at run time.
 #[inline]
 pub(crate) fn page_size() -> usize {
-    #[cfg(any(test, fuzzing))]
-    if let Some(machine) = crate::spec::system::machine() {
-        return machine.page_size;
-    }
     let mut size = PAGE_SIZE.load(Relaxed);
     if size == 0 {
         size = auxiliary_value(libc::AT_PAGESZ);
         PAGE_SIZE.store(size, Relaxed);
     }
     size.max(4096)
-}
-
-#[cold]
-pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
-    // SAFETY: any key is allowed.
-    keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
-}
-
-/// A number for this thread that is never zero, and is the same after a fork.
-pub(crate) fn current_thread() -> usize {
-    #[cfg(all(test, loom))]
-    if let Some(thread) = crate::models::process::current_thread() {
-        return thread;
-    }
-    // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
 }
 
 /// The CPUs that this process may run on, which in a container can be few of the host's.
@@ -46,7 +28,7 @@ pub(crate) fn usable_cpus() -> usize {
 }
 
 /// Random bytes from the kernel.
-pub(crate) fn random_seed() -> [u8; 32] {
+pub(super) fn random_seed() -> [u8; 32] {
     let mut seed = [0u8; 32];
     let flags = libc::GRND_NONBLOCK as usize;
     let arguments = [seed.as_mut_ptr() as usize, seed.len(), flags, 0, 0, 0];
@@ -78,51 +60,85 @@ pub(crate) fn is_in_executable() -> bool {
     headers.iter().any(|h| h.p_type == libc::PT_LOAD && here.wrapping_sub(h.p_vaddr) < h.p_memsz)
 }
 
-/// Registers fork handlers. It may allocate.
-pub(crate) fn on_fork(prepare: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
-    #[cfg(all(test, loom))]
-    if crate::models::process::on_fork(prepare, parent) {
-        return;
+/// The bytes of address space that the process may use, by `RLIMIT_AS` and by the size of an address.
+pub(crate) fn address_space() -> usize {
+    let mut limits = [u64::MAX; 2];
+    let arguments = [0, libc::RLIMIT_AS as usize, 0, limits.as_mut_ptr() as usize, 0, 0];
+    // SAFETY: the kernel writes two words.
+    let _ = unsafe { syscall(libc::SYS_prlimit64, arguments) };
+    stack_top().min(limits[0] as usize)
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_END: extern "C" fn() = {
+    extern "C" fn at_end() {
+        Above::process_ending();
     }
-    // SAFETY: the handlers are safe functions, and libc forgets them if this library is unloaded.
-    keeping_errno(|| unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) });
+    at_end
+};
+
+#[cfg(target_env = "gnu")]
+unsafe extern "C" {
+    fn _IO_list_lock();
+    fn _IO_list_unlock();
+    fn _IO_list_resetlock();
 }
 
-/// What a fork handler does to glibc's list of streams.
+/// Has the floor above told of each fork. It may allocate.
 ///
-/// glibc takes that lock after the handlers. A thread in `fflush(NULL)` holds it while it waits
-/// for a stream whose owner may wait for one of our locks, so we have to take it before ours.
-pub(crate) enum Streams {
-    Lock,
-    Unlock,
-    Reset,
-}
-
-impl Streams {
-    /// # Safety
-    /// `Unlock` in the parent and `Reset` in the child follow one `Lock`.
-    pub(crate) unsafe fn apply(self) {
+/// glibc locks its list of streams after the handlers. A thread in `fflush(NULL)` holds that lock
+/// while it waits for a stream whose owner may wait for one of our locks, so we take it first.
+pub(crate) fn watch_forks() {
+    extern "C" fn prepare() {
         #[cfg(target_env = "gnu")]
-        {
-            unsafe extern "C" {
-                fn _IO_list_lock();
-                fn _IO_list_unlock();
-                fn _IO_list_resetlock();
-            }
-            // SAFETY: the lock is recursive, and the caller pairs the calls.
-            unsafe {
-                match self {
-                    Self::Lock => _IO_list_lock(),
-                    Self::Unlock => _IO_list_unlock(),
-                    Self::Reset => _IO_list_resetlock(),
-                }
-            }
+        // SAFETY: the lock is recursive, and one of the other two handlers follows.
+        unsafe {
+            _IO_list_lock();
+        }
+        Above::before_fork();
+    }
+    extern "C" fn in_parent() {
+        Above::after_fork(false);
+        #[cfg(target_env = "gnu")]
+        // SAFETY: `prepare` locked it.
+        unsafe {
+            _IO_list_unlock();
         }
     }
+    extern "C" fn in_child() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: `prepare` locked it, and this is the only thread.
+        unsafe {
+            _IO_list_resetlock();
+        }
+        Above::after_fork(true);
+    }
+    host::at_fork(prepare, in_parent, in_child);
+}
+
+/// Set in a `caller` that is a place in the stack rather than a return address.
+pub(crate) const BOUNDARY: usize = 1 << 63;
+
+/// A `caller` for an entry point that can't know its return address: stacks then start at
+/// whatever called the function that this is inlined into. It costs two instructions.
+#[inline(always)]
+pub(crate) fn boundary() -> usize {
+    #[allow(unused_mut, unused_assignments, reason = "only some processors have an unwinder")]
+    let mut stack_pointer = 0usize;
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: it only reads a register.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("mov {}, rsp", out(reg) stack_pointer, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mov {}, sp", out(reg) stack_pointer, options(nomem, nostack, preserves_flags));
+    }
+    stack_pointer | BOUNDARY
 }
 
 /// A byte that is not zero only while libc knows that the process has one thread.
-pub(crate) fn single_threaded_flag() -> &'static core::sync::atomic::AtomicU8 {
+pub(super) fn single_threaded_flag() -> &'static core::sync::atomic::AtomicU8 {
     use core::sync::atomic::AtomicU8;
     static UNKNOWN: AtomicU8 = AtomicU8::new(0);
     #[cfg(native_asm)]
@@ -156,9 +172,5 @@ pub(crate) fn single_threaded_flag() -> &'static core::sync::atomic::AtomicU8 {
 
 /// An address near the top of the first thread's stack, and so of the address space.
 pub(crate) fn stack_top() -> usize {
-    #[cfg(any(test, fuzzing))]
-    if let Some(top) = crate::spec::system::top() {
-        return top;
-    }
     auxiliary_value(libc::AT_RANDOM)
 }

@@ -1,4 +1,8 @@
-//! One word for each thread, and a call when a thread ends.
+//! Each thread's state, from its first call to its end.
+//!
+//! It hangs from one thread-local word, which is zero at first and then the state's address.
+//! Otherwise its top bit is set, and the rest is a count of calls so far, or zero once the thread
+//! has ended.
 //!
 //! Stable `no_std` Rust has no thread-local statics, so the word is defined in assembly. By
 //! default it is reached through a TLS descriptor, which works in a library loaded by `dlopen`
@@ -7,9 +11,14 @@
 //! in the pthread key alone.
 
 use core::ffi::c_void;
+use core::ptr::NonNull;
 
-use super::keeping_errno;
+use super::host::keeping_errno;
+use super::store;
+use super::upper::{Above, Thread, Upper};
 use crate::sync::{Acquire, AtomicUsize, Release};
+
+const ENDED: usize = 1 << 63;
 
 /// The pthread key plus one, or zero.
 static KEY: AtomicUsize = AtomicUsize::new(0);
@@ -18,8 +27,60 @@ fn key() -> Option<libc::pthread_key_t> {
     KEY.load(Acquire).checked_sub(1).map(|key| key as libc::pthread_key_t)
 }
 
-/// Arranges for `on_exit` to get the value that an ending thread gave to [`watch_exit`].
-pub(crate) fn start(on_exit: extern "C" fn(*mut c_void)) {
+/// Shows `work` this thread's state, if it has one.
+#[inline(always)]
+pub(crate) fn with<T>(work: impl FnOnce(Option<&Thread>) -> T) -> T {
+    let word = word::get();
+    // SAFETY: such a word is the address of the state that `install` stored. Only this thread
+    // reaches it, and it lasts until the thread's destructors run.
+    work((word as isize > 0).then(|| unsafe { &*core::ptr::with_exposed_provenance(word) }))
+}
+
+/// Whether this thread has no state, and may still get one.
+#[inline]
+pub(crate) fn is_vacant() -> bool {
+    word::get() == 0 || word::get() > ENDED
+}
+
+/// Counts a call by a thread that is vacant, and returns how many there have been.
+pub(crate) fn count_call() -> usize {
+    let count = (word::get() & !ENDED) + 1;
+    if is_vacant() {
+        word::set(ENDED | count);
+    }
+    count
+}
+
+/// Gives a vacant thread its state. It may allocate. If the thread's end can't be watched, the
+/// state ends at once.
+pub(crate) fn install(thread: Thread) {
+    let Some(piece) = store::take(size_of::<Thread>()) else { return Above::thread_ended(&thread) };
+    const { assert!(align_of::<Thread>() <= store::ALIGN) };
+    // SAFETY: the piece is long enough, aligned and ours.
+    unsafe { piece.cast().write(thread) };
+    match watch_exit(piece.as_ptr().expose_provenance()) {
+        true => word::set(piece.addr().get()),
+        // SAFETY: the state was written above, and nothing refers to it.
+        false => unsafe { on_exit(piece.as_ptr().cast()) },
+    }
+}
+
+/// # Safety
+/// A positive `word` is the address of a state from `install`, which nothing refers to any more.
+unsafe extern "C" fn on_exit(word: *mut c_void) {
+    word::set(ENDED);
+    if let Some(piece) = NonNull::new(word).filter(|word| word.addr().get() < ENDED) {
+        // SAFETY: as the caller promised.
+        unsafe {
+            Above::thread_ended(piece.cast().as_ref());
+            piece.cast::<Thread>().drop_in_place();
+            store::give_back(piece.cast(), size_of::<Thread>());
+        }
+    }
+}
+
+/// Arranges to hear of the ends of threads.
+pub(crate) fn start() {
     let mut key = 0;
     // SAFETY: `key` is writable, and `stop` runs before this code is unloaded.
     if unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) } == 0 {
@@ -37,33 +98,27 @@ pub(crate) fn stop() {
 }
 
 /// Asks for a call with `value` when this thread ends. It may allocate.
-pub(crate) fn watch_exit(value: usize) -> bool {
+fn watch_exit(value: usize) -> bool {
     // SAFETY: `start` created the key, and libc only stores the value.
     let store = |key| unsafe { libc::pthread_setspecific(key, value as *const c_void) };
     key().is_some_and(|key| keeping_errno(|| store(key)) == 0)
 }
 
-#[cfg(not(all(test, loom)))]
-pub(crate) use word::{get, set};
-
-#[cfg(all(test, loom))]
-pub(crate) use crate::models::process::{get, set};
-
-#[cfg(not(any(native_asm, all(test, loom))))]
+#[cfg(not(native_asm))]
 mod word {
     /// This thread's word, at first zero.
     #[inline]
-    pub(crate) fn get() -> usize {
+    pub(super) fn get() -> usize {
         // SAFETY: `start` created the key.
         super::key().map_or(0, |key| unsafe { libc::pthread_getspecific(key) } as usize)
     }
 
-    pub(crate) fn set(value: usize) {
+    pub(super) fn set(value: usize) {
         super::watch_exit(value);
     }
 }
 
-#[cfg(all(native_asm, not(all(test, loom))))]
+#[cfg(native_asm)]
 mod word {
     use core::arch::{asm, global_asm};
 
@@ -133,7 +188,7 @@ mod word {
 
     /// This thread's word, at first zero.
     #[inline(always)]
-    pub(crate) fn get() -> usize {
+    pub(super) fn get() -> usize {
         let value;
         // SAFETY: `offset` leads to this thread's word.
         unsafe {
@@ -153,7 +208,7 @@ mod word {
         value
     }
 
-    pub(crate) fn set(value: usize) {
+    pub(super) fn set(value: usize) {
         // SAFETY: `offset` leads to this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]

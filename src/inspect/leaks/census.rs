@@ -2,7 +2,7 @@
 
 use super::Checkpoint;
 use crate::block::Block;
-use crate::heap::{registry, thread};
+use crate::heap::process;
 use crate::inspect::stack::StackId;
 use crate::sys::MappedVec;
 
@@ -37,18 +37,16 @@ impl Census {
             heap: block.heap,
             stack: block.history.allocated_at,
             since: Checkpoint(block.history.checkpoint),
-            verdict: if block.state.is_live() { Verdict::Unreached } else { Verdict::Busy },
+            verdict: if block.is_live() { Verdict::Unreached } else { Verdict::Busy },
         })
     }
 
     /// Visits one heap after another. `None` means out of memory.
     pub(super) fn of_each_heap() -> Option<Self> {
         let (mut census, mut complete) = (Self(MappedVec::new()), true);
-        registry::for_each(|handle| {
-            if let Some(heap) = registry::enter(handle, thread::existing()) {
-                heap.for_each_occupant(|block| complete &= census.add(block).is_some());
-            }
-        });
+        for heap in process::handles().filter_map(process::enter) {
+            heap.for_each_occupant(|block| complete &= census.add(block).is_some());
+        }
         complete.then_some(census)
     }
 }

@@ -6,17 +6,16 @@ use core::fmt::{self, Write};
 use super::Amount;
 use super::census::{Census, Entry};
 use crate::HeapId;
-use crate::call::Function;
-use crate::heap::registry::{self, Handle};
-use crate::heap::{Name, check, general};
+use crate::call::{Family, Function};
+use crate::heap::calls::{self, Given};
+use crate::heap::{self, Handle, Name, diagnose};
 use crate::inspect::Stack;
 use crate::inspect::os::identity;
 use crate::inspect::report::Footer;
 use crate::inspect::stack::{self, KnownModule};
 use crate::inspect::text::{Escaped, Message};
 use crate::options::BUILT_IN;
-use crate::record::{Family, State};
-use crate::sys::{MappedVec, process};
+use crate::sys::{MappedVec, Untrusted, process};
 
 /// How the file names of libc's parts and of the loader begin.
 const SYSTEM_MODULES: [&str; 9] =
@@ -87,8 +86,8 @@ impl Leaks {
         for same in entries.chunk_by(|a, b| (a.heap, a.stack) == (b.heap, b.stack)) {
             let Entry { heap, stack, .. } = *same.first()?;
             list.groups.push(Group {
-                heap: Handle::of(heap),
-                name: registry::state(heap)?.name(),
+                heap: heap::process::handle_of(heap),
+                name: heap::process::state(heap)?.name(),
                 stack: Stack(stack),
                 bytes: same.iter().map(|entry| entry.size).sum(),
                 first: list.addresses.len(),
@@ -146,13 +145,19 @@ impl Leaks {
     pub unsafe fn free(self) -> usize {
         let mut freed = 0;
         for site in self.sites().filter(|site| self.are_lost || !may_be_the_systems(site.stack)) {
-            for block in site.blocks.iter().filter_map(|&address| check::block_near(address)) {
-                let function = match block.state {
-                    State::Live(Family::New) => Function::Delete,
-                    State::Live(Family::NewArray) => Function::DeleteArray,
+            for block in site.blocks.iter().filter_map(|&address| diagnose::block_near(address)) {
+                let function = match crate::block::family(block.state) {
+                    Some(Family::New) => Function::Delete,
+                    Some(Family::NewArray) => Function::DeleteArray,
                     _ => Function::Free,
                 };
-                general::free(block.address, None, crate::global::call(function), &BUILT_IN);
+                // SAFETY: as the caller promised.
+                let pointer = unsafe { Untrusted::new(block.address as *mut u8) };
+                calls::free(
+                    Given { pointer, size: None },
+                    crate::global::call(function),
+                    &BUILT_IN,
+                );
                 freed += 1;
             }
         }

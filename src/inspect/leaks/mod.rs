@@ -33,7 +33,7 @@ use core::fmt;
 use census::{Census, Verdict};
 pub use list::{Leaks, Site};
 
-use crate::heap::watch::CHECKPOINT;
+use crate::heap::CHECKPOINT;
 use crate::inspect::os::threads::{Saved, Thread};
 use crate::inspect::stack;
 use crate::inspect::text::Plural;

@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 use super::census::{Census, Entry, Verdict};
 use super::{Amount, Error, Leaks, Site, search};
-use crate::heap::{fork, registry};
+use crate::heap::process;
 use crate::inspect::os::context::Context;
 use crate::inspect::os::threads::{Saved, Thread};
 use crate::inspect::os::{identity, sandbox};
@@ -29,13 +29,11 @@ struct Indirect {
 }
 
 fn wants_report(heap: u32) -> bool {
-    registry::state(heap).is_some_and(|heap| heap.options().leaks)
+    process::state(heap).is_some_and(|heap| heap.options().leaks)
 }
 
 fn any_wants_report() -> bool {
-    let mut any = false;
-    registry::for_each(|handle| any |= wants_report(handle.0 as u32));
-    any
+    process::handles().any(|handle| wants_report(handle.0 as u32))
 }
 
 /// Whether a sandbox may kill the process for a search. If so, this says it.
@@ -49,11 +47,11 @@ fn is_forbidden() -> bool {
 
 /// Reports on the heaps that have `leaks=on`, if any has.
 #[inline(never)]
-pub(in crate::inspect) fn at_exit(stack: usize) {
+pub(in crate::inspect) fn at_exit(stack: usize, may_wait: bool) {
     if !any_wants_report() || is_forbidden() {
         return;
     }
-    if !fork::all_locks_open_soon() {
+    if !may_wait {
         return write_failure("exit interrupted the allocator");
     }
     let me = stack::exit::caller().unwrap_or(Thread::this(stack, Saved::OnStack));

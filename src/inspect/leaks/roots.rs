@@ -9,7 +9,7 @@ use crate::inspect::os::tasks;
 use crate::inspect::os::threads::{self, Pause, Thread};
 use crate::query;
 use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::{MappedVec, registry};
+use crate::sys::{MappedVec, metadata};
 
 /// In a forked child, the parent's other threads never got to free what their stacks point to.
 pub(super) static IS_FORKED: AtomicBool = AtomicBool::new(false);
@@ -24,7 +24,7 @@ pub(super) fn visit(
     let mappings = maps::mappings().ok_or(Error::NoMemoryMap)?;
     // Listed last, so that it has the mappings that this search made for itself.
     let mut metadata = MappedVec::<[usize; 2]>::new();
-    registry::metadata_ranges()
+    metadata::metadata_ranges()
         .try_for_each(|range| metadata.push(range))
         .ok_or(Error::OutOfMemory)?;
     metadata.sort_unstable();

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::census::{Census, Entry, Verdict};
 use super::{Error, roots};
-use crate::heap::fork;
+use crate::heap::process;
 use crate::inspect::os::maps::Pages;
 use crate::inspect::os::threads::{Pause, Thread};
 use crate::inspect::stack::StackId;
@@ -18,7 +18,7 @@ const SPAN_BITS: u32 = 12;
 #[inline(never)]
 pub(super) fn run(me: Thread) -> Result<Census, Error> {
     // With the locks held first, no thread is paused half-way through changing a heap's shape.
-    fork::holding_all_locks(|| {
+    process::holding_all_locks(|| {
         let pause = Pause::begin();
         let mut census = Census::of_each_heap().ok_or(Error::OutOfMemory)?;
         let mut search = Search::new(&mut census.0).ok_or(Error::OutOfMemory)?;

@@ -7,7 +7,7 @@ use core::fmt::Write;
 use super::ledger::{Ledger, Sample};
 use super::turn::Turn;
 use super::{Error, file, format::Snapshot, sampling};
-use crate::heap::{self, registry::Handle};
+use crate::heap::{self, Handle};
 use crate::inspect::os::signal;
 use crate::inspect::text::{Escaped, Message};
 use crate::inspect::{stack, startup};

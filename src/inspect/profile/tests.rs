@@ -5,7 +5,7 @@ use super::ledger::{Ledger, Sample};
 use super::sampling::{Amount, ONE_BLOCK, next_interval, weight};
 use super::turn::Turn;
 use crate::inspect::stack::StackId;
-use crate::random::Random;
+use crate::sys::Random;
 
 const MEAN: usize = 512 << 10;
 

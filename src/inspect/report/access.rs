@@ -6,41 +6,41 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::words::{Origin, Report};
 use super::{COUNT, LIMIT, UNWOUND_DEPTH, limit, null};
 use crate::fault::{Fault, FaultKind};
+use crate::heap::{HeapState, Name, process};
 use crate::inspect::os::context::Context;
 use crate::inspect::os::identity::{self, Time};
 use crate::inspect::os::{abort, signal};
 use crate::inspect::stack;
 use crate::inspect::text::Message;
-use crate::sys::SetOnce;
 
-/// Passes an access on to [`explain`], if the address is a heap's.
-type LookUp = fn(usize, Access);
-
-static LOOK_UP: SetOnce<LookUp> = SetOnce::new();
 /// A hash of the last access that was explained.
 static LAST: AtomicUsize = AtomicUsize::new(0);
 
 /// A read or write that led to a segmentation fault.
 #[derive(Clone, Copy)]
-pub(crate) struct Access {
+struct Access {
     context: Context,
     /// The access itself worked, and read a null pointer.
     gave_null: bool,
 }
 
-/// Has `look_up` called for each segmentation fault, before the signal is passed on.
-pub(crate) fn install_segv_handler(look_up: LookUp) {
-    LOOK_UP.set(look_up);
+/// Has each segmentation fault at an address of a heap's explained, before the signal is passed on.
+pub(crate) fn install_segv_handler() {
     signal::watch_segv(|address, context| {
         let origin = null::origin(address, context);
-        let access = Access { context, gave_null: origin.is_some() };
-        LOOK_UP.get().inspect(|look_up| look_up(origin.unwrap_or(address), access));
+        let found =
+            process::get().and_then(|process| process.bad_access(origin.unwrap_or(address)));
+        if let Some((fault, heap)) = found {
+            let name = heap.map_or(Name::EMPTY, HeapState::name_if_unlocked);
+            let depth = heap.or(process::state(0)).map_or(0, HeapState::stack_depth);
+            explain(&fault, Access { context, gave_null: origin.is_some() }, name.as_str(), depth);
+        }
     });
 }
 
 /// Reports an access, from the handler of `SIGSEGV`.
 #[cold]
-pub(crate) fn explain(fault: &Fault, access: Access, heap_name: &str, stack_depth: u8) {
+fn explain(fault: &Fault, access: Access, heap_name: &str, stack_depth: u8) {
     let is_inside = fault.offset.zip(fault.size).is_some_and(|(at, size)| (at as usize) < size);
     let is_misuse = match fault.kind {
         FaultKind::UseAfterFree => is_inside || !access.gave_null,

@@ -12,7 +12,7 @@ mod words;
 
 use core::fmt::Write;
 
-pub(crate) use access::{Access, explain, install_segv_handler};
+pub(crate) use access::install_segv_handler;
 pub use callback::{FaultReport, set_fault_callback};
 pub(crate) use frames::{Footer, write_frames};
 use words::{Origin, Report};
@@ -49,10 +49,6 @@ pub(crate) fn raise(
     on_fault: OnFault,
     stack_depth: u8,
 ) {
-    #[cfg(all(test, loom))]
-    if crate::models::process::catch(fault.kind) {
-        return;
-    }
     COUNT.fetch_add(1, Relaxed);
     keeping_errno(|| {
         let mut frames = [0; stack::MAX_DEPTH];

@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::known::{KnownModule, ModuleId};
 use super::{Location, MAX_DEPTH};
+pub(crate) use crate::fault::StackId;
 use crate::sys::{map_metadata, unmap_metadata};
 
 const BUCKET_BITS: u32 = 15;
@@ -23,18 +24,10 @@ const WORDS: usize = CHUNKS * CHUNK_WORDS;
 const DEEP_WORDS: usize = WORDS - 4 * CHUNK_WORDS;
 const HEADER_WORDS: usize = size_of::<Header>() / size_of::<usize>();
 
+/// A [`StackId`] is the index of its entry's first word plus one.
 static BUCKETS: [AtomicU32; 1 << BUCKET_BITS] = [const { AtomicU32::new(0) }; 1 << BUCKET_BITS];
 static STORAGE: [AtomicPtr<usize>; CHUNKS] = [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS];
 static USED_WORDS: AtomicUsize = AtomicUsize::new(0);
-
-/// A stored stack. The number is the index of its entry's first word plus one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct StackId(pub u32);
-
-impl StackId {
-    /// No stack was recorded.
-    pub(crate) const NONE: Self = Self(0);
-}
 
 /// What precedes the frames, which their modules follow.
 #[repr(C)]

@@ -47,6 +47,9 @@ pub(crate) use spare::on_spare_stack;
 
 use crate::inspect::os::context::Registers;
 
+use crate::sys::process::BOUNDARY;
+pub(crate) use crate::sys::process::boundary;
+
 /// The most frames that a stack can have.
 pub(crate) const MAX_DEPTH: usize = 64;
 
@@ -55,9 +58,6 @@ const MAX_OWN_FRAMES: usize = 64;
 
 /// 2^64 over the golden ratio, which spreads addresses over the top bits of a product.
 const GOLDEN: usize = 0x9e37_79b9_7f4a_7c15;
-
-/// Set in a `caller` that is a place in the stack rather than a return address.
-const BOUNDARY: usize = 1 << 63;
 
 /// A function that has not returned yet.
 #[derive(Clone, Copy)]
@@ -97,13 +97,6 @@ impl Location {
             Some(visit(name, into))
         })
     }
-}
-
-/// A `caller` for an entry point that can't know its return address: stacks then start at
-/// whatever called the function that this is inlined into. It costs two instructions.
-#[inline(always)]
-pub(crate) fn boundary() -> usize {
-    unwind::stack_pointer() | BOUNDARY
 }
 
 pub(crate) fn is_return_address(caller: usize) -> bool {

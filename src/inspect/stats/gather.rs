@@ -1,21 +1,14 @@
 //! Reads the figures out of a heap. A heap that is destroyed meanwhile just has no more to give.
 
 use super::{ClassKind, ClassStats, Stats, Totals};
-use crate::class::{Class, Kind};
-use crate::heap::check::for_each_block_in;
-use crate::heap::registry::{self, Entered, Handle};
-use crate::heap::{HeapState, thread};
-use crate::large::LARGE;
-use crate::large::table::Entry;
-use crate::small::bin::Bin;
-use crate::small::slab::Slab;
+use crate::heap::bin::Bin;
+use crate::heap::process::enter;
+use crate::heap::{Handle, HeapState};
+use crate::logic::class::{self, CLASSES, FIRST_ALIGNED, FIRST_ROOMY, ZERO_CLASS};
 use crate::sync::Relaxed;
 use crate::sys::guard::{self, Fence};
-use crate::sys::page_size;
-
-pub(super) fn enter(handle: Handle) -> Option<Entered> {
-    registry::enter(handle, thread::existing())
-}
+use crate::sys::large::{self, Entry};
+use crate::sys::{Free, Slabs, page_size};
 
 impl Stats {
     pub(super) fn add(&mut self, other: &Self) {
@@ -43,56 +36,50 @@ pub(super) fn complete(handle: Handle, sum: Stats) -> Stats {
 
 /// The classes that have been used, with the large blocks last. No lock is held between them.
 pub(super) fn classes(handle: Handle) -> impl Iterator<Item = ClassStats> {
-    let all = Class::all().map(Some).chain([None]).map_while(move |class| {
+    let all = (0..CLASSES).map(Some).chain([None]).map_while(move |class| {
         let heap = enter(handle)?;
         let mut row = class.map_or_else(|| large(&heap), |class| small(&heap, class));
-        row.stats.faults = heap.faults_in(class).load(Relaxed) as usize;
+        row.stats.faults = heap.faults_in(class).map_or(0, |count| count.load(Relaxed) as usize);
         Some(row)
     });
     all.filter(|class| class.stats != Stats::default())
 }
 
 /// The memory that one slot takes.
-fn slot_bytes(class: Class) -> usize {
-    if class == Class::ZERO { 0 } else { class.slot_size() }
+fn slot_bytes(class: usize) -> usize {
+    if class == ZERO_CLASS { 0 } else { class::slot_size(class) }
 }
 
-fn small(heap: &HeapState, class: Class) -> ClassStats {
+fn small(heap: &HeapState, class: usize) -> ClassStats {
     let mut stats = Stats::default();
-    heap.for_each_bin_of(class, |bin| stats.add(&of_bin(bin)));
-    let kind = match class.kind() {
-        Kind::Tight => ClassKind::Tight,
-        Kind::Roomy => ClassKind::Roomy,
-        Kind::Aligned => ClassKind::Aligned,
-        Kind::Zero => ClassKind::Zero,
+    heap.for_each_bin(Some(class), |bin| stats.add(&of_bin(bin)));
+    let kind = match class {
+        ..FIRST_ROOMY => ClassKind::Tight,
+        FIRST_ROOMY..FIRST_ALIGNED => ClassKind::Roomy,
+        FIRST_ALIGNED..ZERO_CLASS => ClassKind::Aligned,
+        _ => ClassKind::Zero,
     };
     ClassStats { kind, slot_size: slot_bytes(class), stats }
 }
 
 fn of_bin(bin: &Bin) -> Stats {
-    let (shelf, page) = (&bin.shelf, page_size());
-    let (slot_bytes, slots_per_slab) = (slot_bytes(shelf.class), shelf.geometry.slots_per_slab);
-    let mut stats = Stats {
-        peak_bytes: bin.peak * slot_bytes,
-        metadata_bytes: size_of_val(bin.pool.slots()),
-        mapped_bytes: shelf.mapped,
-        ..Stats::default()
-    };
-    for_each_block_in(bin, |block| {
+    let slot_bytes = slot_bytes(bin.shelf.owner.class);
+    let metadata_bytes = bin.waiting().count() * size_of::<Free>();
+    let mut stats = Stats { peak_bytes: bin.peak * slot_bytes, metadata_bytes, ..Stats::default() };
+    for block in bin.blocks().filter(|block| block.is_live()) {
         stats.live_blocks += 1;
         stats.live_bytes += block.size;
         stats.waste_bytes += slot_bytes.saturating_sub(block.size);
-    });
-    for (index, slab) in shelf.slabs.iter().enumerate() {
-        stats.slots += slab.usable as usize;
-        stats.guard_pages += usize::from(slab.guard != Fence::Open);
-        let bitmap = slots_per_slab.div_ceil(64) * size_of::<u64>();
-        stats.metadata_bytes += size_of::<Slab>() + bitmap;
-        stats.metadata_bytes += slots_per_slab * slab.region.metadata_per_slot();
-        if shelf.class != Class::ZERO {
-            let released = slab.released.count_ones() as usize * page;
-            stats.resident_bytes += shelf.bounds(index).1.saturating_sub(released);
-        }
+    }
+    for slabs in bin.shelf.regions() {
+        let slots = slabs.geometry().slots_per_slab;
+        let per_slab =
+            slots.div_ceil(64) * size_of::<u64>() + slots * slabs.region().metadata_per_slot();
+        stats.metadata_bytes += size_of_val(&**slabs) + slabs.len() * per_slab;
+        stats.slots += slabs.iter().map(|slab| slab.usable as usize).sum::<usize>();
+        stats.guard_pages += slabs.iter().filter(|slab| slab.guard != Fence::Open).count();
+        stats.resident_bytes += slabs.resident();
+        stats.mapped_bytes += slabs.mapped();
     }
     stats
 }
@@ -100,19 +87,18 @@ fn of_bin(bin: &Bin) -> Stats {
 /// A freed block's mapping is held back for a while, so it counts as mapped.
 fn large(heap: &HeapState) -> ClassStats {
     let mut stats = Stats { peak_bytes: heap.ledger.large_peak(), ..Stats::default() };
-    for entry in LARGE.lock().table.entries.iter().filter(|entry| entry.block.heap == heap.id) {
-        let (mapping, data) = (&entry.mapping, entry.mapping.data());
-        stats.mapped_bytes += mapping.len;
-        if entry.block.state.is_live() {
+    for entry in large::entries() {
+        let Some(block) = entry.block().filter(|block| block.heap == heap.id) else { continue };
+        let (data, guards) = entry.lengths();
+        stats.mapped_bytes += entry.range().len();
+        if block.is_live() {
             stats.live_blocks += 1;
             stats.slots += 1;
-            stats.live_bytes += entry.block.size;
-            stats.waste_bytes += data.len().saturating_sub(entry.block.size);
-            stats.resident_bytes += data.len();
+            stats.live_bytes += block.size;
+            stats.waste_bytes += data.saturating_sub(block.size);
+            stats.resident_bytes += data;
             stats.metadata_bytes += size_of::<Entry>();
-            let guards = [data.start - mapping.start, mapping.range().end - data.end];
-            let closed = guards.iter().zip(mapping.fences).filter(|&(_, f)| f != Fence::Open);
-            stats.guard_pages += closed.map(|(len, _)| len / page_size()).sum::<usize>();
+            stats.guard_pages += guards / page_size();
         }
     }
     ClassStats { kind: ClassKind::Large, slot_size: 0, stats }
@@ -125,15 +111,15 @@ pub(super) fn no_totals() -> Totals {
 
 pub(super) fn add_totals(handle: Handle, sum: &mut Totals) {
     let Some(heap) = enter(handle) else { return };
-    heap.for_each_bin(|bin| {
-        sum.small_bytes += bin.out() * slot_bytes(bin.shelf.class);
-        sum.mapped_bytes += bin.shelf.mapped;
+    heap.for_each_bin(None, |bin| {
+        sum.small_bytes += bin.out() * slot_bytes(bin.shelf.owner.class);
+        sum.mapped_bytes += bin.shelf.regions().map(Slabs::mapped).sum::<usize>();
     });
     let large = large(&heap).stats;
     sum.large_blocks += large.live_blocks;
     sum.large_bytes += large.resident_bytes;
     sum.mapped_bytes += large.mapped_bytes;
-    let resident = heap.ledger.committed();
+    let resident = heap.ledger.resident();
     sum.resident_bytes += resident;
     sum.peak_bytes += heap.ledger.peak().max(resident);
     sum.faults += heap.faults.load(Relaxed) as usize;

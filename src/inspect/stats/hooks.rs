@@ -3,10 +3,9 @@
 use core::cmp::Reverse;
 use core::fmt::{self, Write};
 
+use super::Format;
 use super::write::{self, for_each_heap};
-use super::{Format, gather};
-use crate::heap::DEFAULT;
-use crate::heap::registry::{self, Handle};
+use crate::heap::{Handle, process};
 use crate::inspect::os::identity;
 use crate::inspect::report;
 use crate::inspect::stack::{self, StackId};
@@ -18,12 +17,10 @@ const GROUPS: usize = 1 << 14;
 const GROUPS_SHOWN: usize = 50;
 
 /// `stats=on` in the default heap covers all heaps.
-pub(in crate::inspect) fn exiting() {
-    let all = DEFAULT.options().stats;
-    let wanted = |handle| all || gather::enter(handle).is_some_and(|heap| heap.options().stats);
-    let mut any = false;
-    registry::for_each(|handle| any |= wanted(handle));
-    if any {
+pub(in crate::inspect) fn exiting(may_wait: bool) {
+    let asks = |id| process::state(id).is_some_and(|heap| heap.options().stats);
+    let wanted = |handle: Handle| asks(0) || asks(handle.0 as u32);
+    if may_wait && process::handles().any(wanted) {
         let _ = write::write(&mut Message::new(), Format::Text, wanted);
     }
 }
@@ -63,7 +60,7 @@ impl fmt::Display for Group {
 fn group(handle: Handle, table: &mut [Group]) -> Group {
     let mut rest = Group::EMPTY;
     table.fill(Group::EMPTY);
-    if let Some(heap) = gather::enter(handle) {
+    if let Some(heap) = process::enter(handle) {
         heap.for_each_block(|block| {
             let stack = block.history.allocated_at;
             let size = if stack == StackId::NONE { block.size } else { 0 };

@@ -25,8 +25,7 @@ mod write;
 use core::fmt;
 
 use crate::Heap;
-use crate::heap::registry;
-use crate::named::this_thread;
+use crate::heap::process::{self, UNSTATED};
 
 /// The exact figures of a heap or of one class. Reading them visits every slot in use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -120,7 +119,7 @@ pub enum Format {
 /// The sum of the totals of all heaps.
 pub fn totals() -> Totals {
     let mut sum = gather::no_totals();
-    registry::for_each(|handle| gather::add_totals(handle, &mut sum));
+    process::handles().for_each(|handle| gather::add_totals(handle, &mut sum));
     sum
 }
 
@@ -129,7 +128,7 @@ pub fn totals() -> Totals {
 /// # Errors
 /// Those of `out`.
 pub fn write(out: &mut dyn fmt::Write, format: Format) -> fmt::Result {
-    this_thread();
+    process::start(&UNSTATED);
     write::write(out, format, |_| true)
 }
 

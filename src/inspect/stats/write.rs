@@ -3,10 +3,9 @@
 use core::fmt::{self, Write};
 
 use super::{ClassKind, ClassStats, Format, Stats, gather};
-use crate::heap::registry::{self, Handle};
+use crate::heap::{Handle, HeapState, process};
 use crate::inspect::os::identity;
 use crate::inspect::text::{Escaped, Plural};
-use crate::large::LARGE;
 use crate::sys::{self, guard};
 
 /// It changes only if a field is removed or changes its meaning.
@@ -58,14 +57,8 @@ impl ClassKind {
 
 /// Visits each heap with its name, with no lock held, until `visit` fails.
 pub(super) fn for_each_heap(mut visit: impl FnMut(Handle, &str) -> fmt::Result) -> fmt::Result {
-    let mut result = Ok(());
-    registry::for_each(|handle| {
-        let name = gather::enter(handle).map(|heap| heap.name());
-        if let (Ok(()), Some(name)) = (result, name) {
-            result = visit(handle, name.as_str());
-        }
-    });
-    result
+    let name = |handle| Some((handle, process::enter(handle)?.name()));
+    process::handles().filter_map(name).try_for_each(|(handle, name)| visit(handle, name.as_str()))
 }
 
 /// Writes the heaps that `wanted` accepts, and then what belongs to the process.
@@ -88,7 +81,7 @@ pub(super) fn write(
             json(out, handle, name)
         }
     })?;
-    let spare = LARGE.lock().stock.bytes();
+    let spare = process::state(0).map_or(0, HeapState::stock_bytes);
     let (metadata, skipped) = (sys::metadata_bytes(), guard::skipped());
     match format {
         Format::Text => writeln!(

@@ -6,6 +6,7 @@ use core::fmt::{self, Write};
 
 pub(crate) use log::{after_fork_in_child, close_log, expand, open_log};
 
+pub(crate) use crate::escaped::Escaped;
 use crate::sys::{Guard, Lock};
 
 /// Room for a report with three deep stacks. Its pages are untouched until they are needed.
@@ -65,24 +66,6 @@ impl Drop for Message {
     fn drop(&mut self) {
         let len = self.len;
         log::write(&self.buffer()[..len]);
-    }
-}
-
-/// Text from outside, such as a name or a path, shown so that it can't break a line, end a quoted
-/// string or drive a terminal.
-pub(crate) struct Escaped<'a>(pub(crate) &'a [u8]);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.utf8_chunks().try_for_each(|chunk| {
-            chunk.valid().chars().try_for_each(|c| match c {
-                '"' | '\\' => write!(f, "\\{c}"),
-                '\n' => f.write_str("\\n"),
-                c if c.is_control() => write!(f, "\\x{:02x}", c as u32),
-                c => f.write_char(c),
-            })?;
-            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))
-        })
     }
 }
 

@@ -6,7 +6,7 @@ use super::Event;
 use super::clock::Clock;
 use super::format::{self, CELL_BYTES, EVENT_BYTES, PREFIX_BYTES, RUN_BYTES};
 use crate::HeapId;
-use crate::heap::registry::Handle;
+use crate::heap::Handle;
 use crate::inspect::os::window::Window;
 use crate::sync::SeqCst;
 

@@ -9,17 +9,16 @@ use super::path::{self, Path};
 use super::{Event, clock, format};
 use crate::HeapId;
 use crate::call::Function;
-use crate::heap::{self, registry};
+use crate::heap::{self, process};
 use crate::inspect::Stack;
 use crate::inspect::os::identity;
 use crate::inspect::os::window::{ForkFlag, Window};
 use crate::inspect::stack::{self, StackId};
 use crate::inspect::startup;
 use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicU64, Relaxed, Release};
-use crate::sys::{Lock, SetOnce};
+use crate::sys::{AnyLock, Lock, SetOnce};
 
-static LANES: [Shared; 16] =
-    [const { Shared { holder: AtomicU32::new(0), lane: Lock::new(Lane::new()) } }; 16];
+static LANES: [Shared; 16] = [const { Shared { lane: Lock::new(Lane::new()) } }; 16];
 static SINK: Lock<Sink> = Lock::new(Sink { pid: 0, file: None, history: History::new() });
 
 /// Set once this process has started its own trace. A child finds it clear even if it was made
@@ -40,8 +39,6 @@ static REFUSED: AtomicU64 = AtomicU64::new(0);
 
 #[repr(align(128))]
 struct Shared {
-    /// The last thread that began to record an event here, or zero once one has finished.
-    holder: AtomicU32,
     lane: Lock<Lane>,
 }
 
@@ -64,11 +61,16 @@ impl Sink {
 
 pub(in crate::inspect) fn record(call: &heap::Event) {
     if !STARTED.get() {
+        if !holds_no_lock() {
+            return refuse();
+        }
         start();
     }
     let function = call.call.function;
     // The heap is told the alignment of `malloc` too, which the program did not ask for.
-    let asked = function == Function::Aligned || function.is_rust() || call.align > 16;
+    let is_rust =
+        matches!(function, Function::RustAlloc | Function::RustAllocZeroed | Function::RustRealloc);
+    let asked = function == Function::Aligned || is_rust || call.align > 16;
     let event = Event {
         time: 0,
         thread: identity::thread_id(),
@@ -82,7 +84,7 @@ pub(in crate::inspect) fn record(call: &heap::Event) {
     };
     let shared = &LANES[event.thread as usize % LANES.len()];
     // A signal handler, or a library that wraps a function of libc's, came back into `malloc`.
-    if shared.holder.load(Relaxed) == event.thread {
+    if shared.lane.is_held_here() || SINK.is_held_here() {
         return refuse();
     }
     let file = FILE_NUMBER.load(Relaxed);
@@ -96,7 +98,6 @@ pub(in crate::inspect) fn record(call: &heap::Event) {
         written.store(heap, Release);
     }
 
-    shared.holder.store(event.thread, Relaxed);
     let mut lane = shared.lane.lock();
     if !lane.has_room() {
         drain(&mut lane);
@@ -108,13 +109,11 @@ pub(in crate::inspect) fn record(call: &heap::Event) {
     if ENDED.load(Relaxed) {
         drain(&mut lane);
     }
-    drop(lane);
-    shared.holder.store(0, Relaxed);
 }
 
 #[cold]
 fn write_heap(heap: HeapId) -> Option<()> {
-    let name = registry::state(heap.0.0 as u32)?.name();
+    let name = process::state(heap.0.0 as u32)?.name();
     with_file(|file| file.heap(format::heap_id(heap), name.as_str()))
 }
 
@@ -178,42 +177,29 @@ pub(in crate::inspect) fn start() {
     FILE_NUMBER.fetch_add(sink.file.is_some().into(), Relaxed);
 }
 
+fn locks() -> impl Iterator<Item = &'static dyn AnyLock> {
+    LANES.iter().map(|shared| &shared.lane as &dyn AnyLock).chain([&SINK as &dyn AnyLock])
+}
+
 pub(in crate::inspect) fn before_fork() {
-    LANES.iter().for_each(|shared| shared.lane.hold());
-    SINK.hold();
+    locks().for_each(AnyLock::park);
 }
 
-/// As `fork::this_thread_holds_no_lock`, for the locks here. A thread can wait for one of them
-/// while it holds a named heap's gate.
-pub(in crate::inspect) fn this_thread_holds_no_lock() -> bool {
-    let all_open = LANES.iter().all(|shared| shared.lane.is_seen_open()) && SINK.is_seen_open();
-    if all_open {
-        LANES.iter().for_each(|shared| shared.lane.wake_one());
-        SINK.wake_one();
-    }
-    all_open
+/// False in code that a signal handler has entered from inside the trace.
+pub(in crate::inspect) fn holds_no_lock() -> bool {
+    !locks().any(AnyLock::is_held_here)
 }
 
-#[expect(unsafe_code, reason = "releases locks that no guard holds")]
 pub(in crate::inspect) fn after_fork(in_child: bool) {
-    // SAFETY: the heap calls this only after `before_fork`, which took these.
-    unsafe {
-        SINK.release();
-        LANES.iter().for_each(|shared| shared.lane.release());
-    }
-    if in_child {
-        LANES.iter().for_each(|shared| shared.holder.store(0, Relaxed));
-        if STARTED.was_ever_set() {
-            start();
-        }
+    locks().for_each(AnyLock::unpark);
+    if in_child && STARTED.was_ever_set() {
+        start();
     }
 }
 
-/// Whether this process has a trace of its own that it is safe to lock. A signal handler that
-/// calls `exit` may have interrupted an event.
+/// Whether this process has a trace of its own that it is safe to lock.
 fn is_usable() -> bool {
-    let thread = identity::thread_id();
-    STARTED.get() && LANES.iter().all(|shared| shared.holder.load(Relaxed) != thread)
+    STARTED.get() && holds_no_lock()
 }
 
 /// Completes the file.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::history::History;
 use super::lane::{BUFFER_BYTES, Lane};
 use super::*;
-use crate::heap::registry::Handle;
+use crate::heap::Handle;
 use crate::inspect::os::window::Window;
 use crate::inspect::stack::StackId;
 

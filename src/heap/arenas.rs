@@ -1,0 +1,88 @@
+//! A heap's bins, by arena and class. Each is made when it is first needed.
+
+use super::bin::Bin;
+use super::shelf::HeapView;
+use crate::logic::class::CLASSES;
+use crate::sync::{AtomicUsize, Relaxed};
+use crate::sys::{AnyLock, Link, Lock, store};
+
+pub(super) const MAX_ARENAS: usize = 64;
+
+/// A bin, or the place of one whose heap was reset.
+pub(super) struct BinCell {
+    pub(super) bin: Lock<Option<Bin>>,
+    /// The bin's reported surplus, for a sweep to read without the lock.
+    pub(super) surplus: AtomicUsize,
+}
+
+impl BinCell {
+    /// Does nothing if a signal interrupted this thread inside the bin.
+    pub(super) fn visit<T>(&self, visit: impl FnOnce(&mut Bin) -> T) -> Option<T> {
+        let mut guard = self.bin.lock_unless_held()?;
+        let bin = guard.as_mut()?;
+        let result = visit(bin);
+        self.surplus.store(bin.shelf.reported, Relaxed);
+        Some(result)
+    }
+}
+
+pub(super) struct Arenas {
+    arenas: [Link<[Link<BinCell>; CLASSES]>; MAX_ARENAS],
+    /// Held to add an arena or a bin.
+    growth: Lock<()>,
+}
+
+impl Arenas {
+    pub(super) const fn new() -> Self {
+        Self { arenas: [const { Link::new() }; MAX_ARENAS], growth: Lock::new(()) }
+    }
+
+    pub(super) fn cells(&self) -> impl Iterator<Item = &'static BinCell> {
+        self.arenas.iter().filter_map(Link::get).flatten().filter_map(Link::get)
+    }
+
+    pub(super) fn cells_of(&self, class: usize) -> impl Iterator<Item = &'static BinCell> {
+        self.arenas.iter().filter_map(move |arena| arena.get()?.get(class)?.get())
+    }
+
+    pub(super) fn for_each_lock(&self, visit: &mut dyn FnMut(&dyn AnyLock)) {
+        visit(&self.growth);
+        self.cells().for_each(|cell| visit(&cell.bin));
+    }
+
+    /// Runs `work` on a bin under its lock. `None` means that there is no memory to make the bin,
+    /// or that a signal interrupted this thread inside it.
+    #[inline]
+    pub(super) fn with_bin<T>(
+        &self,
+        (arena, class): (usize, usize),
+        heap: HeapView,
+        make: impl FnOnce() -> Bin,
+        work: impl FnOnce(&mut Bin, HeapView) -> T,
+    ) -> Option<T> {
+        let existing = self.arenas.get(arena)?.get().and_then(|bins| bins.get(class)?.get());
+        let cell = existing.or_else(|| self.add_cell(arena, class))?;
+        let mut guard = cell.bin.lock_unless_held()?;
+        let bin = guard.get_or_insert_with(make);
+        let result = work(bin, heap);
+        cell.surplus.store(bin.shelf.reported, Relaxed);
+        Some(result)
+    }
+
+    #[cold]
+    fn add_cell(&self, arena: usize, class: usize) -> Option<&'static BinCell> {
+        let growth = self.growth.lock_unless_held()?;
+        let link = self.arenas.get(arena)?;
+        if link.get().is_none() {
+            link.set(store::keep_zeroed(1)?.first());
+        }
+        let link = link.get()?.get(class)?;
+        if link.get().is_none() {
+            let cell =
+                store::keep(|| BinCell { bin: Lock::new(None), surplus: AtomicUsize::new(0) })?;
+            growth.extend_fork_to(&cell.bin);
+            link.set(Some(cell));
+        }
+        link.get()
+    }
+}

@@ -1,0 +1,187 @@
+//! From a refusal to a fault: the one cold path that looks again, and has the report written.
+
+use super::observer::{Inspector, Observer};
+use super::registry::DESTROYED;
+use super::state::{HeapState, Name};
+use super::steps::{Given, Owned, Refused};
+use super::thread::Process;
+use super::watch::Context;
+use crate::block::{self, Block};
+use crate::call::{Call, Family};
+use crate::fault::{Detail, Fault, FaultKind};
+use crate::logic::geometry::FIRST_SLOT;
+use crate::logic::record;
+use crate::mode::Mode;
+use crate::options::OnFault;
+use crate::sync::Relaxed;
+use crate::sys::examine::{self, Damage};
+use crate::sys::large;
+use crate::sys::region::{self, Place, Region};
+
+/// What follows a refusal.
+pub(super) struct Verdict {
+    pub(super) fault: Option<Fault>,
+    /// Damage is set aside as it is found, so the next attempt gets past it. A bad call is over.
+    pub(super) retries: bool,
+}
+
+/// The region that `address` is in.
+pub(crate) fn region_at(address: usize) -> Option<&'static Region> {
+    region::near(address).filter(|region| region.contains(address))
+}
+
+/// The block, live or freed, in the slot or mapping that has `address`. It takes no lock.
+pub(crate) fn block_near(address: usize) -> Option<Block> {
+    match region_at(address) {
+        Some(region) => region.place(address, Mode::PLAIN)?.block(),
+        None => large::find(address)?.block(),
+    }
+}
+
+/// The number of the heap that has `address`, or the fault of freeing it.
+pub(super) fn heap_at(address: usize) -> Result<u32, Fault> {
+    let large = || Some(large::find(address)?.block()?.heap);
+    match region_at(address).map(|region| region.owner().heap).or_else(large) {
+        Some(heap) if heap != DESTROYED => Ok(heap),
+        None if !region::near(address).is_some_and(Region::is_tombstone) => {
+            Err(Fault::with_detail(FaultKind::InvalidFree, address, Detail::Foreign))
+        }
+        _ => Err(Fault::new(FaultKind::DestroyedHeap, address)),
+    }
+}
+
+impl Damage {
+    pub(super) fn fault(&self, detail: Detail) -> Fault {
+        let Some(block) = self.block else {
+            return Fault::with_detail(FaultKind::Overflow, self.address, Detail::FreeSlot);
+        };
+        let kind = match block.state {
+            record::WIPED | record::PINNED_FREE => FaultKind::WriteAfterFree,
+            _ if self.address < block.address => FaultKind::Underflow,
+            _ => FaultKind::Overflow,
+        };
+        block.fault(kind, self.address, detail)
+    }
+}
+
+impl Context<'_> {
+    /// `given` is the block that the call was to free, if any.
+    #[cold]
+    pub(super) fn diagnose(&self, refused: Refused, given: Option<Given>) -> Verdict {
+        let (fault, retries) = match (refused, given) {
+            (Refused::Written(slot), _) => {
+                let damage = slot.damage(self.mode);
+                slot.retire();
+                (damage.map(|damage| damage.fault(Detail::None)), true)
+            }
+            (Refused::Canaries, Some(given)) => (self.find_damage(given), true),
+            (Refused::Pointer, Some(given)) => match self.find_misuse(given) {
+                // The record was pinned, or has changed since.
+                None => (None, examine::wait_for_pins()),
+                fault => (fault, false),
+            },
+            _ => (None, false),
+        };
+        Verdict { fault, retries }
+    }
+
+    /// Marks the block that has damaged canaries, which is the given one or a neighbour.
+    fn find_damage(&self, given: Given) -> Option<Fault> {
+        let mut owned = self.claim(given).ok()?;
+        let (address, state) = (given.pointer.address(), owned.state());
+        if let Some(offset) =
+            owned.extent().damage(self.mode).filter(|_| !record::is_damaged(state))
+        {
+            let damage =
+                Damage { address: address.wrapping_add_signed(offset), block: block_near(address) };
+            owned.publish(state | record::DAMAGED);
+            return Some(damage.fault(Detail::None));
+        }
+        let damage = match &owned {
+            Owned::Small(slot) if self.mode.check_neighbors() => slot.check_neighbors(self.mode),
+            _ => None,
+        };
+        owned.restore(damage.map(|damage| damage.fault(Detail::Neighbor)))
+    }
+
+    fn find_misuse(&self, given: Given) -> Option<Fault> {
+        let ((size, family), address) = (self.expectations(given), given.pointer.address());
+        let Some(block) = block_near(address).filter(|block| block.heap == self.heap.id) else {
+            let detail =
+                if region_at(address).is_some() { Detail::NeverHandedOut } else { Detail::Foreign };
+            return Some(Fault::with_detail(FaultKind::InvalidFree, address, detail));
+        };
+        let (kind, detail) = match (block::family(block.state), size) {
+            _ if address != block.address => (FaultKind::InvalidFree, Detail::Interior),
+            _ if !block.is_live() => (FaultKind::DoubleFree, Detail::None),
+            (Some(own), _) if family.is_some_and(|claimed| claimed != own) => {
+                let name = match own {
+                    Family::Malloc => "malloc",
+                    Family::New => "operator new",
+                    Family::NewArray => "operator new[]",
+                };
+                (FaultKind::WrongFamily, Detail::AllocatedBy(name))
+            }
+            (_, Some(size)) if size != block.size => {
+                (FaultKind::WrongSize, Detail::ClaimedSize(size))
+            }
+            _ => return None,
+        };
+        Some(block.fault_at(kind, address, detail))
+    }
+}
+
+impl Process {
+    /// Counts and reports a fault, which may belong to no heap. The caller holds no lock.
+    #[cold]
+    pub(crate) fn raise(&self, heap: Option<&HeapState>, fault: &Fault, call: Call) {
+        let fault = match fault.kind {
+            FaultKind::InvalidFree if call.function.reallocates() => {
+                Fault { kind: FaultKind::InvalidRealloc, ..*fault }
+            }
+            FaultKind::DoubleFree if call.function.reallocates() => {
+                Fault { kind: FaultKind::InvalidRealloc, detail: Detail::Freed, ..*fault }
+            }
+            _ => *fault,
+        };
+        let (name, class) = (
+            heap.map_or(Name::EMPTY, HeapState::name),
+            region_at(fault.address).map(Region::class),
+        );
+        heap.and_then(|heap| heap.faults_in(class)).map(|count| count.fetch_add(1, Relaxed));
+        let heap = heap.unwrap_or(self.heaps.default);
+        heap.faults.fetch_add(1, Relaxed);
+        let on_fault =
+            heap.with_settings(|settings| settings.options.on_fault).unwrap_or(OnFault::Abort);
+        Inspector::fault(&fault, call, name.as_str(), on_fault, heap.stack_depth());
+    }
+
+    /// What an access to `address` did wrong, and in which heap, if that address is ours and in no
+    /// live block. It takes no lock.
+    pub(crate) fn bad_access(&self, address: usize) -> Option<(Fault, Option<&'static HeapState>)> {
+        let heap = match heap_at(address) {
+            Err(fault) if fault.kind != FaultKind::DestroyedHeap => return None,
+            heap => heap.ok(),
+        };
+        let block = block_near(address).or_else(|| last_live_before(region_at(address)?, address));
+        let kind = match block {
+            _ if heap.is_none() => FaultKind::DestroyedHeap,
+            Some(block) if !block.is_live() => FaultKind::UseAfterFree,
+            _ => FaultKind::GuardPage,
+        };
+        let fault = block
+            .map_or(Fault::new(kind, address), |block| block.fault_at(kind, address, Detail::None));
+        Some((fault, heap.and_then(|id| self.heaps.state(id))))
+    }
+}
+
+/// For an address that is in no slot: the last live block of its slab that comes before it.
+fn last_live_before(region: &'static Region, address: usize) -> Option<Block> {
+    region.place(address, Mode::PLAIN).is_none().then_some(())?;
+    let geometry = region.geometry();
+    let first = address - (address - region.start()).checked_rem(geometry.stride)? + FIRST_SLOT;
+    let starts = (0..geometry.slots_per_slab).rev().map(|slot| first + slot * geometry.slot_size);
+    let places =
+        starts.filter(|&start| start < address).filter_map(|start| Place::of(start, Mode::PLAIN));
+    places.filter_map(|place| place.block()).find(Block::is_live)
+}

@@ -1,0 +1,73 @@
+//! The hold: freed large blocks, whose addresses stay inaccessible for a while.
+//!
+//! Each first waits its turn, which gives a least time, and then leaves at random.
+
+use super::queue::Queue;
+use crate::sys::{Held, PackedVec, Random, large};
+
+/// Those that may leave are this many before one does.
+const RIPE: usize = 64;
+/// With this many runs of large mappings, one is not unmapped if that would split a run.
+const MOST_RUNS: usize = 16_384;
+
+/// Whether the process is short of mappings.
+pub(super) fn is_crowded() -> bool {
+    large::runs() >= MOST_RUNS
+}
+
+pub(super) struct Hold {
+    /// A block waits until this many others, or half of `most_bytes`, have come after it.
+    turns: usize,
+    pub(super) most_bytes: usize,
+    waiting: Queue<Held>,
+    waiting_bytes: usize,
+    ripe: PackedVec<Held>,
+    bytes: usize,
+}
+
+impl Hold {
+    pub(super) const fn new(turns: usize, most_bytes: usize) -> Self {
+        Self {
+            turns,
+            most_bytes,
+            waiting: Queue::new(),
+            waiting_bytes: 0,
+            ripe: PackedVec::new(),
+            bytes: 0,
+        }
+    }
+
+    /// Gives the block back if there is no memory to hold it.
+    pub(super) fn add(&mut self, held: Held) -> Result<(), Held> {
+        let len = held.len();
+        let _ = self.waiting.reserve();
+        self.waiting.push(held)?;
+        self.waiting_bytes += len;
+        self.bytes += len;
+        while let Some(oldest) = self.waiting.oldest().map(Held::len)
+            && (self.waiting.len() > self.turns
+                || self.waiting_bytes - oldest >= self.most_bytes / 2)
+            && self.ripe.reserve(1).is_some()
+            && let Some(held) = self.waiting.pop()
+        {
+            self.waiting_bytes -= oldest;
+            let _ = self.ripe.push_within_capacity(held);
+        }
+        Ok(())
+    }
+
+    /// Takes a random block that has waited its turn, if there are enough of them.
+    pub(super) fn take_due(&mut self, random: &mut Random) -> Option<Held> {
+        (self.ripe.len() > RIPE || self.bytes > self.most_bytes).then_some(())?;
+        let position = random.below(self.ripe.len());
+        (!is_crowded() || !self.ripe.get(position)?.is_enclosed()).then_some(())?;
+        self.ripe.swap_remove(position).inspect(|held| self.bytes -= held.len())
+    }
+
+    /// Takes a block, due or not, if more than `bytes` are held.
+    pub(super) fn take_beyond(&mut self, bytes: usize) -> Option<Held> {
+        (self.bytes > bytes).then_some(())?;
+        let oldest = || self.waiting.pop().inspect(|held| self.waiting_bytes -= held.len());
+        self.ripe.pop().or_else(oldest).inspect(|held| self.bytes -= held.len())
+    }
+}

@@ -1,0 +1,209 @@
+//! Large and isolated blocks: one mapping each, with the block's end against a guard page.
+//!
+//! All heaps share this. No system call is made under its main lock.
+
+use super::hold::{self, Hold};
+use super::stock::Stock;
+use crate::logic::class::{QUANTUM, SMALL_LIMIT};
+use crate::logic::record;
+use crate::mode::Mode;
+use crate::sync::{AtomicUsize, Relaxed};
+use crate::sys::{
+    ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, PackedVec, Random, Unfenced,
+    page_size, process,
+};
+
+/// The most pages that are shared out at random between a block's two guards.
+const LONGEST_GAP: usize = 64;
+/// The most isolated blocks that are live at once. Each takes a page or more.
+const MOST_ISOLATED: usize = 65_536;
+/// The hold of ordinary blocks takes a sixteenth of the address space, within these bounds.
+const LEAST_HELD: usize = 64 << 20;
+const MOST_HELD: usize = 64 << 30;
+
+/// What a caller asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) size: usize,
+    /// A power of two, or the request fails.
+    pub(crate) align: usize,
+}
+
+struct Freed {
+    stock: Stock,
+    /// For ordinary blocks, and for isolated ones.
+    holds: [Hold; 2],
+}
+
+pub(super) struct LargeBlocks {
+    /// For each number of data pages, the mappings that the next isolated block is drawn from.
+    pools: Lock<PackedVec<PackedVec<Unfenced>>>,
+    freed: Lock<Freed>,
+    /// Of a longer block, only this much is held.
+    longest_held: usize,
+    isolated: AtomicUsize,
+}
+
+/// The block's offset in its data pages, and their length, when it ends as near to their end as
+/// `step` allows.
+fn lay_out(size: usize, step: usize) -> (usize, usize) {
+    let padded = size.next_multiple_of(step.min(page_size()));
+    let len = padded.max(1).next_multiple_of(page_size());
+    (len - padded, len)
+}
+
+/// The data pages that a new block would get.
+pub(crate) fn data_len_for(size: usize) -> Option<usize> {
+    (size < ADDRESS_LIMIT).then(|| lay_out(size, QUANTUM).1)
+}
+
+/// Maps `len` bytes of data between guards, so that the byte at `offset` in them is aligned. The
+/// back guard gets `room` more bytes.
+fn map(
+    (offset, len): (usize, usize),
+    align: usize,
+    room: usize,
+    random: &mut Random,
+) -> Option<Mapping> {
+    let page = page_size();
+    let gap = LONGEST_GAP.min(len / page / 2);
+    let mapping = Mapping::map((2 + gap) * page + align.saturating_sub(page) + len + room)?;
+    let earliest = mapping.start() + (1 + random.below(gap + 1)) * page;
+    let start = (earliest + offset).next_multiple_of(align) - offset;
+    mapping.enclose(start..start + len)
+}
+
+impl LargeBlocks {
+    pub(super) fn new() -> Self {
+        let most_held = (process::address_space() / 16).clamp(LEAST_HELD, MOST_HELD);
+        let holds = [Hold::new(64, most_held), Hold::new(16_384, 512 << 20)];
+        Self {
+            pools: Lock::new(PackedVec::new()),
+            freed: Lock::new(Freed { stock: Stock::default(), holds }),
+            longest_held: most_held / 2,
+            isolated: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn locks(&self) -> [&dyn AnyLock; 2] {
+        [&self.pools, &self.freed]
+    }
+
+    /// Makes a block whose size and alignment are each below 2^48. If it `is_growing`, it gets room
+    /// in its back guard: where `mremap` can't be had, only that keeps growth from being quadratic.
+    pub(super) fn allocate(
+        &self,
+        Request { size, align }: Request,
+        is_growing: bool,
+        (heap, mode): (u32, Mode),
+        random: &mut Random,
+    ) -> Option<Large> {
+        let (offset, len) = lay_out(size, align.max(QUANTUM));
+        let stocked =
+            (align <= page_size()).then(|| self.freed.lock_unless_held()?.stock.take(len));
+        let room = if is_growing { (len / 2).min(LONGEST_GUARD) } else { 0 };
+        let mapping = stocked
+            .flatten()
+            .and_then(|mut mapping| mapping.set_data_len(len, room).then_some(mapping))
+            .or_else(|| map((offset, len), align, room, random))
+            .or_else(|| (room > 0).then(|| map((offset, len), align, 0, random))?)?;
+        Large::arm(mapping, (offset, size), false, heap, mode)
+    }
+
+    /// As `allocate`, unless too many are live or no guard can be had.
+    pub(super) fn isolate(
+        &self,
+        Request { size, align }: Request,
+        (heap, mode): (u32, Mode),
+        random: &mut Random,
+    ) -> Option<Large> {
+        (self.isolated.load(Relaxed) < MOST_ISOLATED).then_some(())?;
+        let (offset, len) = lay_out(size, align);
+        let mapping = match size < SMALL_LIMIT && align <= page_size() {
+            true => self.draw(len, 1 << mode.entropy().bits, random),
+            false => map((offset, len), align, 0, random),
+        };
+        let large =
+            Large::arm(mapping.filter(Mapping::has_back_guard)?, (offset, size), true, heap, mode)?;
+        self.isolated.fetch_add(1, Relaxed);
+        Some(large)
+    }
+
+    /// Takes one of `choices` mappings for `len` bytes of data, at random.
+    fn draw(&self, len: usize, choices: usize, random: &mut Random) -> Option<Mapping> {
+        let (mut pools, page) = (self.pools.lock_unless_held()?, page_size());
+        while pools.len() <= len / page {
+            pools.push(PackedVec::new())?;
+        }
+        let pool = &mut pools[len / page];
+        while pool.len() < choices {
+            pool.push(Mapping::map(len + 2 * page)?)?;
+        }
+        let mapping = pool.swap_remove(random.below(pool.len()))?;
+        drop(pools);
+        let start = mapping.start() + page;
+        mapping.enclose(start..start + len)
+    }
+
+    /// Changes a block's size without copying it. What is returned goes to [`hold`](Self::hold).
+    #[inline]
+    pub(super) fn resize(
+        &self,
+        large: &mut Large,
+        size: usize,
+        mode: Mode,
+    ) -> Result<Option<Held>, ()> {
+        large.resize(size, self.longest_held, mode)
+    }
+
+    /// Frees a block. Its address is inaccessible from now on, and held back for a while.
+    pub(super) fn free(&self, large: Large, random: &mut Random) {
+        let (len, is_isolated) = (large.data_len(), large.is_isolated());
+        let recycles = !is_isolated
+            && !record::is_damaged(large.state())
+            && self.freed.lock_unless_held().is_some_and(|mut freed| freed.stock.wants(len));
+        let (held, recycled) =
+            large.release(recycles, self.longest_held, !is_isolated && !hold::is_crowded());
+        self.isolated.fetch_sub(is_isolated.into(), Relaxed);
+        if let Some(mapping) = recycled {
+            let evicted =
+                self.freed.lock_unless_held().map(|mut freed| freed.stock.add(mapping, len));
+            drop(evicted);
+            self.shrink_stock(usize::MAX);
+        }
+        self.hold(held, is_isolated, random);
+    }
+
+    pub(super) fn hold(&self, held: Held, is_isolated: bool, random: &mut Random) {
+        let mut held = Some(held);
+        self.unmap_each(|freed| {
+            let hold = &mut freed.holds[usize::from(is_isolated)];
+            held.take().and_then(|held| hold.add(held).err()).or_else(|| hold.take_due(random))
+        });
+    }
+
+    /// Drops what `next` gives, outside the lock.
+    fn unmap_each<T>(&self, mut next: impl FnMut(&mut Freed) -> Option<T>) {
+        while self.freed.lock_unless_held().and_then(|mut freed| next(&mut freed)).is_some() {}
+    }
+
+    pub(super) fn stock_bytes(&self) -> usize {
+        self.freed.lock_unless_held().map_or(0, |freed| freed.stock.bytes())
+    }
+
+    /// Unmaps the stock until no more than `bytes` are left.
+    pub(super) fn shrink_stock(&self, bytes: usize) {
+        self.unmap_each(|freed| freed.stock.take_excess(bytes));
+    }
+
+    /// Gives back address space: what is held beyond the least, or with `all`, everything that has
+    /// no block.
+    pub(super) fn give_way(&self, all: bool) {
+        self.shrink_stock(0);
+        self.unmap_each(|freed| freed.holds[0].take_beyond(if all { 0 } else { LEAST_HELD }));
+        if all {
+            self.unmap_each(|freed| freed.holds[1].take_beyond(0));
+            self.pools.lock_unless_held().into_iter().for_each(|mut pools| pools.truncate(0));
+        }
+    }
+}

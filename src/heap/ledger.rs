@@ -1,0 +1,130 @@
+//! A heap's account of its memory. The counts are estimates for a policy, which is in
+//! [`logic::ledger`](crate::logic::ledger): nothing's safety rests on them.
+
+use crate::logic::{ledger, pool};
+use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// Bytes of slabs and large blocks that may be resident, and the most that they have been.
+    resident: AtomicUsize,
+    peak: AtomicUsize,
+    /// The same for large blocks alone.
+    large: AtomicUsize,
+    large_peak: AtomicUsize,
+    /// Bytes that came back to bitmaps since their last sweep, less those taken again.
+    surplus: AtomicUsize,
+    /// Released bytes that were needed again: lately, and ever.
+    refaulted: AtomicUsize,
+    ever_refaulted: AtomicUsize,
+    /// The clock when idle bins were last looked for.
+    aged_at: AtomicUsize,
+    /// All the bytes that ever entered quarantine.
+    pub(super) quarantined: AtomicUsize,
+    /// The part of the budget for delays that is spent, and the frees that have competed for it.
+    pub(super) delayed: AtomicUsize,
+    pub(super) competing_frees: AtomicUsize,
+    /// Set when a page was found written as it was about to be released. That happens under a
+    /// lock, so the report has to wait.
+    pub(super) suspects_damage: AtomicBool,
+}
+
+impl Ledger {
+    pub(super) fn reset(&self) {
+        let Self { resident, peak, large, large_peak, surplus, refaulted, delayed, .. } = self;
+        let counts = [resident, peak, large, large_peak, surplus, refaulted, delayed];
+        counts
+            .into_iter()
+            .chain([&self.ever_refaulted, &self.aged_at])
+            .for_each(|c| c.store(0, Relaxed));
+    }
+
+    pub(crate) fn resident(&self) -> usize {
+        self.resident.load(Relaxed)
+    }
+
+    pub(crate) fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
+    }
+
+    pub(crate) fn large_peak(&self) -> usize {
+        self.large_peak.load(Relaxed)
+    }
+
+    pub(super) fn surplus(&self) -> usize {
+        self.surplus.load(Relaxed)
+    }
+
+    /// Growth is the heap's clock: the bytes by which it passed its peak or regained its pages.
+    pub(super) fn clock(&self) -> usize {
+        self.peak().wrapping_add(self.ever_refaulted.load(Relaxed))
+    }
+
+    pub(super) fn note_committed(&self, bytes: usize, was_released: bool) {
+        self.resident.fetch_add(bytes, Relaxed);
+        if was_released {
+            self.ever_refaulted.fetch_add(bytes, Relaxed);
+            self.refaulted.store(
+                ledger::credit(self.in_use(), self.refaulted.load(Relaxed) + bytes),
+                Relaxed,
+            );
+        }
+    }
+
+    pub(super) fn note_released(&self, bytes: usize) {
+        self.resident.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Notes that a large block's pages went from `old` bytes to `new`.
+    pub(super) fn change_large(&self, old: usize, new: usize) {
+        let change = new.wrapping_sub(old);
+        self.resident.fetch_add(change, Relaxed);
+        let large = self.large.fetch_add(change, Relaxed).wrapping_add(change);
+        self.large_peak.fetch_max(large, Relaxed);
+    }
+
+    pub(super) fn change_surplus(&self, old: usize, new: usize) {
+        self.surplus.fetch_add(new.wrapping_sub(old), Relaxed);
+    }
+
+    /// Takes `bytes` from the budget for delays, if it has them.
+    pub(super) fn charge_delay(&self, bytes: usize) -> bool {
+        let add = |spent: usize| Some(spent + bytes).filter(|&sum| sum <= pool::DELAY_BUDGET);
+        self.delayed.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    fn in_use(&self) -> usize {
+        self.resident().saturating_sub(self.surplus())
+    }
+
+    /// Whether the clock has advanced by `step` since this was last true.
+    pub(super) fn has_aged(&self, step: usize) -> bool {
+        let now = self.clock();
+        let has_aged = now.saturating_sub(self.aged_at.load(Relaxed)) >= step;
+        if has_aged {
+            self.aged_at.store(now, Relaxed);
+        }
+        has_aged
+    }
+
+    /// After slots came back: the surplus to sweep down to, if there is too much.
+    #[inline]
+    pub(super) fn aim_after_free(&self) -> Option<usize> {
+        let (in_use, refaulted) = (self.in_use(), self.refaulted.load(Relaxed));
+        let allowance = ledger::allowance(in_use, refaulted);
+        (self.surplus() > allowance).then(|| {
+            self.refaulted.store(ledger::credit(in_use, refaulted) / 8 * 7, Relaxed);
+            allowance / 2
+        })
+    }
+
+    /// After memory was committed: the most surplus to keep, if the heap is at its peak.
+    #[inline]
+    pub(super) fn allowance_after_growth(&self) -> Option<usize> {
+        let resident = self.resident();
+        (resident > self.peak()).then(|| {
+            self.peak.store(resident, Relaxed);
+            ledger::allowance_at_peak(resident)
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Fork, and the ends of threads and of the process.
+
+use super::observer::{Inspector, Observer};
+use super::process::{self, for_each_lock};
+use super::thread::{Process, Thread};
+use crate::call::{Call, Function};
+use crate::sys::upper::{Above, Upper};
+use crate::sys::{self, Random, tls};
+
+impl Upper for Above {
+    type Process = Process;
+    type Thread = Thread;
+
+    fn thread_ended(thread: &Thread) {
+        thread.end();
+    }
+
+    /// Other threads and later destructors may still allocate, so the heap keeps working.
+    #[inline(always)]
+    fn process_ending() {
+        let Some(process) = process::get() else { return };
+        let call = Call { function: Function::Check, caller: sys::process::boundary() };
+        let checks = move |may_wait| {
+            for heap in process::handles().filter(|_| may_wait) {
+                let Some(options) = process::enter(heap).map(|heap| heap.options()) else {
+                    continue;
+                };
+                tls::with(|thread| match options.check_at_exit {
+                    true => _ = process.check(heap, thread, call),
+                    false => process.check_waiting_slots(heap, thread, call),
+                });
+            }
+        };
+        Inspector::exiting(checks);
+        // A replacement for `malloc`, like an executable, is never unloaded.
+        if !cfg!(feature = "initial-exec")
+            && !sys::process::is_in_executable()
+            && !process::holds_lock()
+        {
+            tls::with(process::reclaim);
+            tls::stop();
+            Inspector::unloading();
+        }
+    }
+
+    fn before_fork() {
+        for_each_lock(|lock| lock.park());
+        Inspector::before_fork();
+    }
+
+    fn after_fork(in_child: bool) {
+        match in_child {
+            true => sys::after_fork_in_child(),
+            // Step past the seed that the child took, so that the next child gets another.
+            false => drop(Random::new()),
+        }
+        for_each_lock(|lock| lock.unpark());
+        if in_child && let Some(process) = process::get() {
+            tls::with(|thread| {
+                process.forget_threads_but(thread);
+                thread.inspect(|thread| thread.start_afresh());
+            });
+        }
+        Inspector::after_fork(in_child);
+    }
+}

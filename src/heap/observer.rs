@@ -1,0 +1,70 @@
+//! The one hook through which diagnostics watch the allocator, which never imports them.
+
+use crate::call::Call;
+use crate::fault::{Fault, StackId};
+use crate::options::{OnFault, Options};
+
+/// The floor above implements [`Observer`] for this, and nothing else can.
+pub(crate) enum Inspector {}
+
+/// Names a heap without pointing to it, so that a stale or wild one is harmless. It has the heap's
+/// number in its low half and its generation in the high half, which makes the default heap zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Handle(pub(crate) u64);
+
+impl Handle {
+    pub(crate) const DEFAULT: Self = Self(0);
+}
+
+/// A call. A free is told before its slot can be reused, and an allocation, failed ones too, once
+/// it is made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Event {
+    pub(crate) call: Call,
+    pub(crate) heap: Handle,
+    /// The block that was made or freed, or zero.
+    pub(crate) address: usize,
+    /// The block that `realloc` was given, or zero.
+    pub(crate) old_address: usize,
+    pub(crate) size: usize,
+    /// Zero for a free.
+    pub(crate) align: usize,
+    pub(crate) stack: StackId,
+}
+
+/// No lock is held during these, except where one says so, and that those about a single call may
+/// run inside a named heap's gate.
+pub(crate) trait Observer {
+    /// Gives the options of the default heap, before anything works.
+    fn settle(base: &Options) -> Options;
+    /// The default heap works.
+    fn started();
+    /// A heap has these options from now on. Its settings are locked.
+    fn configured(options: &Options);
+    /// A call has left the inline path. Locks may be held by code that a signal interrupted.
+    fn call_ended();
+    /// Reports a fault, and aborts unless `on_fault` says otherwise.
+    fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8);
+
+    /// In a heap that keeps histories.
+    fn stack(call: Call, depth: u8) -> StackId;
+    /// In a heap that has `trace=on`.
+    fn event(event: &Event);
+
+    /// In a heap that has `profile=on`: the bytes until the next sample.
+    fn next_interval(mean: usize, random: u64) -> usize;
+    fn sampled(event: &Event, mean: usize);
+    fn sample_released(address: usize);
+    /// A named heap lost all its blocks. Its gates are held.
+    fn heap_cleared(heap: Handle);
+
+    /// Runs once the heap's locks are held, because `event` takes its own inside a gate.
+    fn before_fork();
+    /// Runs after they are released.
+    fn after_fork(in_child: bool);
+    /// Runs `checks`, and then what diagnostics do at exit. It tells them whether they may wait for
+    /// locks, which they may not if a signal handler is ending the process from inside one.
+    fn exiting(checks: impl FnOnce(bool));
+    /// This code is about to be unloaded.
+    fn unloading();
+}

@@ -1,0 +1,76 @@
+//! The stock: wiped pages of freed large blocks, moved to new addresses to save later page faults.
+//!
+//! It starts with no room at all, and gains some each time that a block is mapped after one was
+//! dropped. So only a program that churns large blocks pays for it.
+
+use crate::sys::Mapping;
+
+const SLOTS: usize = 16;
+const MOST_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Stock {
+    /// Oldest first, each with the length that its block had. A mapping may have fewer pages.
+    mappings: [Option<(Mapping, usize)>; SLOTS],
+    allowance: usize,
+    /// Bytes that were dropped and not yet mapped again.
+    dropped: usize,
+}
+
+impl Stock {
+    pub(super) fn bytes(&self) -> usize {
+        self.mappings.iter().flatten().map(|(mapping, _)| mapping.data().len()).sum()
+    }
+
+    /// Whether a freed block of this length is worth keeping.
+    pub(super) fn wants(&mut self, len: usize) -> bool {
+        if len > self.allowance && len <= MOST_BYTES {
+            self.note_dropped(len);
+        }
+        len <= self.allowance
+    }
+
+    fn note_dropped(&mut self, len: usize) {
+        self.dropped = (self.dropped + len).min(MOST_BYTES);
+    }
+
+    /// Adds the mapping of a block of `len` bytes, and returns the oldest if there was no slot.
+    pub(super) fn add(&mut self, mapping: Mapping, len: usize) -> Option<Mapping> {
+        let evicted = if self.mappings[SLOTS - 1].is_some() { self.remove(0) } else { None };
+        if let Some(slot) = self.mappings.iter_mut().find(|slot| slot.is_none()) {
+            *slot = Some((mapping, len));
+        }
+        evicted
+    }
+
+    /// Takes the mapping whose block was nearest to `len` bytes, within a factor of four.
+    pub(super) fn take(&mut self, len: usize) -> Option<Mapping> {
+        let lengths = self.mappings.iter().flatten().map(|&(_, had)| had);
+        let near = lengths.enumerate().filter(|&(_, had)| had / 4 <= len && len / 4 <= had);
+        let Some((position, _)) = near.min_by_key(|&(_, had)| had.abs_diff(len)) else {
+            if len <= self.dropped {
+                self.dropped -= len;
+                self.allowance = (self.allowance + len).min(MOST_BYTES);
+            }
+            return None;
+        };
+        self.remove(position)
+    }
+
+    /// Takes the oldest mapping if the stock is over its allowance, or over `most` bytes.
+    pub(super) fn take_excess(&mut self, most: usize) -> Option<Mapping> {
+        let bytes = self.bytes();
+        let oldest = if bytes > self.allowance.min(most) { self.remove(0)? } else { return None };
+        if bytes <= most {
+            self.note_dropped(oldest.data().len());
+        }
+        Some(oldest)
+    }
+
+    fn remove(&mut self, position: usize) -> Option<Mapping> {
+        let later = self.mappings.get_mut(position..)?;
+        let (mapping, _) = later.first_mut()?.take()?;
+        later.rotate_left(1);
+        Some(mapping)
+    }
+}

@@ -1,0 +1,94 @@
+//! When a heap gives memory back.
+
+use super::bin::Bin;
+use super::state::HeapState;
+use crate::logic::class::{FIRST_ROOMY, NARROW_CLASSES};
+use crate::logic::ledger;
+use crate::sync::Relaxed;
+
+/// A trim unmaps empty regions of this length or more. Shorter ones would soon be mapped again.
+const WORTH_UNMAPPING: usize = 1 << 20;
+
+impl HeapState {
+    /// Follows slots coming back to bitmaps.
+    #[inline]
+    pub(super) fn after_free(&self) {
+        if self.mode().release()
+            && let Some(aim) = self.ledger.aim_after_free()
+        {
+            self.sweep(aim);
+        }
+    }
+
+    /// Follows memory being taken into use. `shed_cache` is called if idle bins are looked for.
+    #[inline]
+    pub(super) fn after_growth(&self, shed_cache: impl FnOnce()) {
+        if let Some(allowance) = self.ledger.allowance_after_growth()
+            && self.mode().release()
+        {
+            self.large.shrink_stock(allowance);
+            if self.ledger.has_aged(allowance) {
+                shed_cache();
+                self.rest_idle_bins(allowance);
+            }
+            if self.ledger.surplus() > allowance {
+                self.sweep(allowance / 2);
+            }
+        }
+    }
+
+    /// Releases empty pages until the surplus is near `aim`. Each bin gives up the same share.
+    #[cold]
+    fn sweep(&self, aim: usize) {
+        let total = self.ledger.surplus();
+        for cell in self.arenas.cells().filter(|cell| cell.surplus.load(Relaxed) > 0) {
+            cell.visit(|bin| match bin.has_collapsed() {
+                true => self.wind_down(bin),
+                false => bin
+                    .shelf
+                    .sweep(ledger::share_to_release(bin.shelf.reported, total, aim), self.view()),
+            });
+        }
+    }
+
+    /// Winds down the bins that have gone out of use. `step` is a unit of the ledger's clock.
+    #[cold]
+    fn rest_idle_bins(&self, step: usize) {
+        self.for_each_bin(None, |bin| {
+            if bin.has_turned_idle(step, self.view()) || bin.has_collapsed() {
+                self.wind_down(bin);
+            }
+        });
+    }
+
+    /// Releases all that a bin can, and has its sizes earn their own class again.
+    fn wind_down(&self, bin: &mut Bin) {
+        bin.dissolve(self.view());
+        bin.shelf.sweep(usize::MAX, self.view());
+        let class = bin.shelf.owner.class;
+        if (NARROW_CLASSES..FIRST_ROOMY).contains(&class) && bin.out() < bin.pool_size {
+            self.route_to_stand_in(class);
+        }
+    }
+
+    /// Releases every empty page, and unmaps long regions that are empty.
+    pub(super) fn trim(&self) {
+        self.for_each_bin(None, |bin| match bin.outlasts_trim() {
+            true => bin.shelf.sweep(usize::MAX, self.view()),
+            false => {
+                self.wind_down(bin);
+                bin.shelf
+                    .unmap_empty_regions(|slabs| slabs.mapped() >= WORTH_UNMAPPING, self.view());
+            }
+        });
+        self.large.give_way(false);
+    }
+
+    /// Gives all the address space back that has no block, when a mapping has failed.
+    pub(super) fn unmap_empty_regions(&self) {
+        self.for_each_bin(None, |bin| {
+            self.wind_down(bin);
+            bin.shelf.unmap_empty_regions(|_| true, self.view());
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! Looking for damage in slots, including those that other threads are using.
+//!
+//! Another thread's slot may be freed, wiped and handed out again while we read it, and its record
+//! may end up as it began. So a first look proves nothing. If it finds something, we *pin* the
+//! record, which only the holder of [`PINS`] may do, and look again:
+//!
+//! - A thread that frees or resizes a pinned block is refused, waits for the lock, and tries again.
+//! - A thread that hands out a free slot verifies it for itself, and then overwrites any pin before
+//!   it writes to the slot, so we notice that the pin is gone.
+//!
+//! Both looks read through `racy`.
+
+use super::lock::Lock;
+use super::racy;
+use super::region::Place;
+use super::slot::{Claimed, Free, watched};
+use crate::block::Block;
+use crate::logic::record::{self, Step};
+use crate::mode::Mode;
+use crate::sync::{Acquire, fence};
+
+/// Held while a record is pinned.
+pub(super) static PINS: Lock<()> = Lock::new(());
+
+/// A byte that was written where it must not be.
+#[derive(Clone, Copy)]
+pub(crate) struct Damage {
+    pub(crate) address: usize,
+    /// The slot's block, as it was then, unless it never had one.
+    pub(crate) block: Option<Block>,
+}
+
+/// Returns once the pins that exist now are gone, or with `false` if they are this thread's.
+pub(crate) fn wait_for_pins() -> bool {
+    PINS.lock_unless_held().is_some()
+}
+
+/// The address of a byte that is not zero among those that are watched in a free slot.
+///
+/// # Safety
+/// The slot stays mapped, and its slab open.
+unsafe fn stray_write(place: &Place, record: usize, mode: Mode) -> Option<usize> {
+    let (from, len) = watched(place.cell, record, place.slot_size, mode);
+    let (start, words) = (place.start.wrapping_add(from), len / 8);
+    // SAFETY: the watched bytes lie inside the slot, and there are none in an inaccessible one.
+    unsafe {
+        let word = (0..words).find(|word| racy::read_word(start.addr() + 8 * word) != 0);
+        let at =
+            (8 * word.unwrap_or(words)..len).find(|&at| racy::read_byte(start.add(at)) != 0)?;
+        Some(start.addr() + at)
+    }
+}
+
+/// The address of a damaged canary byte of a live block, or with `freed_too`, of a byte that was
+/// written in a wiped slot. Under a race it is only a hint.
+///
+/// # Safety
+/// The slot stays mapped, and its slab open. `record` is or was its record.
+#[inline(always)]
+unsafe fn look(place: &Place, record: usize, freed_too: bool, mode: Mode) -> Option<usize> {
+    // SAFETY: as the caller promised.
+    unsafe {
+        match record::state(record) {
+            record::WIPED if freed_too => stray_write(place, record, mode),
+            state @ record::LIVE.. if !record::is_damaged(state) => {
+                let extent = place.cell.extent(record, place.start, place.slot_size);
+                Some(extent.address().wrapping_add_signed(extent.damage(mode)?))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Confirms what [`look`] finds, and marks the record so that it is found once. Whichever list
+/// holds a free slot keeps it.
+///
+/// # Safety
+/// The slot stays mapped, and its slab open.
+pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option<Damage> {
+    let found = place.cell.load();
+    // SAFETY: as the caller promised.
+    let look = || unsafe { look(place, found, freed_too, mode) };
+    look()?;
+    let (_pins, state) = (PINS.lock_unless_held()?, record::state(found));
+    let pinned = record::next(state, Step::Pin)?;
+    place.cell.replace(found, record::with_state(found, pinned)).then_some(())?;
+    let damage = look().map(|address| Damage { address, block: place.block_in(found) });
+    // Pairs with the fence between taking a slot and writing to it.
+    fence(Acquire);
+    let after = record::next(pinned, Step::Unpin(state, damage.is_some()))?;
+    let [pinned, after] = [pinned, after].map(|state| record::with_state(found, state));
+    place.cell.replace(pinned, after).then_some(damage)?
+}
+
+impl Claimed {
+    /// The two slots on each side, as far as the slab goes. This one keeps them accessible.
+    #[inline(always)]
+    fn neighbors(&self, mode: Mode) -> impl Iterator<Item = Place> {
+        let own = self.slot.region.place(self.start.addr(), Mode::PLAIN);
+        [-2, -1, 1, 2].into_iter().filter_map(move |steps: isize| {
+            let own = own?;
+            let slot = own.position.slot.wrapping_add_signed(steps);
+            (slot < own.region.geometry().slots_per_slab).then_some(())?;
+            let index = own.index.wrapping_add_signed(steps);
+            let start = own.start.wrapping_offset(steps * own.slot_size as isize);
+            Some(Place { cell: own.region.cell(index, mode)?, start, index, ..own })
+        })
+    }
+
+    #[inline(never)]
+    pub(crate) fn may_have_damaged_neighbor(&self, mode: Mode) -> bool {
+        // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
+        self.neighbors(mode).any(|at| unsafe { look(&at, at.cell.load(), false, mode) }.is_some())
+    }
+
+    pub(crate) fn check_neighbors(&self, mode: Mode) -> Option<Damage> {
+        // SAFETY: as above.
+        self.neighbors(mode).find_map(|place| unsafe { check(&place, false, mode) })
+    }
+}
+
+impl Free {
+    /// Describes what makes the slot [written](Self::is_unwritten).
+    #[cold]
+    pub(crate) fn damage(&self, mode: Mode) -> Option<Damage> {
+        let place = self.region.place(self.base(), Mode::PLAIN)?;
+        // SAFETY: the slot is ours.
+        let address = unsafe { stray_write(&place, place.cell.load(), mode) }?;
+        Some(Damage { address, block: place.block() })
+    }
+
+    /// As a check of the whole heap does to this slot.
+    pub(crate) fn check(&self, mode: Mode) -> Option<Damage> {
+        // SAFETY: the slot is ours.
+        unsafe { check(&self.region.place(self.base(), Mode::PLAIN)?, true, mode) }
+    }
+}

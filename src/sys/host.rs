@@ -1,0 +1,56 @@
+//! The few calls through which everything else reaches the kernel and libc.
+
+/// The error number of a failed system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Errno(pub(crate) i32);
+
+/// Makes a system call and leaves `errno` as it was.
+///
+/// This avoids libc's named wrappers, which other preloaded libraries replace with code that
+/// allocates.
+///
+/// # Safety
+/// The arguments must meet the contract of the call.
+pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Result<usize, Errno> {
+    let [a, b, c, d, e, f] = arguments;
+    keeping_errno(|| {
+        // SAFETY: the caller vouches for the arguments.
+        match unsafe { libc::syscall(number, a, b, c, d, e, f) } {
+            // SAFETY: libc gives each thread a valid `errno`.
+            -1 => Err(Errno(unsafe { *libc::__errno_location() })),
+            result => Ok(result as usize),
+        }
+    })
+}
+
+/// Runs `work` and restores `errno` afterwards.
+pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: libc gives each thread a valid `errno`, which stays in place for the thread's life.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = work();
+        *errno = saved;
+        result
+    }
+}
+
+#[cold]
+pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
+    // SAFETY: any key is allowed.
+    keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
+}
+
+/// A number for this thread that is the same after a fork. It is the address of a structure, and
+/// so a multiple of 4 that is not zero.
+#[inline]
+pub(crate) fn current_thread() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// Registers fork handlers. It may allocate.
+pub(crate) fn at_fork(prepare: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    // SAFETY: the handlers are safe functions, and libc forgets them if this library is unloaded.
+    keeping_errno(|| unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) });
+}

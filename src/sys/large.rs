@@ -1,0 +1,275 @@
+//! The life of a large block, which mirrors that of a slot.
+
+use core::ptr::NonNull;
+
+use super::cell::HistoryCell;
+use super::examine::{Damage, PINS};
+use super::extent::{Abandoned, Contents, Extent, Untrusted};
+pub(crate) use super::large_index::{Entry, entries, find, runs};
+use super::mapping::Mapping;
+use super::process::page_size;
+use super::{large_index, memory};
+use crate::block::{Block, History};
+use crate::logic::record::{self, CLAIMED, STATES, Step};
+use crate::mode::Mode;
+use crate::sync::{AcqRel, Acquire, Relaxed, Release};
+
+/// A large block whose record this thread made [`CLAIMED`], so that it owns the entry.
+#[must_use]
+pub(crate) struct Large {
+    entry: &'static Entry,
+    /// The one that it had while live, if it was.
+    state: usize,
+    extent: Extent,
+}
+
+/// The inaccessible mapping of a freed block, which keeps its address from being reused. It is
+/// unmapped when dropped.
+pub(crate) struct Held(&'static Entry);
+
+impl Entry {
+    /// # Safety
+    /// The caller owns the entry, which has a mapping, and lets go of the result before the entry.
+    #[expect(clippy::mut_from_ref, reason = "ownership goes by the record")]
+    unsafe fn owned(&self) -> &mut (Mapping, bool) {
+        // SAFETY: as the caller promised.
+        unsafe { (*self.mapping.get()).assume_init_mut() }
+    }
+
+    /// Takes an entry for a mapping, with its record claimed.
+    fn with_mapping(mapping: Mapping, is_isolated: bool, block: &Block) -> Option<&'static Self> {
+        let entry = Self::take()?;
+        entry.size.store(block.size, Relaxed);
+        entry.heap.store(block.heap, Relaxed);
+        entry.history.set(block.history);
+        entry.record.store(block.address * STATES + block.state, Release);
+        entry.set_range(mapping.range());
+        entry.copy_lengths(&mapping);
+        // SAFETY: `take` gave us the entry.
+        unsafe { (*entry.mapping.get()).write((mapping, is_isolated)) };
+        Some(entry)
+    }
+
+    fn copy_lengths(&self, mapping: &Mapping) {
+        self.data_len.store(mapping.data().len(), Relaxed);
+        self.guarded.store(mapping.guarded(), Relaxed);
+    }
+
+    /// # Safety
+    /// As for [`owned`](Self::owned), and the entry has a block at `address`.
+    unsafe fn extent(&self, address: usize) -> Extent {
+        // SAFETY: as the caller promised.
+        let (data, size) = (unsafe { self.owned() }.0.data(), self.size.load(Relaxed));
+        let block = NonNull::new(memory::pointer(address)).unwrap_or(NonNull::dangling());
+        let (room, has_lead) = (data.end - address - size, address > data.start);
+        Extent { block, size, room, has_lead, contents: Contents::Unknown }
+    }
+
+    /// Checks the canaries of the block, if it is live, and marks it if they are damaged. The pin
+    /// comes first, since it is what keeps the block mapped.
+    pub(crate) fn check(&self, heap: u32, mode: Mode) -> Option<Damage> {
+        let (_pins, found) = (PINS.lock_unless_held()?, self.record.load(Acquire));
+        let (address, state) = (found / STATES, record::state(found));
+        let pinned = record::next(state, Step::Pin).filter(|_| record::is_live(state))?;
+        self.record
+            .compare_exchange(found, record::with_state(found, pinned), AcqRel, Relaxed)
+            .ok()?;
+        let is_due = self.heap.load(Relaxed) == heap && !record::is_damaged(state);
+        // SAFETY: the pin makes the entry ours, and the canaries are read through `racy`.
+        let offset = is_due.then(|| unsafe { self.extent(address) }.damage(mode)).flatten();
+        let damage = offset
+            .map(|at| Damage { address: address.wrapping_add_signed(at), block: self.block() });
+        let after = record::next(pinned, Step::Unpin(state, damage.is_some()))?;
+        self.record.store(record::with_state(found, after), Release);
+        damage
+    }
+
+    /// Faults in the block's pages, for a process that has locked its memory.
+    pub(crate) fn prefault(&self) {
+        if let Some(block) = self.block().filter(Block::is_live) {
+            let start = block.address / page_size() * page_size();
+            memory::populate(start, block.address + block.size - start);
+        }
+    }
+
+    /// Makes a block of an abandoned heap that of no heap, and claims it if it is live.
+    pub(crate) fn abandon(&'static self, heap: &Abandoned, no_heap: u32) -> Option<Large> {
+        let block = self.block().filter(|block| block.heap == heap.0)?;
+        let large = Large::claim(self, block.address, |_, _| self.heap.load(Relaxed) == heap.0);
+        let _ = self.heap.compare_exchange(heap.0, no_heap, Relaxed, Relaxed);
+        large
+    }
+}
+
+impl Large {
+    /// Makes a block at `offset` in the data of a mapping, which is all zero, if it fits.
+    pub(crate) fn arm(
+        mapping: Mapping,
+        (offset, size): (usize, usize),
+        is_isolated: bool,
+        heap: u32,
+        mode: Mode,
+    ) -> Option<Self> {
+        let data = mapping.data();
+        (!data.is_empty() && offset.checked_add(size)? <= data.len()).then_some(())?;
+        let (address, state) = (data.start + offset, record::next(record::UNUSED, Step::Take)?);
+        let block = Block { address, size, state, history: History::NONE, heap };
+        let entry = Entry::with_mapping(mapping, is_isolated, &block)?;
+        // SAFETY: the entry is ours, with that block.
+        let mut extent = Extent { contents: Contents::Zero, ..unsafe { entry.extent(address) } };
+        extent.set_canaries(mode, false);
+        Some(Self { entry, state, extent })
+    }
+
+    /// Takes a block from the program, if it is live and `accepts` its size and state. Of all the
+    /// threads that try, one succeeds.
+    #[inline]
+    pub(crate) fn new(
+        pointer: Untrusted,
+        heap: u32,
+        accepts: impl FnOnce(usize, usize) -> bool,
+    ) -> Option<Self> {
+        let entry = find(pointer.address()).filter(|entry| entry.heap.load(Relaxed) == heap)?;
+        Self::claim(entry, pointer.address(), accepts)
+    }
+
+    #[inline]
+    fn claim(
+        entry: &'static Entry,
+        address: usize,
+        accepts: impl FnOnce(usize, usize) -> bool,
+    ) -> Option<Self> {
+        let found = entry.record.load(Acquire);
+        let state = record::state(found);
+        (found / STATES == address && accepts(entry.size.load(Relaxed), state)).then_some(())?;
+        let claimed = record::with_state(found, record::next(state, Step::Claim)?);
+        entry.record.compare_exchange(found, claimed, AcqRel, Relaxed).ok()?;
+        // SAFETY: the record was live with this address, and no other thread can have taken it.
+        Some(Self { entry, state, extent: unsafe { entry.extent(address) } })
+    }
+
+    pub(crate) fn extent(&mut self) -> &mut Extent {
+        &mut self.extent
+    }
+
+    /// The state that the block had while it was live.
+    pub(crate) fn state(&self) -> usize {
+        self.state
+    }
+
+    pub(crate) fn history(&self) -> &'static HistoryCell {
+        &self.entry.history
+    }
+
+    pub(crate) fn data_len(&self) -> usize {
+        self.entry.lengths().0
+    }
+
+    pub(crate) fn is_isolated(&self) -> bool {
+        // SAFETY: the entry is ours.
+        unsafe { self.entry.owned() }.1
+    }
+
+    fn set_state(&self, step: Step) {
+        let state = record::next(CLAIMED, step).unwrap_or(CLAIMED);
+        self.entry.record.store(self.extent.address() * STATES + state, Release);
+    }
+
+    /// Gives the block to the program, in a live state.
+    pub(crate) fn publish(self, state: usize) -> NonNull<u8> {
+        self.set_state(Step::Publish(state));
+        self.extent.block
+    }
+
+    /// Changes the block's size without copying it. Within its pages that takes no system call and
+    /// no lock. If it moves, the result holds the first `longest` bytes of the range that it left.
+    #[inline]
+    pub(crate) fn resize(
+        &mut self,
+        size: usize,
+        longest: usize,
+        mode: Mode,
+    ) -> Result<Option<Held>, ()> {
+        let capacity = self.extent.size + self.extent.room;
+        let held = match capacity.checked_sub(size) {
+            Some(spare) if spare < page_size() => None,
+            _ => self.change_pages(size, longest)?,
+        };
+        self.extent.set_size(size, mode);
+        self.entry.size.store(self.extent.size, Relaxed);
+        Ok(held)
+    }
+
+    fn change_pages(&mut self, size: usize, longest: usize) -> Result<Option<Held>, ()> {
+        // SAFETY: the entry is ours, and the extent is made anew before it is used.
+        let (entry, (mapping, _)) = (self.entry, unsafe { self.entry.owned() });
+        let (old, offset) = (mapping.range(), self.extent.address() - mapping.data().start);
+        let data_len =
+            offset.saturating_add(size).checked_next_multiple_of(page_size()).ok_or(())?;
+        let (freed, changes_range) = (entry.block(), !mapping.has_room_for(data_len));
+        if changes_range {
+            entry.set_range(0..0);
+        }
+        // The room makes growth take linear time.
+        let is_changed = mapping.set_data_len(data_len, data_len / 2);
+        let (new, data) = (mapping.range(), mapping.data());
+        entry.copy_lengths(mapping);
+        entry.size.store(self.extent.size.min(data.len() - offset), Relaxed);
+        entry.record.store((data.start + offset) * STATES + CLAIMED, Release);
+        if changes_range {
+            entry.set_range(new.clone());
+        }
+        // SAFETY: the entry is ours, with that block.
+        self.extent = unsafe { entry.extent(data.start + offset) };
+        is_changed.then_some(()).ok_or(())?;
+        let vacated = old.start..old.start + old.len().min(longest.next_multiple_of(page_size()));
+        let vacated = (new.start != old.start).then(|| Mapping::reserve(vacated)).flatten();
+        Ok(vacated.zip(freed).and_then(|(mapping, block)| {
+            Entry::with_mapping(mapping, false, &Block { state: record::WIPED, ..block }).map(Held)
+        }))
+    }
+
+    /// Frees the block, whose address is inaccessible from now on. With `recycles`, its pages may
+    /// come back too, wiped and at another address. The other arguments are [`Mapping::seal`]'s.
+    pub(crate) fn release(
+        self,
+        recycles: bool,
+        longest: usize,
+        may_split: bool,
+    ) -> (Held, Option<Mapping>) {
+        self.set_state(Step::Release(true));
+        // SAFETY: the entry stays ours, since no step but a pin leads on from that state, and
+        // `check` pins only live blocks.
+        let (mapping, _) = unsafe { self.entry.owned() };
+        let (recycled, range) = (recycles.then(|| mapping.recycle()).flatten(), mapping.range());
+        if range.len() > longest {
+            self.entry.set_range(0..0);
+        }
+        mapping.seal(longest, may_split);
+        if range.len() > longest {
+            self.entry.set_range(mapping.range());
+        }
+        self.entry.copy_lengths(mapping);
+        (Held(self.entry), recycled)
+    }
+}
+
+impl Held {
+    pub(crate) fn len(&self) -> usize {
+        self.0.range().len()
+    }
+
+    /// Whether unmapping it would split a run of mappings in two.
+    pub(crate) fn is_enclosed(&self) -> bool {
+        large_index::neighbors(self.0.range()) == 2
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.set_range(0..0);
+        // SAFETY: the entry is ours, and its mapping is not used again.
+        unsafe { (*self.0.mapping.get()).assume_init_drop() };
+        self.0.give_back();
+    }
+}

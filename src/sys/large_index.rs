@@ -1,0 +1,219 @@
+//! The records of large blocks, and the way from any address to one, which takes no lock.
+
+use core::cell::UnsafeCell;
+use core::ops::Range;
+
+use super::bytes::PAGE;
+use super::cell::{HistoryCell, Link, Zeroable};
+use super::lock::{AnyLock, Lock};
+use super::mapping::Mapping;
+use super::page_map::{GRANULE, PageMap, granules};
+use super::roots::{self, Rooted};
+use super::store;
+use crate::block::Block;
+use crate::logic::record;
+use crate::sync::{Acquire, AtomicU32, AtomicUsize, Relaxed};
+
+/// What is known of one mapping and its block. It is never freed, only reused.
+pub(crate) struct Entry {
+    /// The block's address, above its state. So a claim can't hit a later block by mistake.
+    pub(super) record: AtomicUsize,
+    pub(super) size: AtomicUsize,
+    pub(super) heap: AtomicU32,
+    pub(super) history: HistoryCell,
+    /// Copies of the mapping's figures, for those who don't own it.
+    start: AtomicUsize,
+    len: AtomicUsize,
+    pub(super) data_len: AtomicUsize,
+    pub(super) guarded: AtomicUsize,
+    /// It belongs to whoever owns the record, with whether the block is isolated.
+    pub(super) mapping: UnsafeCell<core::mem::MaybeUninit<(Mapping, bool)>>,
+    next: Link<Entry>,
+    next_unused: Link<Entry>,
+}
+
+// SAFETY: as the field says.
+unsafe impl Sync for Entry {}
+// SAFETY: its fields are zeroable, or `MaybeUninit`.
+unsafe impl Zeroable for Entry {}
+
+/// A mapping that covers a whole granule is entered once, so that a long one costs little.
+struct Granule {
+    whole: Link<Entry>,
+    pages: Link<[Link<Entry>; GRANULE / PAGE]>,
+}
+
+#[repr(C)]
+struct Index {
+    /// The newest of all entries.
+    first: Link<Entry>,
+    /// Whether there was ever no memory to enter a mapping, so that lookups must try each entry.
+    is_incomplete: AtomicU32,
+    /// The runs of adjacent mappings. Each takes one of the process's 65,530.
+    runs: AtomicUsize,
+    /// Held to change any of this. It has the chain of entries that are not in use.
+    unused: Lock<Link<Entry>>,
+    granules: PageMap<Granule>,
+}
+
+// SAFETY: its fields are zeroable.
+unsafe impl Zeroable for Granule {}
+// SAFETY: likewise.
+unsafe impl Zeroable for Index {}
+// SAFETY: the part is its own.
+unsafe impl Rooted for Index {
+    const PART: (usize, usize) = roots::part::LARGE_INDEX;
+}
+
+pub(super) fn lock() -> Option<&'static dyn AnyLock> {
+    Some(&roots::get::<Index>()?.unused)
+}
+
+/// The entry whose mapping has `address`, guards included.
+#[inline]
+pub(crate) fn find(address: usize) -> Option<&'static Entry> {
+    let index = roots::get::<Index>()?;
+    let in_pages = |granule: &Granule| granule.pages.get()?[address % GRANULE / PAGE].get();
+    let entered = index.granules.get(address).and_then(|g| g.whole.get().or_else(|| in_pages(g)));
+    match entered {
+        None if index.is_incomplete.load(Relaxed) != 0 => search(address),
+        _ => entered.filter(|entry| entry.range().contains(&address)),
+    }
+}
+
+#[cold]
+fn search(address: usize) -> Option<&'static Entry> {
+    entries().find(|entry| entry.range().contains(&address))
+}
+
+/// Every entry, in use or not.
+pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
+    let first = roots::get::<Index>().and_then(|index| index.first.get());
+    core::iter::successors(first, |entry| entry.next.get())
+}
+
+pub(crate) fn runs() -> usize {
+    roots::get::<Index>().map_or(0, |index| index.runs.load(Relaxed))
+}
+
+/// How many of the two addresses beside a range are in mappings of large blocks.
+pub(super) fn neighbors(range: Range<usize>) -> usize {
+    [range.start - 1, range.end].into_iter().filter_map(find).count()
+}
+
+impl Entry {
+    /// An entry that is not in use, which the caller now owns.
+    pub(super) fn take() -> Option<&'static Self> {
+        let index = roots::get::<Index>()?;
+        let unused = index.unused.lock_unless_held()?;
+        if let Some(entry) = unused.get() {
+            unused.set(entry.next_unused.get());
+            return Some(entry);
+        }
+        let entry = store::keep_zeroed::<Self>(1)?.first()?;
+        entry.next.set(index.first.get());
+        index.first.set(Some(entry));
+        Some(entry)
+    }
+
+    /// The caller owns the entry, which has no mapping any more.
+    pub(super) fn give_back(&'static self) {
+        self.record.store(record::UNUSED, Relaxed);
+        if let Some(unused) =
+            roots::get::<Index>().and_then(|index| index.unused.lock_unless_held())
+        {
+            self.next_unused.set(unused.get());
+            unused.set(Some(self));
+        }
+    }
+
+    /// Empty while the entry is not in the index.
+    #[inline]
+    pub(crate) fn range(&self) -> Range<usize> {
+        let start = self.start.load(Relaxed);
+        start..start + self.len.load(Relaxed)
+    }
+
+    /// The bytes of the data pages, and of the guards that are in place.
+    pub(crate) fn lengths(&self) -> (usize, usize) {
+        (self.data_len.load(Relaxed), self.guarded.load(Relaxed))
+    }
+
+    /// The block, live or freed.
+    #[inline]
+    pub(crate) fn block(&self) -> Option<Block> {
+        let record = self.record.load(Acquire);
+        let (address, state) = (record / record::STATES, record::state(record));
+        let (size, heap) = (self.size.load(Relaxed), self.heap.load(Relaxed));
+        (state != record::UNUSED).then(|| Block {
+            address,
+            size,
+            state,
+            history: self.history.get(),
+            heap,
+        })
+    }
+
+    /// The bytes from `address` to the end of the block, if that is live and has the address.
+    #[inline]
+    pub(crate) fn room(&self, address: usize) -> usize {
+        let record = self.record.load(Acquire);
+        let into = address.wrapping_sub(record / record::STATES);
+        if record::is_live(record::state(record)) {
+            self.size.load(Relaxed).saturating_sub(into)
+        } else {
+            0
+        }
+    }
+
+    /// Enters the entry for `range`, in place of the range that it had. An owner takes it out, with
+    /// an empty range, before any of its addresses can become another's.
+    pub(super) fn set_range(&'static self, range: Range<usize>) {
+        let Some(index) = roots::get::<Index>() else { return };
+        let (guard, old) = (index.unused.lock_unless_held(), self.range());
+        let mut runs = index.runs.load(Relaxed);
+        if !old.is_empty() {
+            index.mark(old.clone(), None);
+            runs = (runs + neighbors(old)).saturating_sub(1);
+        }
+        self.len.store(0, Relaxed);
+        self.start.store(range.start, Relaxed);
+        self.len.store(range.len(), Relaxed);
+        if !range.is_empty() {
+            runs = (runs + 1).saturating_sub(neighbors(range.clone()));
+            if guard.is_none() || index.add_nodes(range.clone()).is_none() {
+                index.is_incomplete.store(1, Relaxed);
+            }
+            index.mark(range, Some(self));
+        }
+        index.runs.store(runs, Relaxed);
+    }
+}
+
+impl Index {
+    fn add_nodes(&self, range: Range<usize>) -> Option<()> {
+        for start in granules(range.start, range.len()) {
+            let granule = self.granules.get_or_add(start)?;
+            if (start < range.start || start + GRANULE > range.end) && granule.pages.get().is_none()
+            {
+                granule.pages.set(store::keep_zeroed(1)?.first());
+            }
+        }
+        Some(())
+    }
+
+    /// Marks as much of a range as has its nodes.
+    fn mark(&self, range: Range<usize>, entry: Option<&'static Entry>) {
+        for start in granules(range.start, range.len()) {
+            let part =
+                range.start.saturating_sub(start) / PAGE..GRANULE.min(range.end - start) / PAGE;
+            match self.granules.get(start) {
+                Some(granule) if part.len() == GRANULE / PAGE => granule.whole.set(entry),
+                granule => {
+                    let pages = granule.and_then(|granule| granule.pages.get()?.get(part));
+                    pages.into_iter().flatten().for_each(|page| page.set(entry));
+                }
+            }
+        }
+    }
+}

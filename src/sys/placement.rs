@@ -1,0 +1,167 @@
+//! Mapping and unmapping regions.
+//!
+//! Each region goes to a random page of a window, 32 GiB long, that is itself placed at random.
+//! Nothing is reserved: the address is a hint. Sharing a window lets regions share page tables
+//! and a leaf of the page map. Once there are thousands, each further one follows the last, so that
+//! the kernel counts them as one of the process's 65,530 mappings.
+
+use super::cell::Zeroable;
+use super::lock::{AnyLock, Lock};
+use super::memory::{self, Access};
+use super::metadata::HUGE_PAGE;
+use super::page_map::{GRANULE, LEAF_SPAN, granules};
+use super::random::Random;
+use super::region::{self, Owner, Region, RegionMap, TOMBSTONE};
+use super::roots::{self, Rooted};
+use super::{process, store};
+use crate::logic::class::{NARROW_CLASSES, ZERO_CLASS};
+use crate::logic::geometry::Geometry;
+
+const TRIES_IN_WINDOW: usize = 8;
+const WINDOWS_TRIED: usize = 3;
+const MOST_SCATTERED: usize = 4096;
+
+struct Placement {
+    /// Zero until it is chosen.
+    window: usize,
+    regions: usize,
+    /// Where the last region ended, for the accessible ones and the others.
+    ends: [usize; 2],
+    /// Chains of descriptions to reuse, by the width and the power of two of their records.
+    unused: [[Option<&'static Region>; 32]; 2],
+}
+
+// SAFETY: zeros are numbers and `None`.
+unsafe impl Zeroable for Placement {}
+// SAFETY: the part is its own.
+unsafe impl Rooted for Lock<Placement> {
+    const PART: (usize, usize) = roots::part::PLACEMENT;
+}
+
+pub(super) fn lock() -> Option<&'static dyn AnyLock> {
+    Some(roots::get::<Lock<Placement>>()?)
+}
+
+/// Gives later regions addresses that are unrelated to those of earlier ones.
+pub(super) fn leave_window() {
+    if let Some(mut placement) = roots::get::<Lock<Placement>>().map(Lock::lock) {
+        (placement.window, placement.ends) = (0, [0; 2]);
+    }
+}
+
+impl Placement {
+    fn chain(&mut self, is_narrow: bool, records: usize) -> &mut Option<&'static Region> {
+        &mut self.unused[usize::from(is_narrow)][records.max(1).ilog2() as usize % 32]
+    }
+
+    fn take_description(&mut self, is_narrow: bool, slots: usize) -> Option<&'static Region> {
+        let records = slots.next_power_of_two();
+        let chain = self.chain(is_narrow, records);
+        if let Some(region) = *chain {
+            *chain = region.next_unused.get();
+            return Some(region);
+        }
+        let narrow = if is_narrow { store::keep_zeroed(records)? } else { &[] };
+        let wide = if is_narrow { &[] } else { store::keep_zeroed(records)? };
+        store::keep(|| Region::new(narrow, wide))
+    }
+
+    /// Maps `len` bytes in granules that no region uses, from a multiple of `step`.
+    fn map(
+        &mut self,
+        len: usize,
+        step: usize,
+        access: Access,
+        random: &mut Random,
+    ) -> Option<usize> {
+        let end = self.ends[usize::from(access == Access::None)];
+        for attempt in 1..=TRIES_IN_WINDOW * WINDOWS_TRIED {
+            if self.window == 0 {
+                self.window = roots::random_address(random.word(), LEAF_SPAN);
+            }
+            let hint = match attempt {
+                1 if step == GRANULE && end != 0 => end.next_multiple_of(GRANULE),
+                _ => self.window + random.below((LEAF_SPAN - len) / step) * step,
+            };
+            if granules(hint, len).all(|at| region::near(at).is_none_or(Region::is_tombstone)) {
+                match memory::map_at(hint, len, access) {
+                    Ok(()) => return Some(hint),
+                    Err(elsewhere) => _ = elsewhere?,
+                }
+            }
+            if attempt % TRIES_IN_WINDOW == 0 {
+                self.window = 0;
+            }
+        }
+        // Hints are ignored here. Granules that lie inside a new mapping are sure to be vacant.
+        let padded = len + 2 * GRANULE;
+        let mapped = memory::map(padded, access)?;
+        let start = mapped.next_multiple_of(GRANULE);
+        // SAFETY: both ends belong to the mapping that was just made.
+        unsafe {
+            memory::unmap(mapped, start - mapped);
+            memory::unmap(start + len, mapped + padded - start - len);
+        }
+        Some(start)
+    }
+}
+
+/// Maps a region of `slabs` slabs and enters it in the page map. Returns it, and the bytes mapped.
+pub(super) fn create(
+    geometry: Geometry,
+    slabs: usize,
+    owner: Owner,
+    random: &mut Random,
+) -> Option<(&'static Region, usize)> {
+    let mut placement = roots::get_or_start::<Lock<Placement>>()?.lock_unless_held()?;
+    let (map, len) = (roots::get::<RegionMap>()?, slabs * geometry.stride);
+    let access = if owner.class == ZERO_CLASS { Access::None } else { Access::ReadWrite };
+    let step = if placement.regions < MOST_SCATTERED { process::page_size() } else { GRANULE };
+    let mapped = len.next_multiple_of(step);
+    let start = placement.map(mapped, step, access, random)?;
+    let described =
+        granules(start, len).try_for_each(|at| map.get_or_add(at).map(drop)).and_then(|()| {
+            placement
+                .take_description(owner.class < NARROW_CLASSES, slabs * geometry.slots_per_slab)
+        });
+    let Some(region) = described else {
+        // SAFETY: it was mapped just above.
+        unsafe { memory::unmap(start, mapped) };
+        return None;
+    };
+    if len >= HUGE_PAGE || step == GRANULE {
+        memory::forbid_huge_pages(start, mapped);
+    }
+    placement.ends[usize::from(access == Access::None)] = start + mapped;
+    placement.regions += 1;
+    region.describe(start, len, geometry, owner);
+    granules(start, len).filter_map(|at| map.get(at)).for_each(|entry| entry.set(Some(region)));
+    Some((region, mapped))
+}
+
+/// Unmaps a region of which `used` slots were ever opened. With `leaves_tombstone`, its addresses
+/// are remembered as a destroyed heap's.
+///
+/// # Safety
+/// `create` gave the region and `mapped`, and nothing will use its slots again.
+pub(super) unsafe fn destroy(
+    region: &'static Region,
+    mapped: usize,
+    used: usize,
+    leaves_tombstone: bool,
+) {
+    let placement = roots::get::<Lock<Placement>>().and_then(Lock::lock_unless_held);
+    let (Some(mut placement), Some(map)) = (placement, roots::get::<RegionMap>()) else { return };
+    let (start, after) = (region.start(), leaves_tombstone.then_some(&TOMBSTONE));
+    granules(start, mapped).filter_map(|at| map.get(at)).for_each(|entry| entry.set(after));
+    region.erase(used);
+    // SAFETY: the caller is done with the slots.
+    unsafe {
+        if !memory::unmap(start, mapped) {
+            memory::discard(start, mapped);
+        }
+    }
+    placement.regions -= 1;
+    let chain = placement.chain(region.is_narrow(), region.record_count());
+    region.next_unused.set(chain.replace(region));
+}

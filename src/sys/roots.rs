@@ -1,0 +1,149 @@
+//! The roots of all the allocator's state.
+//!
+//! What never changes is on a page of the library's that is read-only after start-up. The rest is
+//! in one metadata mapping, and so at a random address between guard pages.
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::AtomicU8;
+
+use rand_chacha::ChaCha8Rng;
+use rand_core::{Rng, SeedableRng};
+
+use super::cell::{Link, Zeroable};
+use super::host::syscall;
+use super::lock::Lock;
+use super::upper::Process;
+use super::{metadata, process};
+use crate::sync::{Acquire, AtomicPtr, Release};
+
+/// The keys of the canaries' function, one for each of its rounds.
+pub(super) type Keys = [[u64; 2]; 11];
+pub(super) type Seed = [u8; 32];
+
+/// It fills the largest page that the processor may have.
+#[repr(C)]
+#[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
+#[cfg_attr(not(target_arch = "x86_64"), repr(align(65536)))]
+struct Roots {
+    /// These two are written before `hidden`, and only read after it.
+    keys: UnsafeCell<Keys>,
+    single_threaded: UnsafeCell<*const AtomicU8>,
+    hidden: AtomicPtr<u8>,
+}
+
+// SAFETY: as the fields say.
+unsafe impl Sync for Roots {}
+
+static ROOTS: Roots = Roots {
+    keys: UnsafeCell::new([[0; 2]; 11]),
+    single_threaded: UnsafeCell::new(core::ptr::null()),
+    hidden: AtomicPtr::new(core::ptr::null_mut()),
+};
+static STARTING: Lock<()> = Lock::new(());
+
+/// The pieces of the hidden mapping, each as its offset and length.
+pub(super) mod part {
+    pub(in crate::sys) const SEED: (usize, usize) = (0, 64);
+    pub(in crate::sys) const PROCESS: (usize, usize) = (64, 64);
+    pub(in crate::sys) const STORE: (usize, usize) = (128, 256);
+    pub(in crate::sys) const PLACEMENT: (usize, usize) = (384, 640);
+    pub(in crate::sys) const REGION_MAP: (usize, usize) = (1024, 64 << 10);
+    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (65 << 10, 65 << 10);
+    pub(super) const END: usize = 130 << 10;
+}
+
+/// A type whose one value is in the hidden mapping.
+///
+/// # Safety
+/// No other type has the same part.
+pub(super) unsafe trait Rooted: Zeroable + Sync + Sized + 'static {
+    const PART: (usize, usize);
+}
+
+// SAFETY: the part is theirs.
+unsafe impl Rooted for Lock<Seed> {
+    const PART: (usize, usize) = part::SEED;
+}
+// SAFETY: likewise.
+unsafe impl Rooted for Link<Process> {
+    const PART: (usize, usize) = part::PROCESS;
+}
+
+/// `None` before start-up.
+#[inline(always)]
+pub(super) fn get<T: Rooted>() -> Option<&'static T> {
+    const { assert!(size_of::<T>() <= T::PART.1 && T::PART.0 % align_of::<T>() == 0) };
+    let hidden = ROOTS.hidden.load(Acquire);
+    // SAFETY: the mapping is never unmapped, and this part started as zeros and holds only a `T`.
+    (!hidden.is_null()).then(|| unsafe { &*hidden.add(T::PART.0).cast::<T>() })
+}
+
+/// `None` means that there is no memory to start.
+#[inline]
+pub(super) fn get_or_start<T: Rooted>() -> Option<&'static T> {
+    get().or_else(|| start().and_then(|()| get()))
+}
+
+/// The heap floor's state, once it has been set.
+#[inline]
+pub(crate) fn process() -> Option<&'static Process> {
+    get::<Link<Process>>()?.get()
+}
+
+pub(crate) fn set_process(process: &'static Process) {
+    get_or_start::<Link<Process>>().inspect(|link| link.set(Some(process)));
+}
+
+/// # Safety
+/// [`get`] has given something, as it has wherever a block exists.
+#[inline(always)]
+pub(super) unsafe fn keys() -> &'static Keys {
+    // SAFETY: they are no longer written.
+    unsafe { &*ROOTS.keys.get() }
+}
+
+/// Whether the process is known to have no other thread, so that nothing can race with this one.
+///
+/// # Safety
+/// As for [`keys`].
+#[inline(always)]
+pub(super) unsafe fn is_single_threaded() -> bool {
+    // SAFETY: `start` stored a static reference.
+    unsafe { &**ROOTS.single_threaded.get() }.load(crate::sync::Relaxed) != 0
+}
+
+/// A random address in the middle of the address space, at a multiple of `step`. The ends are left
+/// to programs that want low addresses, and to `mmap`.
+pub(super) fn random_address(word: u64, step: usize) -> usize {
+    let steps = process::stack_top().min(1 << 48) / step;
+    ((steps / 8).max(1) + ((u128::from(word) * (steps * 3 / 4) as u128) >> 64) as usize) * step
+}
+
+/// The kernel is asked for randomness only here, because a sandbox may forbid it later.
+#[cold]
+fn start() -> Option<()> {
+    let _starting = STARTING.lock_unless_held()?;
+    if !ROOTS.hidden.load(Acquire).is_null() {
+        return Some(());
+    }
+    let (mut random, page) = (ChaCha8Rng::from_seed(process::random_seed()), process::page_size());
+    metadata::start_at(random_address(random.next_u64(), page));
+    let hidden = metadata::map_metadata(part::END)?;
+    let mut seed = Seed::default();
+    random.fill_bytes(&mut seed);
+    // SAFETY: nobody reads any of these before `hidden` is set, and the lock keeps writers apart.
+    unsafe {
+        (*ROOTS.keys.get()).as_flattened_mut().fill_with(|| random.next_u64());
+        *ROOTS.single_threaded.get() = process::single_threaded_flag();
+        hidden.add(part::SEED.0).cast().write(Lock::new(seed));
+    }
+    ROOTS.hidden.store(hidden.as_ptr(), Release);
+    let start = &raw const ROOTS as usize;
+    if page <= size_of::<Roots>() && start.is_multiple_of(page) {
+        // SAFETY: the page holds nothing else, and nothing writes to it again.
+        let _ = unsafe {
+            syscall(libc::SYS_mprotect, [start, page, libc::PROT_READ as usize, 0, 0, 0])
+        };
+    }
+    Some(())
+}
