@@ -79,6 +79,29 @@ fn dead_frames_keep_nothing_reachable() {
 }
 
 #[test]
+fn the_frames_of_exit_are_found_however_the_program_is_linked() {
+    if !native() || !cfg!(all(target_arch = "x86_64", target_env = "gnu")) {
+        return skip("the frames of libc are only known for glibc on x86-64");
+    }
+    let fixed = fixture_with("roots.c", &["-fno-pic", "-no-pie"]);
+    let linked = crate::linking::static_fixture("roots.c", &[]);
+    for case in ["lose_and_litter", "calls_exit"] {
+        for run in [preloaded(&fixed)].into_iter().chain(linked.iter().map(program)) {
+            run.arg(case).options("leaks=on").run().says("    lost: 40 bytes in 1 block\n");
+        }
+    }
+}
+
+#[test]
+fn exit_from_a_handler_never_waits_for_the_call_that_it_interrupted() {
+    for _ in 0..if emulated() { 2 } else { 30 } {
+        let outcome = roots(&["exit_from_a_handler"]).options("leaks=on,stats=on").run();
+        let refusal = outcome.stderr.contains("exit interrupted the allocator");
+        outcome.succeeded().check(refusal || outcome.stderr.contains("end of leak"), "an answer");
+    }
+}
+
+#[test]
 fn registers_and_shared_memory_keep_blocks_reachable() {
     if emulated() || musl() {
         return skip("threads can't be paused, or the memory map is the emulator's");

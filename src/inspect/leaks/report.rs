@@ -54,7 +54,7 @@ pub(in crate::inspect) fn at_exit(stack: usize, may_wait: bool) {
     if !may_wait {
         return write_failure("exit interrupted the allocator");
     }
-    let me = stack::exit::caller().unwrap_or(Thread::this(stack, Saved::OnStack));
+    let me = stack::exit::caller(stack).unwrap_or(Thread::this(stack, Saved::OnStack));
     write(search::run(me), None, wants_report);
 }
 
