@@ -3,7 +3,8 @@
 use crate::support::*;
 
 const NONE_LOST: &str = "    lost: 0 bytes in 0 blocks\n";
-const SETTINGS: [&str; 4] = ["preset=light", "preset=default", "preset=strict", "isolate=2"];
+const SETTINGS: [&str; 5] =
+    ["preset=fast", "preset=light", "preset=default", "preset=strict", "isolate=2"];
 
 fn leaks(case: &[&str], options: &str) -> Outcome {
     preloaded(fixture("leaks.c")).args(case).options(format!("leaks=on,{options}")).run()

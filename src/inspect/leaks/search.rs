@@ -8,7 +8,7 @@ use crate::heap::process;
 use crate::inspect::os::maps::Pages;
 use crate::inspect::os::threads::{Pause, Thread};
 use crate::inspect::stack::StackId;
-use crate::sys::{MappedVec, page_size};
+use crate::sys::{MappedVec, page_size, racy};
 
 const WORD: usize = size_of::<usize>();
 /// Blocks are indexed by the ranges of this length that they start in.
@@ -103,8 +103,8 @@ impl<'a> Search<'a> {
     /// The range is readable.
     unsafe fn read(&mut self, range: Range<usize>) {
         for word in range.start.div_ceil(WORD)..range.end / WORD {
-            // SAFETY: it is aligned and in the range. Whatever bits it holds are only a number.
-            self.reach(unsafe { ((word * WORD) as *const usize).read_volatile() });
+            // SAFETY: it is in the range. A thread that could not be paused may be writing it.
+            self.reach(unsafe { racy::read_word(word * WORD) });
         }
     }
 

@@ -9,7 +9,7 @@ use core::ops::Range;
 use super::context::{self, Context};
 use super::{clock, identity, probe, tasks};
 use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use crate::sys::{MappedVec, process, syscall};
+use crate::sys::{MappedVec, process, racy, syscall};
 
 const SIGNAL: usize = 33;
 /// How long to wait for a thread that is stopped by a debugger or stuck in the kernel.
@@ -191,8 +191,7 @@ pub(crate) fn descriptor_atop(mapping: Range<usize>) -> Option<usize> {
     let words = top
         .take_while(|&page| probe::is_readable(page))
         .flat_map(|page| (page..page + PAGE).step_by(8));
-    // SAFETY: the word is aligned, and its page is readable.
-    let mut found =
-        words.filter(|&at| unsafe { (at as *const usize).read_volatile() } == at - VALUES);
+    // SAFETY: the word lies in a page that was just found readable.
+    let mut found = words.filter(|&at| unsafe { racy::read_word(at) } == at - VALUES);
     found.next().filter(|_| cfg!(target_env = "gnu")).map(|at| at - VALUES - BEFORE_VALUES)
 }
