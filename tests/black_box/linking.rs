@@ -174,10 +174,12 @@ fn a_static_program_with_a_frame_index_gets_stacks() {
 
 #[test]
 fn the_archive_links_into_a_static_cxx_program() {
-    if let Some(path) = static_fixture("operators.cc", &["-DREPLACE_NEW"]) {
+    let flags = ["-DREPLACE_DELETE", "-Wl,-u,_ZSt17__throw_bad_allocv"];
+    if let Some(path) = static_fixture("operators.cc", &flags) {
         for case in ["replacements_are_used", "containers"] {
             program(&path).arg(case).options("preset=strict").run().clean();
         }
+        program(&path).arg("plain_forms_throw").run().clean();
     }
 }
 
