@@ -24,7 +24,9 @@ fn has(tool: &str) -> bool {
     let found = Command::new(tool).arg("--version").output().is_ok();
     if !found {
         use std::io::Write;
-        writeln!(std::io::stderr(), "skipped a test of install: {tool} is not installed").unwrap();
+        // This bypasses the capture of output, so that it is seen.
+        let line = format!("skipped a test of install: {tool} is not installed\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     found
 }
