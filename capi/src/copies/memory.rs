@@ -4,7 +4,7 @@ use core::ffi::c_int;
 
 use allocator::raw;
 
-use super::table::Id;
+use super::table::{Id, needs_no_lookup};
 use super::{Call, checks_reads, original};
 
 /// Up to this length, the jump to libc would cost about as much as the work.
@@ -26,7 +26,7 @@ pub(super) unsafe extern "C" fn copy<const ID: usize, T>(
     unsafe { original::<Original<T>>(ID)(to, from, count, object_size) }
 }
 
-/// `memset` and `wmemset`.
+/// `wmemset` and the fortified fills.
 #[inline(never)]
 pub(super) unsafe extern "C" fn fill<const ID: usize, T>(
     to: *mut T,
@@ -42,8 +42,24 @@ pub(super) unsafe extern "C" fn fill<const ID: usize, T>(
     unsafe { original::<Original<T>>(ID)(to, value, count, object_size) }
 }
 
-/// `memcpy` and `memmove`. Every way out is a return or a jump, so it needs no stack frame.
+/// `memcpy` and `memmove`. Each step ends in a jump to the next, so the first ones need no stack frame.
 pub(super) unsafe extern "C" fn quick_copy<const ID: usize>(
+    to: *mut u8,
+    from: *const u8,
+    len: usize,
+) -> *mut u8 {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        if needs_no_lookup(to.addr()) {
+            move_bytes(to, from, len)
+        } else {
+            check_and_copy::<ID>(to, from, len)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn check_and_copy<const ID: usize>(
     to: *mut u8,
     from: *const u8,
     len: usize,
@@ -71,7 +87,7 @@ unsafe extern "C" fn check_both_and_copy<const ID: usize>(
     unsafe { move_bytes(to, from, len) }
 }
 
-/// `memset`, in the manner of [`quick_copy`].
+/// `memset`.
 pub(super) unsafe extern "C" fn quick_fill<const ID: usize>(
     to: *mut u8,
     value: c_int,
@@ -80,7 +96,7 @@ pub(super) unsafe extern "C" fn quick_fill<const ID: usize>(
     type Memset = unsafe extern "C" fn(*mut u8, c_int, usize) -> *mut u8;
     // SAFETY: the arguments are the caller's, and each pair of stores lies within `len`.
     unsafe {
-        if len > raw::room(to.addr()) {
+        if !needs_no_lookup(to.addr()) && len > raw::room(to.addr()) {
             return fill::<ID, u8>(to, value, len, usize::MAX);
         }
         let byte = value as u8;
@@ -106,14 +122,21 @@ unsafe fn move_bytes(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
     type Memmove = unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8;
     // SAFETY: each pair of loads and of stores lies within `len`.
     unsafe {
-        match len {
-            _ if len > SHORT => return original::<Memmove>(Id::memmove as usize)(to, from, len),
-            16.. => store_ends(to, len, load_ends::<u128>(from, len)),
-            8.. => store_ends(to, len, load_ends::<u64>(from, len)),
-            4.. => store_ends(to, len, load_ends::<u32>(from, len)),
-            2.. => store_ends(to, len, load_ends::<u16>(from, len)),
-            1 => to.write(from.read()),
-            0 => {}
+        if len >= 16 {
+            if len > SHORT {
+                return original::<Memmove>(Id::memmove as usize)(to, from, len);
+            }
+            store_ends(to, len, load_ends::<u128>(from, len));
+        } else if len < 4 {
+            if len != 0 {
+                let middle = from.add(len / 2).read();
+                store_ends(to, len, load_ends::<u8>(from, len));
+                to.add(len / 2).write(middle);
+            }
+        } else if len < 8 {
+            store_ends(to, len, load_ends::<u32>(from, len));
+        } else {
+            store_ends(to, len, load_ends::<u64>(from, len));
         }
     }
     to

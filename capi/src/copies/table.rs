@@ -1,7 +1,7 @@
 //! The list of checked functions, and their installation.
 
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use allocator::CheckCopies;
 use allocator::raw::{self, Hook};
@@ -80,18 +80,34 @@ table! {
     io::fwrite(): fwrite fwrite_unlocked;
 }
 
+/// Linux starts the main stack with 128 KiB below the arguments, and never unmaps it. This leaves
+/// room for the random gap between those and the auxiliary values.
+const FIRST_STACK: usize = 96 << 10;
+
 struct Table {
     checks_reads: AtomicBool,
+    /// Where the [`FIRST_STACK`] bytes start, unless reads are checked.
+    first_stack: AtomicUsize,
     hooks: [Hook; Id::End as usize],
 }
 
 /// The loader makes this section read-only, and so it is again once [`install`] has filled it in.
 #[unsafe(link_section = ".data.rel.ro")]
-static TABLE: Table = Table { checks_reads: AtomicBool::new(false), hooks: hooks() };
+static TABLE: Table = Table {
+    checks_reads: AtomicBool::new(false),
+    first_stack: AtomicUsize::new(0),
+    hooks: hooks(),
+};
 
 #[inline(always)]
 pub(super) fn checks_reads() -> bool {
     TABLE.checks_reads.load(Relaxed)
+}
+
+/// Whether a copy to `address` is known to need no lookup, as most to a local variable are.
+#[inline(always)]
+pub(super) fn needs_no_lookup(address: usize) -> bool {
+    address.wrapping_sub(TABLE.first_stack.load(Relaxed)) < FIRST_STACK
 }
 
 #[inline(always)]
@@ -115,7 +131,12 @@ extern "C" fn install() {
         Some(CheckCopies::All) => (Id::End, true),
         _ => return,
     };
-    let set_mode = || TABLE.checks_reads.store(reads, Relaxed);
+    // SAFETY: it has no preconditions.
+    let stack_top = unsafe { libc::getauxval(libc::AT_RANDOM) } as usize;
+    let set_mode = || match reads {
+        true => TABLE.checks_reads.store(true, Relaxed),
+        false => TABLE.first_stack.store(stack_top.saturating_sub(FIRST_STACK), Relaxed),
+    };
     // SAFETY: each replacement keeps the contract of its name, on the processors that this is built for.
     unsafe { raw::interpose(&TABLE.hooks[..end as usize], set_mode) }
 }
