@@ -95,11 +95,14 @@ fn the_frames_of_exit_are_found_however_the_program_is_linked() {
 
 #[test]
 fn exit_from_a_handler_never_waits_for_the_call_that_it_interrupted() {
-    for _ in 0..if emulated() { 2 } else { 30 } {
-        let outcome = roots(&["exit_from_a_handler"]).options("leaks=on,stats=on").run();
+    let mut refusals = 0;
+    for blocks in ["0", "100000"].iter().cycle().take(if emulated() { 2 } else { 24 }) {
+        let outcome = roots(&["exit_from_a_handler", blocks]).options("leaks=on,stats=on").run();
         let refusal = outcome.stderr.contains("exit interrupted the allocator");
         outcome.succeeded().check(refusal || outcome.stderr.contains("end of leak"), "an answer");
+        refusals += usize::from(refusal);
     }
+    assert!(refusals > 0 || !native() || musl(), "no signal arrived while a lock was held");
 }
 
 #[test]
