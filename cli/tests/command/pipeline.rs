@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::{Folder, output};
 
-/// Each letter of the first argument is a mistake.
+/// Each letter of the first argument is a step. `serve` allocates before it waits, since registers
+/// keep the address of the latest block.
 const BUGS: &str = r#"#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +31,7 @@ void list(void) {
         node[0] = head, node[1] = strdup("abc"), head = node;
     }
 }
-void serve(void) { volatile char used[4096] = {0}; write(1, "\n", 1); getchar(); }
+void serve(void) { char line[4096] = "\n"; free(strdup("abc")); write(1, line, 1); read(0, line, 1); }
 int main(int argc, char **argv) {
     for (char *step = argc > 1 ? argv[1] : ""; *step; step++) {
         if (*step == 'd') twice();
