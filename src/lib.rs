@@ -62,6 +62,7 @@ pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
 
 #[cfg(test)]
+#[path = "../verification/testing.rs"]
 #[expect(unsafe_code, reason = "asks the kernel about pages")]
 mod testing;
 
