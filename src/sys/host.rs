@@ -49,8 +49,13 @@ pub(crate) fn current_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-/// Registers fork handlers. It may allocate.
+/// Registers fork handlers, at the first call alone. It may allocate, and may lead to a second call.
 pub(crate) fn at_fork(prepare: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
+    use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if IS_REGISTERED.swap(true, Relaxed) {
+        return;
+    }
     // SAFETY: the handlers are safe functions, and libc forgets them if this library is unloaded.
     keeping_errno(|| unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) });
 }
