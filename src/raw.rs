@@ -12,6 +12,8 @@ use crate::heap::{FAMILIES_ARE_MIXED, Handle, Request, diagnose, process};
 pub use crate::inspect::interpose::family::{
     is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
 };
+#[cfg(native_asm)]
+pub use crate::inspect::interpose::fork::{ForkHandler, register_atfork};
 pub use crate::inspect::interpose::{Hook, interpose};
 pub use crate::inspect::os::sandbox::enter_sandbox;
 pub use crate::inspect::stack::symbol::for_each_definition;

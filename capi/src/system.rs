@@ -1,5 +1,5 @@
 //! System calls of the program's that slimguard has to know of. libc's own functions do no more
-//! than make the call, which keeps these safe in a signal handler.
+//! than make the call, so these need not find them.
 
 use core::ffi::{c_int, c_ulong};
 
@@ -26,4 +26,15 @@ pub unsafe extern "C" fn prctl(
     }
     // SAFETY: the contract is the same.
     unsafe { libc::syscall(libc::SYS_prctl, option, a, b, c, d) as c_int }
+}
+
+/// The kernel locks every page, but stops faulting a mapping's in at its first guard region.
+#[unsafe(no_mangle)]
+pub extern "C" fn mlockall(flags: c_int) -> c_int {
+    // SAFETY: it changes no memory.
+    let result = unsafe { libc::syscall(libc::SYS_mlockall, flags) } as c_int;
+    if result == 0 && flags & (libc::MCL_CURRENT | libc::MCL_ONFAULT) == libc::MCL_CURRENT {
+        raw::prefault();
+    }
+    result
 }

@@ -7,6 +7,18 @@ cases!("limits.c" with PRESETS => sandboxed, blocks_can_be_locked, mappings_used
 cases!("limits.c" with LEAN => all_memory_locked, commit_follows_use);
 
 #[test]
+fn mlockall_leaves_no_page_of_a_block_to_fault_in() {
+    if emulated() {
+        return skip("an emulator takes faults of its own");
+    }
+    for options in ["preset=fast", "preset=default", "preset=strict"] {
+        for case in ["locked_blocks_take_no_faults", "locking_on_fault_stays_lazy"] {
+            preloaded(fixture("locked.c")).arg(case).options(options).run().clean_or_skipped();
+        }
+    }
+}
+
+#[test]
 fn every_size_recovers_from_a_limit() {
     for case in ["limit_before_start", "limit_during_run"] {
         for resource in [0, 1] {

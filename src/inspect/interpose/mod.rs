@@ -12,6 +12,8 @@
 
 mod elf;
 pub(crate) mod family;
+#[cfg(native_asm)]
+pub(crate) mod fork;
 mod pages;
 
 use core::ops::Range;
