@@ -47,9 +47,11 @@ mod in_rust {
     };
 
     // An executable exports the symbol, because libc has it too. A `cdylib` keeps it to itself.
+    // LTO can put two versions of this crate in one file of assembly.
     macro_rules! define {
         ($code:literal) => {
             core::arch::global_asm!(
+                ".ifndef __register_atfork",
                 ".pushsection .text.__register_atfork, \"ax\", %progbits",
                 ".balign 4",
                 ".weak __register_atfork",
@@ -57,6 +59,7 @@ mod in_rust {
                 "__register_atfork:",
                 $code,
                 ".popsection",
+                ".endif",
                 sym super::register_atfork,
             );
         };
