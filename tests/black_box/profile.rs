@@ -128,7 +128,7 @@ fn a_child_starts_from_the_live_blocks_and_has_a_file_of_its_own() {
 fn a_killed_process_leaves_a_profile_from_near_its_peak() {
     let (outcome, folder) = run(&["killed"], EXACT);
     outcome.killed_by(libc::SIGKILL);
-    assert!((90..=100).contains(&blocks(&only(&folder), MB)[0]));
+    assert!((89..=100).contains(&blocks(&only(&folder), MB)[0]));
     let (outcome, folder) = run(&["killed"], "profile=on,profile_growth=0");
     outcome.killed_by(libc::SIGKILL).check(names(&folder).is_empty(), "no file");
 }

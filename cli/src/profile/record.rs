@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<Exit> {
     }
     let Some((_, path, profile)) = largest else {
         let exit = &finished.exit;
-        let hint = "one is written by exit(), and whenever the peak has grown by 4 MiB and 10%";
+        let hint = "one is written by exit(), and whenever the peak has grown by 8 MiB and 10%";
         text::say(text::BAD, format_args!("the program {exit} and left no profile: {hint}"));
         return Ok(if finished.exit == Exit::SUCCESS { Exit::Code(2) } else { finished.exit });
     };

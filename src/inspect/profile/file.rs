@@ -5,11 +5,12 @@ use core::fmt::{self, Write};
 
 use super::format::{self, STARTED, Snapshot};
 use crate::inspect::os::file::{self, Descriptor};
+use crate::inspect::os::window::Window;
 use crate::inspect::os::{clock, identity, quiet, sandbox};
 use crate::inspect::startup;
 use crate::inspect::text::{self, Bytes};
 use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::{Errno, MappedVec, SetOnce};
+use crate::sys::{Errno, SetOnce};
 
 const PATH_BYTES: usize = 1024;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -103,10 +104,11 @@ pub(super) fn save(snapshot: fn() -> Result<Snapshot, Errno>) -> Result<(), Errn
     let (snapshot, mut draft) = (snapshot()?, path);
     let draft = terminated(&mut draft, format_args!(".{}.tmp", identity::process_id()))?;
     let path = terminated(&mut path, format_args!(""))?;
+    let bytes = Window::private(BUFFER_BYTES).ok_or(Errno(libc::ENOMEM))?;
     // A new file, since someone else may have put a link under this name.
     let _ = file::remove(draft);
     let descriptor = Descriptor::open(draft, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL)?;
-    let mut out = Buffered { descriptor, bytes: MappedVec::new(), error: Errno(libc::ENOMEM) };
+    let mut out = Buffered { descriptor, bytes, len: 0, error: Errno(libc::EIO) };
     let written = snapshot.write(&mut out).and_then(|()| out.flush()).map_err(|_| out.error);
     descriptor.close();
     written.and_then(|()| file::rename(draft, path)).inspect_err(|_| _ = file::remove(draft))
@@ -114,24 +116,28 @@ pub(super) fn save(snapshot: fn() -> Result<Snapshot, Errno>) -> Result<(), Errn
 
 struct Buffered {
     descriptor: Descriptor,
-    bytes: MappedVec<u8, BUFFER_BYTES>,
+    bytes: Window,
+    len: usize,
     /// Why writing failed, if it did.
     error: Errno,
 }
 
 impl Buffered {
     fn flush(&mut self) -> fmt::Result {
-        let result = self.descriptor.write_all(&self.bytes);
-        self.bytes.truncate(0);
+        let result = self.descriptor.write_all(self.bytes.get(..self.len).unwrap_or_default());
+        self.len = 0;
         result.map_err(|error| self.error = error).map_err(|()| fmt::Error)
     }
 }
 
 impl Write for Buffered {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.bytes.len() + text.len() > BUFFER_BYTES {
+        if self.len + text.len() > BUFFER_BYTES {
             self.flush()?;
         }
-        text.bytes().try_for_each(|byte| self.bytes.push(byte)).ok_or(fmt::Error)
+        let room = self.bytes.get_mut(self.len..self.len + text.len()).ok_or(fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.len += text.len();
+        Ok(())
     }
 }

@@ -10,6 +10,9 @@ use crate::inspect::text::Escaped;
 use crate::sync::{AtomicU64, Relaxed};
 use crate::sys::MappedVec;
 
+/// Six amounts, and for each frame a module's number and an offset, each after its separator.
+const LINE_BYTES: usize = 6 * 21 + stack::MAX_DEPTH * (6 + 17);
+
 const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
 const FNV_PRIME: u64 = 0x100_0000_01b3;
 
@@ -68,14 +71,41 @@ fn write_module(out: &mut dyn Write, module: &KnownModule) -> fmt::Result {
     writeln!(out, " \"{}{}\"", Escaped(directory), Escaped(module.path))
 }
 
+/// Frames are most of a profile, and `write!` would take several times as long over them.
+#[inline(never)]
 fn write_stack(out: &mut dyn Write, stack: StackId, site: &Site) -> fmt::Result {
-    out.write_str("stack")?;
+    let mut line = Line { bytes: [0; LINE_BYTES], len: 0 };
     for amount in [site.live, site.peak, site.allocated] {
-        write!(out, " {} {}", amount.bytes, amount.blocks)?;
+        line.push::<10>(b' ', amount.bytes)?;
+        line.push::<10>(b' ', amount.blocks)?;
     }
     for location in stack::locations(stack) {
-        let module = location.module.map_or(0, |module| module.id.number());
-        write!(out, " {module}+{:x}", location.offset())?;
+        line.push::<10>(b' ', location.module.map_or(0, |module| module.id.number()) as u64)?;
+        line.push::<16>(b'+', location.offset() as u64)?;
     }
-    out.write_str("\n")
+    let text = line.bytes.get(..line.len).and_then(|bytes| str::from_utf8(bytes).ok());
+    writeln!(out, "stack{}", text.ok_or(fmt::Error)?)
+}
+
+struct Line {
+    bytes: [u8; LINE_BYTES],
+    len: usize,
+}
+
+impl Line {
+    fn push<const RADIX: u64>(&mut self, separator: u8, mut number: u64) -> fmt::Result {
+        let log = match RADIX {
+            10 => (number | 1).ilog10(),
+            _ => (number | 1).ilog2() / RADIX.ilog2(),
+        };
+        let field = self.len..self.len + 2 + log as usize;
+        self.len = field.end;
+        let Some([first, digits @ ..]) = self.bytes.get_mut(field) else { return Err(fmt::Error) };
+        *first = separator;
+        for digit in digits.iter_mut().rev() {
+            *digit = b"0123456789abcdef"[(number % RADIX) as usize];
+            number /= RADIX;
+        }
+        Ok(())
+    }
 }

@@ -15,7 +15,7 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::{Errno, Lock};
 
 /// The least growth of the peak that leads to a file, so that start-up doesn't write dozens.
-const LEAST_GROWTH: u64 = 4 << 20;
+const LEAST_GROWTH: u64 = 8 << 20;
 
 static RECORDING: Turn = Turn::new();
 static SAVING: Turn = Turn::new();
