@@ -19,6 +19,7 @@ pub enum Error {
     Io(io::Error),
     Foreign,
     Version(u64),
+    LineEnds,
     Cut,
     /// The line with this number makes no sense.
     Damaged(u64),
@@ -34,6 +35,7 @@ impl fmt::Display for Error {
                 f,
                 "the profile has format version {version}, and this slimguard reads version {VERSION}"
             ),
+            Self::LineEnds => f.write_str("the profile's lines end in CR alone, not LF or CRLF"),
             Self::Cut => f.write_str("the profile is cut short"),
             Self::Damaged(line) => write!(f, "line {line} of the profile is damaged"),
             Self::Checksum => f.write_str("the profile is damaged: its checksum does not match"),
@@ -128,6 +130,7 @@ impl Profile {
         match first.strip_prefix(MAGIC).ok_or(Error::Foreign)?.parse() {
             Ok(VERSION) => {}
             Ok(version) => return Err(Error::Version(version)),
+            Err(_) if first.contains('\r') => return Err(Error::LineEnds),
             Err(_) => return Err(Error::Damaged(lines.number)),
         }
         let mut profile = Self::default();

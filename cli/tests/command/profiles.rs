@@ -130,6 +130,7 @@ fn a_profile_survives_an_editor_and_damage_gets_a_clear_error() {
         ("heap profile: 1: 2".into(), "not a slimguard trace or profile"),
         ("x".repeat(1 << 20), "not a slimguard trace or profile"),
         (good.replace("profile 1", "profile 2"), "format version 2"),
+        (good.replace('\n', "\r"), "CR alone"),
         (good.replace("pid 7", "pid 8"), "checksum"),
         (good[..good.len() - 5].into(), "cut short"),
         (good[..70].into(), "cut short"),
