@@ -53,6 +53,7 @@ pub(crate) fn slot_size(class: usize) -> usize {
 }
 
 /// The tight class for 1 to [`NARROW_LIMIT`] bytes, aligned to at most 16.
+//@ requires 1 <= size && size <= NARROW_LIMIT
 #[inline(always)]
 pub(crate) fn narrow_class(size: usize, align: usize) -> usize {
     let last = size + CANARY_BYTES - 1;
@@ -62,6 +63,8 @@ pub(crate) fn narrow_class(size: usize, align: usize) -> usize {
 
 /// The tight class for a small block that is not empty and aligned to at most 16. The few longest
 /// have none.
+//@ requires is_request(size, align) && align <= QUANTUM && is_entropy(entropy)
+//@ ensures let Some(class) = result ==> class < FIRST_ROOMY && serves(class, size, align, entropy)
 #[inline(always)]
 pub(crate) fn tight_class(size: usize, align: usize, entropy: Entropy) -> Option<usize> {
     if size <= NARROW_LIMIT {
@@ -77,9 +80,14 @@ pub(crate) fn tight_class(size: usize, align: usize, entropy: Entropy) -> Option
 }
 
 /// The class that serves the sizes of `tight` while they are rare.
+//@ requires tight < FIRST_ROOMY && is_entropy(entropy)
+//@ ensures result == tight || FIRST_ROOMY <= result && result < FIRST_ALIGNED
+//@ ensures capacity(result, QUANTUM, entropy) >= capacity(tight, QUANTUM, entropy)
 pub(crate) fn stand_in(tight: usize, entropy: Entropy) -> usize {
     let size = capacity(tight, QUANTUM, entropy);
     let mut class = FIRST_ROOMY;
+    //@ invariant class >= FIRST_ROOMY
+    //@ decreases FIRST_ALIGNED - class
     while class < FIRST_ALIGNED && !entropy.full_pools {
         if may_stand_in(class) && capacity(class, QUANTUM, entropy) >= size {
             return class;
@@ -91,6 +99,7 @@ pub(crate) fn stand_in(tight: usize, entropy: Entropy) -> usize {
 
 /// Each class in use keeps a pool resident, so few of them stand in. The longer the slots, the
 /// fewer, since the pages at the end of a long slot cost nothing until they are touched.
+//@ requires roomy >= FIRST_ROOMY
 fn may_stand_in(roomy: usize) -> bool {
     let (size, step) = (slot_size(roomy), (roomy - FIRST_ROOMY) % 4);
     if size <= 256 {
@@ -103,6 +112,8 @@ fn may_stand_in(roomy: usize) -> bool {
 }
 
 /// The class for a small block with no tight one, aligned to at most [`MAX_ALIGN`].
+//@ requires is_request(size, align) && is_entropy(entropy)
+//@ ensures result >= FIRST_ROOMY && serves(result, size, align, entropy)
 pub(crate) fn coarse_class(size: usize, align: usize, entropy: Entropy) -> usize {
     let step = align.max(QUANTUM);
     let last = (size + CANARY_BYTES + step - QUANTUM).max(128) - 1;
@@ -110,6 +121,8 @@ pub(crate) fn coarse_class(size: usize, align: usize, entropy: Entropy) -> usize
     let rank = (last >> shift) + 4 * shift - 23;
     // A roomy class is worth up to twice the slot size, which is four ranks on.
     let mut class = FIRST_ROOMY + rank;
+    //@ invariant class >= FIRST_ROOMY
+    //@ decreases FIRST_ALIGNED - class
     while class < FIRST_ALIGNED && class <= FIRST_ROOMY + rank + 4 && !entropy.full_pools {
         if step << offset_bits(class, entropy) <= MAX_REACH
             && capacity(class, align, entropy) >= size
@@ -135,6 +148,7 @@ pub(crate) fn offset_bits(class: usize, entropy: Entropy) -> usize {
 }
 
 /// A pool has 2^this slots.
+//@ ensures result + offset_bits(class, entropy) == entropy.bits
 pub(crate) fn pool_bits(class: usize, entropy: Entropy) -> usize {
     entropy.bits - offset_bits(class, entropy)
 }
@@ -157,6 +171,7 @@ fn roomy_pool_bits(roomy: usize, entropy: Entropy) -> usize {
 }
 
 /// The longest block that fits at every offset, when offsets are multiples of `align`.
+//@ requires align <= MAX_ALIGN && is_entropy(entropy)
 #[inline(always)]
 pub(crate) fn capacity(class: usize, align: usize, entropy: Entropy) -> usize {
     let reach = (align.max(QUANTUM) << offset_bits(class, entropy)) - QUANTUM;
@@ -165,6 +180,7 @@ pub(crate) fn capacity(class: usize, align: usize, entropy: Entropy) -> usize {
 
 /// How far into its slot a block starts. `align` is a power of two, `misalignment` is the slot's
 /// base modulo that, and `choice` is below 2^[`offset_bits`].
+//@ requires misalignment < align && align <= MAX_ALIGN && choice < 1 << 15
 #[inline(always)]
 pub(crate) fn block_offset(misalignment: usize, align: usize, choice: usize) -> usize {
     let padding = if misalignment == 0 { 0 } else { align - misalignment };

@@ -43,6 +43,8 @@ pub(crate) struct Position {
 impl Geometry {
     /// The slab within 30% of `guard_interval` pages that wastes least, or else the shortest that
     /// holds a slot. `page` is 4, 16 or 64 KiB, and `slot_size` that of a class.
+    //@ requires is_slot_size(slot_size) && is_page_size(page)
+    //@ ensures result.slot_size == slot_size && is_geometry(result, page)
     pub(crate) fn new(slot_size: usize, page: usize, guard_interval: usize) -> Self {
         let aim = if guard_interval == 0 {
             LONGEST_INTERVAL
@@ -51,7 +53,10 @@ impl Geometry {
         };
         let spread = aim * 3 / 10;
         let mut pages = (aim - spread).max((FIRST_SLOT + slot_size).div_ceil(page));
-        let (mut slots_per_slab, mut least_cost) = (1, usize::MAX);
+        let (mut slots_per_slab, mut least_cost) = (1usize, usize::MAX);
+        //@ invariant pages * page >= FIRST_SLOT + slot_size && slots_per_slab >= 1
+        //@ invariant FIRST_SLOT + slots_per_slab * slot_size <= 63 * page
+        //@ decreases aim + spread - pages
         while pages <= aim + spread {
             let slots = (pages * page - FIRST_SLOT) / slot_size;
             let waste = pages * page - slots * slot_size;
@@ -74,6 +79,7 @@ impl Geometry {
     }
 
     /// The offset of a slot's start.
+    //@ requires is_bounded(self) && slab < MAX_REGION && slot <= self.slots_per_slab
     #[inline(always)]
     pub(crate) fn offset_of(self, slab: usize, slot: usize) -> usize {
         slab * self.stride + slot * self.slot_size
@@ -97,11 +103,15 @@ impl Geometry {
     }
 
     /// The pages of a slab, without its guard page.
+    //@ requires is_geometry(self, page)
     pub(crate) fn pages(self, page: usize) -> usize {
         self.stride / page - 1
     }
 
     /// The first slot that touches page `index` of a slab, and the one after the last.
+    //@ requires is_geometry(self, page) && index < 64
+    //@ ensures result.1 <= self.slots_per_slab
+    //@ ensures forall |n: usize| touches(self, n, index, page) == (result.0 <= n && n < result.1)
     pub(crate) fn slots_on_page(self, index: usize, page: usize) -> (usize, usize) {
         let first = (index * page).saturating_sub(FIRST_SLOT) / self.slot_size;
         let end = ((index + 1) * page - FIRST_SLOT).div_ceil(self.slot_size);
@@ -110,6 +120,9 @@ impl Geometry {
 
     /// Whether a page may be released: each slot that touches it is in one of the slab's two
     /// bitmaps. `spacers` is empty if there are none.
+    //@ requires is_geometry(self, page) && index < 64
+    //@ requires self.slots_per_slab <= 64 * free.len() && free.len() <= MAX_WORDS
+    //@ ensures forall |n: usize| result && touches(self, n, index, page) ==> in_either(free, spacers, n)
     pub(crate) fn is_page_empty(
         self,
         index: usize,
@@ -118,6 +131,8 @@ impl Geometry {
         spacers: &[u64],
     ) -> bool {
         let (mut slot, end) = self.slots_on_page(index, page);
+        //@ invariant forall |n: usize| n < slot && touches(self, n, index, page) ==> in_either(free, spacers, n)
+        //@ decreases end - slot
         while slot < end {
             slot = bitmap::first_absent(free, slot, end);
             if slot < end {

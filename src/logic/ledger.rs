@@ -26,6 +26,7 @@ pub(crate) fn allowance_at_peak(resident: usize) -> usize {
 }
 
 /// What a bin with `own` free bytes gives up, so that the heap's `total` comes down to `aim`.
+//@ ensures (result == 0) == (total <= aim || own == 0)
 pub(crate) fn share_to_release(own: usize, total: usize, aim: usize) -> usize {
     if total <= aim {
         return 0;

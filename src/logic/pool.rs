@@ -10,13 +10,19 @@ pub(crate) fn draws_per_word(members: usize) -> usize {
 
 /// Exchanges each slot of `batch`, last first, for a member that the random `word` chooses.
 /// `members` is not empty. If their number is a power of two, each is equally likely.
+//@ requires members.len() > 0
+//@ ensures forall |slot: T| count(members, batch, slot) == old(count(members, batch, slot))
 #[inline(always)]
 pub(crate) fn exchange<T>(members: &mut [T], batch: &mut [T], mut word: u64) {
     let mut position = batch.len();
+    //@ invariant position <= batch.len()
+    //@ invariant forall |slot: T| count(members, batch, slot) == old(count(members, batch, slot))
+    //@ decreases position
     while position > 0 {
         position -= 1;
         // The whole part of the product is one digit of the word, and the fraction has the rest.
         let product = word as u128 * members.len() as u128;
+        //@ use fraction_is_less(word as usize, members.len())
         word = product as u64;
         core::mem::swap(&mut batch[position], &mut members[(product >> 64) as usize]);
     }
@@ -30,6 +36,8 @@ pub(crate) const DELAY_BUDGET: usize = 1 << 20;
 pub(crate) const DELAY_PERIOD: usize = 32;
 
 /// The slots that a class may always delay. With its pool, they are at most 2^`bits`.
+//@ requires bits <= 15 && slot_size > 0
+//@ ensures result * slot_size <= LEAST_DELAY_BYTES && result <= 1 << bits
 pub(crate) fn least_delay(bits: usize, pool: usize, slot_size: usize) -> usize {
     if bits == 0 {
         return 0;
@@ -42,6 +50,8 @@ pub(crate) fn least_delay(bits: usize, pool: usize, slot_size: usize) -> usize {
 /// The further slots that a class may delay, if it made `own` of the last `all` frees among the
 /// classes that compete for the budget. The share is squared, so that a program which churns
 /// many sizes alike spends little.
+//@ requires own < 1 << 60 && slot_size > 0
+//@ ensures result * slot_size <= DELAY_BUDGET
 pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
     let sixteenths = 16 * own / all.max(own).max(1);
     DELAY_BUDGET / 256 * sixteenths * sixteenths / slot_size
@@ -53,6 +63,9 @@ pub(crate) const BATCH_BYTES: usize = 8 << 10;
 
 /// The length of a class's next batch, when the last had `batch` slots. It doubles with use, if the
 /// cache stays within its `allowed` bytes, and halves while the cache is over them.
+//@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE
+//@ ensures result <= BATCH_SLOTS
+//@ ensures result > batch ==> cached + cache_bytes(result - batch, slot_size) <= allowed
 pub(crate) fn next_batch(batch: usize, slot_size: usize, cached: usize, allowed: usize) -> usize {
     let double = (2 * batch).max(1);
     if cached > allowed {
@@ -68,6 +81,7 @@ pub(crate) fn next_batch(batch: usize, slot_size: usize, cached: usize, allowed:
 }
 
 /// The most bytes that a class has in a cache: one batch drawn, and two freed.
+//@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE
 pub(crate) fn cache_bytes(batch: usize, slot_size: usize) -> usize {
     3 * batch * slot_size
 }

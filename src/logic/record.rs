@@ -104,12 +104,14 @@ pub(crate) fn state(record: usize) -> usize {
 }
 
 /// The same record in another state.
+//@ requires state < STATES
 #[inline(always)]
 pub(crate) fn with_state(record: usize, state: usize) -> usize {
     record / STATES * STATES + state
 }
 
 /// A narrow record with no state yet, for a block that leaves at most [`MAX_SLACK`].
+//@ requires size + CANARY_BYTES <= slot_size && slot_size <= size + CANARY_BYTES + MAX_SLACK
 #[inline(always)]
 pub(crate) fn narrow(size: usize, slot_size: usize) -> usize {
     (slot_size - CANARY_BYTES - size) * STATES
@@ -127,6 +129,7 @@ const FINE_CODES: usize = MAX_REACH / QUANTUM;
 const CODES: usize = 2 * FINE_CODES;
 
 /// A wide record with no state yet, for a size below 2^17 and an offset below 2^16.
+//@ requires size < 1 << 17 && offset < 1 << 16
 #[inline(always)]
 pub(crate) fn wide(size: usize, offset: usize) -> usize {
     let code = if offset < MAX_REACH { offset / QUANTUM } else { FINE_CODES + offset / 64 };

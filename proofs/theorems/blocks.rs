@@ -1,0 +1,59 @@
+//! Blocks in their slots. A slot has the bytes from `base - 1`, and a block those from
+//! `base + offset`, so an offset of zero leaves room for the leading canary.
+
+use super::logic::class::*;
+use super::logic::pool::draws_per_word;
+use super::records::{narrow_reads_back, wide_reads_back};
+use super::terms::*;
+
+/// Each class that the heap may choose for a request.
+//@ requires is_request(size, align) && is_entropy(entropy)
+//@ ensures serves(result, size, align, entropy)
+pub fn class_for(size: usize, align: usize, entropy: Entropy, is_rare: bool) -> usize {
+    let tight = if align <= QUANTUM { tight_class(size, align, entropy) } else { None };
+    match tight {
+        Some(tight) if is_rare => stand_in(tight, entropy),
+        Some(tight) => tight,
+        None => coarse_class(size, align, entropy),
+    }
+}
+
+/// The fast path's shortcut.
+//@ requires is_request(size, align) && size <= NARROW_LIMIT && align <= QUANTUM && is_entropy(entropy)
+pub fn narrow_class_serves(size: usize, align: usize, entropy: Entropy) {
+    let class = narrow_class(size, align);
+    assert!(class < NARROW_CLASSES && serves(class, size, align, entropy));
+}
+
+/// At every offset that can be drawn, the block is aligned, its slot has room for it and both
+/// canaries, and its record can hold it.
+//@ requires is_request(size, align) && is_entropy(entropy) && serves(class, size, align, entropy)
+//@ requires is_base(base, slot_size(class)) && base < 1 << 63
+//@ requires choice < 1 << offset_bits(class, entropy)
+pub fn fits(class: usize, size: usize, align: usize, entropy: Entropy, base: usize, choice: usize) {
+    let offset = block_offset(base % align, align, choice);
+    assert!((base + offset) % align == 0);
+    assert!(offset + size + CANARY_BYTES <= slot_size(class));
+    if class < NARROW_CLASSES {
+        assert!(offset == 0);
+        narrow_reads_back(size, slot_size(class), 0, 0);
+    } else {
+        wide_reads_back(size, offset, 0, 0);
+    }
+}
+
+//@ requires misalignment < align && align <= MAX_ALIGN && low < high && high < 1 << 15
+pub fn offsets_differ(misalignment: usize, align: usize, low: usize, high: usize) {
+    assert!(block_offset(misalignment, align, low) < block_offset(misalignment, align, high));
+}
+
+/// A pool's members times a slot's offsets are 2^`bits` places, and one random word has the bits
+/// for all the draws that it serves.
+//@ requires is_entropy(entropy)
+pub fn pools_reach_the_entropy(class: usize, entropy: Entropy) {
+    let bits = pool_bits(class, entropy);
+    let members: usize = 1 << bits;
+    assert!(members << offset_bits(class, entropy) == 1 << entropy.bits);
+    assert!(draws_per_word(members) * bits <= 64);
+    assert!(!entropy.full_pools || bits == entropy.bits);
+}

@@ -1,0 +1,75 @@
+//! Slots in a region. Offsets count from its first slot, which is `FIRST_SLOT` bytes into a page.
+
+use super::logic::class::slot_size;
+use super::logic::geometry::{FIRST_SLOT, Geometry, Position};
+use super::terms::*;
+
+//@ requires class < CLASSES && is_page_size(page)
+pub fn every_class_has_a_geometry(class: usize, page: usize, guard_interval: usize) {
+    assert!(is_geometry(Geometry::new(slot_size(class), page, guard_interval), page));
+}
+
+//@ requires is_geometry(geometry, page) && is_slot(geometry, slab, slot)
+pub fn is_off_the_guard_page(geometry: Geometry, page: usize, slab: usize, slot: usize) {
+    let start = FIRST_SLOT + geometry.offset_of(slab, slot);
+    let guard_page = (slab + 1) * geometry.stride - page;
+    assert!(slab * geometry.stride < start && start + geometry.slot_size <= guard_page);
+    assert!(guard_page == slab * geometry.stride + geometry.pages(page) * page);
+}
+
+/// Slots come in order, each ending before the next starts.
+//@ requires is_geometry(geometry, page) && is_slot(geometry, a.0, a.1) && is_slot(geometry, b.0, b.1)
+//@ requires a.0 < b.0 || a.0 == b.0 && a.1 < b.1
+pub fn are_disjoint(geometry: Geometry, page: usize, a: (usize, usize), b: (usize, usize)) {
+    assert!(geometry.offset_of(a.0, a.1) + geometry.slot_size <= geometry.offset_of(b.0, b.1));
+}
+
+//@ requires is_geometry(geometry, page) && is_slot(geometry, slab, slot)
+//@ requires region % page == 0 && region < 1 << 63
+pub fn is_aligned(geometry: Geometry, page: usize, region: usize, slab: usize, slot: usize) {
+    assert!(region % 64 == 0 && geometry.stride % 64 == 0);
+    //@ use product_is_multiple(slab, geometry.stride, 64)
+    //@ use product_is_multiple(slot, geometry.slot_size, 64)
+    //@ use product_is_multiple(slot, geometry.slot_size, 16)
+    //@ use product_is_multiple(slot, geometry.slot_size, 8)
+    let base = region + FIRST_SLOT + geometry.offset_of(slab, slot) + 1;
+    assert!(is_base(base, geometry.slot_size));
+}
+
+/// Both multiplications by a reciprocal are exact divisions.
+//@ requires is_geometry(geometry, page) && offset < MAX_REGION
+//@ ensures result == divided(geometry, offset)
+fn locate(geometry: Geometry, page: usize, offset: usize) -> Option<Position> {
+    //@ use reciprocal_divides(offset, geometry.stride, 1 << 48, geometry.stride_reciprocal)
+    assert!(geometry.slab_at(offset) == offset / geometry.stride);
+    let in_slab = offset % geometry.stride;
+    //@ use reciprocal_divides(in_slab, geometry.slot_size, 1 << 40, geometry.slot_reciprocal)
+    geometry.locate(offset)
+}
+
+//@ requires geometry.stride > 0 && geometry.slot_size > 0
+fn divided(geometry: Geometry, offset: usize) -> Option<Position> {
+    let (slab, in_slab) = (offset / geometry.stride, offset % geometry.stride);
+    let (slot, within) = (in_slab / geometry.slot_size, in_slab % geometry.slot_size);
+    if slot < geometry.slots_per_slab { Some(Position { slab, slot, within }) } else { None }
+}
+
+/// Every byte of a slot leads back to it.
+//@ requires is_geometry(geometry, page) && is_slot(geometry, at.slab, at.slot)
+//@ requires at.within < geometry.slot_size
+pub fn is_found(geometry: Geometry, page: usize, at: Position) {
+    let offset = geometry.offset_of(at.slab, at.slot) + at.within;
+    let in_slab = at.slot * geometry.slot_size + at.within;
+    //@ use quotient_is_unique(offset, geometry.stride, at.slab, in_slab)
+    //@ use quotient_is_unique(in_slab, geometry.slot_size, at.slot, at.within)
+    assert!(locate(geometry, page, offset) == Some(at));
+}
+
+/// No other byte leads to a slot.
+//@ requires is_geometry(geometry, page) && offset < MAX_REGION
+pub fn nothing_else_is_found(geometry: Geometry, page: usize, offset: usize) {
+    if let Some(at) = locate(geometry, page, offset) {
+        assert!(at.slot < geometry.slots_per_slab && at.within < geometry.slot_size);
+        assert!(offset == geometry.offset_of(at.slab, at.slot) + at.within);
+    }
+}
