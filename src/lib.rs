@@ -61,6 +61,12 @@ pub use inspect::{Stack, leaks, profile, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
 pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
 
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+#[path = "../verification/spec/mod.rs"]
+#[expect(unsafe_code, reason = "plays the program and the kernel")]
+pub mod spec;
+
 #[cfg(test)]
 #[path = "../verification/testing.rs"]
 #[expect(unsafe_code, reason = "asks the kernel about pages")]

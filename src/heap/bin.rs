@@ -8,6 +8,10 @@
 //! A slot enters the delay and the pool by taking the place of a random member. One that leaves the
 //! delay while a thread is drawing goes straight on to the pool.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/bin.rs"]
+mod audit;
+
 use super::shelf::{FixedOptions, HeapView, Shelf};
 use crate::block::Block;
 use crate::logic::class;

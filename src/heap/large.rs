@@ -2,6 +2,10 @@
 //!
 //! All heaps share this. No system call is made under its main lock.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/large.rs"]
+mod audit;
+
 use super::hold::{self, Hold};
 use super::stock::Stock;
 use crate::logic::class::{QUANTUM, SMALL_LIMIT};

@@ -15,6 +15,9 @@
 #![forbid(unsafe_code)]
 
 mod arenas;
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/heap.rs"]
+pub(crate) mod audit;
 pub(crate) mod bin;
 mod cache;
 pub(crate) mod calls;

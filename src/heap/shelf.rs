@@ -3,6 +3,10 @@
 //! Slots are taken from the lowest slab that has any and is resident, and pages are released from
 //! the highest. So the blocks gather at one end, and the other drains.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/shelf.rs"]
+mod audit;
+
 use super::ledger::Ledger;
 use super::queue::Queue;
 use crate::logic::bitmap;

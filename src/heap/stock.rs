@@ -3,6 +3,10 @@
 //! It starts with no room at all, and gains some each time that a block is mapped after one was
 //! dropped. So only a program that churns large blocks pays for it.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/stock.rs"]
+mod audit;
+
 use crate::sys::Mapping;
 
 const SLOTS: usize = 16;

@@ -4,6 +4,10 @@
 //! each call can fall back to `mprotect`, which splits a mapping in three. A process has 65,530
 //! mappings by default, so those guards thin out as they use up a budget.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/guard.rs"]
+pub(super) mod audit;
+
 use super::memory::{self, Access};
 use super::process::page_size;
 use crate::sync::{AtomicU8, AtomicUsize, Relaxed};

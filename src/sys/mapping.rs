@@ -11,6 +11,10 @@
 //! a *mark* splits the data from its guards, in the kernel's eyes, and `mremap` refuses a range
 //! that is split. So pages that can be moved have no marks, and all others are replaced.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/mapping.rs"]
+pub(super) mod audit;
+
 use core::ops::Range;
 
 use super::bytes;

@@ -16,12 +16,16 @@
 //! Sandboxes kill a process for calls that they don't expect from `malloc`, so after start-up the
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/sys.rs"]
+pub(crate) mod audit;
 mod bytes;
 mod canary;
 mod cell;
 pub(crate) mod examine;
 mod extent;
 pub(crate) mod guard;
+#[cfg_attr(all(any(test, fuzzing), not(loom)), path = "../../verification/spec/host.rs")]
 mod host;
 pub(crate) mod large;
 mod large_index;

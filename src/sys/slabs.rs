@@ -3,6 +3,10 @@
 //! A slot whose bit is set belongs to this value, and taking the bit is the only way to a [`Free`].
 //! So a page may be discarded, closed or unmapped when all its slots have their bits.
 
+#[cfg(any(test, fuzzing))]
+#[path = "../../verification/spec/audit/slabs.rs"]
+mod audit;
+
 use core::ops::Range;
 
 use super::examine::{self, Damage};

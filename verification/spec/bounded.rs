@@ -8,9 +8,10 @@ use std::vec::Vec;
 
 use super::audit::audit;
 use super::isolate::{self, setting};
+use super::machine::{GuardRegions, Machine};
 use super::model::Model;
-use super::script::{Misuse, Pointer, Size, Step};
-use super::system::{GuardRegions, Machine, boot, system};
+use super::script::{Misuse, Part, Pointer, Size, Step};
+use super::system::{Mark, boot, system};
 use crate::call::Function;
 use crate::testing::alone;
 
@@ -35,16 +36,17 @@ fn alphabet(heap: usize) -> Vec<Step> {
     let mut steps = std::vec![
         allocate(Function::Malloc, 250),
         allocate(Function::Calloc, 3000),
-        allocate(Function::Malloc, 5000),
+        allocate(Function::Malloc, 9000),
         free(0),
         free(1),
         resize(240),
-        resize(9000),
+        resize(14_000),
         Step::Trim { heap },
         bad_free(Pointer::Freed(0)),
         bad_free(Pointer::Near { block: 0, offset: 16 }),
         Step::Misuse(Misuse::Spill { block: 0, is_after: true, bits: 1 }),
-        Step::Misuse(Misuse::WriteAfterFree { block: 0, checks_at_once: false }),
+        Step::Misuse(Misuse::WriteAfterFree { block: 0, part: Part::First, checks_at_once: false }),
+        Step::Mark { block: 0, mark: Mark::Locked, part: Part::Last },
     ];
     steps.extend((heap != 0).then_some(Step::Reset { heap }));
     steps
@@ -117,6 +119,7 @@ impl Model {
             Step::Misuse(Misuse::BadPointer { pointer: Pointer::Freed(_), .. }) => {
                 !self.freed.is_empty()
             }
+            Step::Mark { block, .. } => self.markable(block).is_some(),
             _ => !self.blocks.is_empty(),
         }
     }

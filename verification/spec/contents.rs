@@ -47,8 +47,8 @@ pub(super) fn is_zero(range: Range<usize>) -> bool {
     bytes(range).chunks(PERIOD).all(|chunk| chunk == &ZEROS[..chunk.len()])
 }
 
-/// Like `is_zero`, but beyond 256 KiB it looks only where `fill` could have written.
+/// Like `is_zero`, but it leaves the untouched pages of a long block alone.
 pub(super) fn is_blank(block: usize, size: usize) -> bool {
-    is_zero(block..block + size.min(256 << 10))
-        && spans(size).iter().all(|span| is_zero(block + span.start..block + span.end))
+    let all = block..block + size;
+    if size <= PERIOD { is_zero(all) } else { super::pages::resident(all).all(is_zero) }
 }

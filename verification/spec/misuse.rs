@@ -4,7 +4,9 @@
 //!   and changes nothing.
 //! - A change to the byte before or after a block is reported once, at the latest when the block
 //!   is freed or resized or its heap is checked, unless a guard page stops it.
-//! - A write to a wiped block is reported by the next check, or before the byte is handed out.
+//! - A write to a wiped block is reported by the next check, or before the byte is handed out
+//!   or its page is released, as far as `verify` looks.
+//! - At exit it is reported if its slot is waiting to be drawn, or its page was kept for it.
 //! - Every report is for one of these.
 
 use core::alloc::GlobalAlloc;
@@ -14,7 +16,7 @@ use std::sync::Mutex;
 use std::vec::Vec;
 
 use super::model::{Live, Model, layout};
-use super::script::{Misuse, Pointer};
+use super::script::{Misuse, Part, Pointer};
 use super::system::system;
 use super::{audit, contents};
 use crate::FaultKind::{self, *};
@@ -37,6 +39,13 @@ fn take_reports() -> Vec<(FaultKind, usize)> {
     core::mem::take(&mut REPORTS.lock().unwrap())
 }
 
+/// Exactly one report has come.
+pub(super) fn expect_report(kinds: &[FaultKind], address: usize) {
+    let reports = take_reports();
+    let is_right = matches!(reports[..], [(kind, at)] if kinds.contains(&kind) && at == address);
+    assert!(is_right, "expected one of {kinds:?} at {address:#x}, and got {reports:x?}");
+}
+
 /// The C or C++ function that frees what `function` allocates.
 pub(super) fn freeing(function: Function) -> Function {
     match function {
@@ -51,8 +60,18 @@ pub(super) fn freeing(function: Function) -> Function {
 pub(super) struct Harm {
     /// Live blocks with a damaged canary, and the report that is still owed for each.
     spills: BTreeMap<usize, Option<FaultKind>>,
-    /// Freed blocks that were written to, and whether reuse is sure to notice.
-    stray_writes: BTreeMap<usize, bool>,
+    /// By the address of the byte.
+    stray_writes: BTreeMap<usize, Stray>,
+}
+
+/// A write to a wiped block.
+struct Stray {
+    block: usize,
+    heap: usize,
+    /// Whether reuse is sure to notice.
+    is_watched: bool,
+    /// Whether its page had yet to be released, so that the release has to notice.
+    is_resident: bool,
 }
 
 impl Harm {
@@ -60,8 +79,16 @@ impl Harm {
         self.spills.remove(&block);
     }
 
-    pub(super) fn excuse_stray_writes(&mut self) {
-        self.stray_writes.values_mut().for_each(|is_certain| *is_certain = false);
+    pub(super) fn excuse_stray_writes(&mut self, heap: usize) {
+        self.stray_writes.values_mut().for_each(|stray| stray.is_watched &= stray.heap != heap);
+    }
+
+    /// No page goes back to the system with a stray write that has not been reported.
+    pub(super) fn expect_evidence_kept(&self) {
+        for (&at, _) in self.stray_writes.iter().filter(|(_, s)| s.is_watched && s.is_resident) {
+            let is_kept = system().is_open(at..at + 1) && contents::bytes(at..at + 1) == [STRAY];
+            assert!(is_kept, "the stray write at {at:#x} was released with no report");
+        }
     }
 
     /// Forgets the stray writes that a new block is about to cover.
@@ -77,7 +104,11 @@ impl Harm {
     /// Whether a report tells of damage that was done and not yet reported.
     fn accounts_for(&mut self, kind: FaultKind, block: usize) -> bool {
         match kind {
-            WriteAfterFree => self.stray_writes.remove(&block).is_some(),
+            WriteAfterFree => {
+                let before = self.stray_writes.len();
+                self.stray_writes.retain(|_, stray| stray.block != block);
+                self.stray_writes.len() < before
+            }
             _ => {
                 self.spills.get_mut(&block).and_then(|owed| owed.take_if(|k| *k == kind)).is_some()
             }
@@ -102,9 +133,9 @@ impl Model {
     }
 
     pub(super) fn expect_no_stray_write(&mut self, block: usize, size: usize) {
-        for (&at, &is_certain) in self.harm.stray_writes.range(block..block + size) {
+        for (&at, stray) in self.harm.stray_writes.range(block..block + size) {
             assert!(
-                !is_certain || contents::bytes(at..at + 1) != [STRAY],
+                !stray.is_watched || contents::bytes(at..at + 1) != [STRAY],
                 "a stray write was handed out"
             );
         }
@@ -120,6 +151,15 @@ impl Model {
             None,
             "a check missed it"
         );
+    }
+
+    pub(super) fn check_as_at_exit(&mut self, heap: usize) {
+        let waiting = crate::heap::audit::check_as_at_exit(self.known(heap).handle);
+        self.expect_no_other_fault();
+        for (at, _) in self.harm.stray_writes.iter().filter(|(_, s)| s.is_watched && s.heap == heap)
+        {
+            assert!(!waiting.iter().any(|slot| slot.contains(at)), "the exit missed {at:#x}");
+        }
     }
 
     pub(super) fn misuse(&mut self, misuse: Misuse) {
@@ -159,9 +199,13 @@ impl Model {
             Misuse::Spill { block, is_after, bits } => {
                 live(block).inspect(|&(block, live)| self.spill(block, live, is_after, bits));
             }
-            Misuse::WriteAfterFree { block, checks_at_once } => {
-                live(block)
-                    .inspect(|&(block, live)| self.write_after_free(block, live, checks_at_once));
+            Misuse::Overrun { pointer } => {
+                self.resolve(pointer).inspect(|&address| self.overrun(address));
+            }
+            Misuse::WriteAfterFree { block, part, checks_at_once } => {
+                live(block).inspect(|&(block, live)| {
+                    self.write_after_free(block, live, part, checks_at_once)
+                });
             }
             Misuse::StaleHandle => {
                 let Some(handle) = self.destroyed else { return };
@@ -173,14 +217,19 @@ impl Model {
         }
     }
 
-    fn bad_pointer(&mut self, pointer: Pointer, reallocates: bool) {
-        let address = match pointer {
+    fn resolve(&self, pointer: Pointer) -> Option<usize> {
+        match pointer {
             Pointer::Freed(back) => self.freed.iter().rev().cycle().nth(back).copied(),
             Pointer::Near { block, offset } => {
                 self.block(block).map(|b| b.wrapping_add_signed(offset))
             }
+            Pointer::End(block) => self.block(block).map(|b| b + self.blocks[&b].size),
             Pointer::Wild(address) => Some(address),
-        };
+        }
+    }
+
+    fn bad_pointer(&mut self, pointer: Pointer, reallocates: bool) {
+        let address = self.resolve(pointer);
         let Some(address) = address.filter(|at| *at != 0 && !self.blocks.contains_key(at)) else {
             return;
         };
@@ -210,10 +259,8 @@ impl Model {
     fn expect_refusal(&mut self, kinds: &[FaultKind], address: usize, call: impl FnOnce()) {
         let before = audit::audit(self);
         call();
-        let reports = take_reports();
-        let is_right =
-            matches!(reports[..], [(kind, at)] if kinds.contains(&kind) && at == address);
-        assert!(is_right, "expected one of {kinds:?} at {address:#x}, and got {reports:x?}");
+        self.take_damage_reports();
+        expect_report(kinds, address);
         assert_eq!(audit::audit(self), before, "a refused call changed the heap");
     }
 
@@ -221,29 +268,29 @@ impl Model {
         let (at, kind) =
             if is_after { (block + live.size, Overflow) } else { (block - 1, Underflow) };
         let is_new = live.size != 0 && !self.harm.spills.contains_key(&block);
-        if is_new && self.known(live.heap).options.canary && system().is_open(at..at + 1) {
+        if is_new && self.known(live.heap).options.canary && !self.is_guard_of(block, at) {
             contents::bytes(at..at + 1)[0] ^= bits;
             self.harm.spills.insert(block, Some(kind));
         }
     }
 
-    fn write_after_free(&mut self, block: usize, live: Live, checks_at_once: bool) {
+    fn write_after_free(&mut self, block: usize, live: Live, part: Part, checks_at_once: bool) {
         let is_retired = self.harm.spills.contains_key(&block);
         self.free(block, false);
-        let options = self.known(live.heap).options;
-        if !audit::is_small(block) || !system().is_open(block..block + 1) {
+        let (options, offset) = (self.known(live.heap).options, part.of(live.size.max(1)).start);
+        let at = block + offset;
+        if !audit::is_small(block) || !system().is_open(at..at + 1) || audit::is_closed(at) {
             return;
         }
-        contents::bytes(block..block + 1)[0] = STRAY;
-        self.has_litter = true;
+        contents::bytes(at..at + 1)[0] = STRAY;
+        self.known(live.heap).has_litter = true;
         if options.wipe && !is_retired {
-            self.harm.stray_writes.insert(block, options.verify != 0);
+            let (is_watched, is_resident) = (offset < options.verify, !audit::is_released(at));
+            let stray = Stray { block, heap: live.heap, is_watched, is_resident };
+            self.harm.stray_writes.insert(at, stray);
             if checks_at_once {
                 self.check(live.heap);
-                assert!(
-                    !self.harm.has_stray_write(block..block + 1),
-                    "a check missed a stray write"
-                );
+                assert!(!self.harm.has_stray_write(at..at + 1), "a check missed a stray write");
             }
         }
     }

@@ -3,9 +3,9 @@
 //! | Module | Job |
 //! |---|---|
 //! | `script` | The calls that a program can make, valid or not, and how bytes spell them |
-//! | `model`, `misuse` | What each call must do |
+//! | `model`, `misuse`, `bounds`, `marks` | What each call must do |
 //! | `audit` | The invariants of the allocator's own data, and their agreement with the model |
-//! | `system` | A simulated operating system that may fail at any call |
+//! | `system`, `host` | A simulated operating system that may fail at any call |
 //! | `isolate` | A fresh process for each case |
 //! | `sampled`, `bounded`, `scenarios` | Random scripts, every short one, and a few long ones |
 //!
@@ -14,10 +14,14 @@
 pub(crate) mod audit;
 #[cfg(test)]
 mod bounded;
+mod bounds;
 mod contents;
 mod isolate;
+mod machine;
+mod marks;
 mod misuse;
 mod model;
+mod pages;
 mod ranges;
 #[cfg(test)]
 mod sampled;

@@ -1,8 +1,8 @@
 //! What callers may rely on. Each step calls the real allocator and asserts what must come of it.
 //!
 //! - A block is aligned, accessible, disjoint from all others, and keeps its contents.
-//! - A zeroed block is zero, and a freed one is wiped or inaccessible. So while `wipe` has always
-//!   been on, no block shows another's contents or a canary, even where it grows.
+//! - A zeroed block is zero, and a freed one is wiped or inaccessible. So no block shows another's
+//!   contents or a canary, even where it grows, unless its own heap has had `wipe` off.
 //! - A request fails only if it is impossible, over the limit, or the system failed meanwhile.
 //!   A failure leaves every block as it was.
 //! - Queries know each block's exact size and heap.
@@ -16,9 +16,10 @@ use std::vec::Vec;
 
 use super::misuse::{self, Harm};
 use super::script::{HEAPS, Script, Size, Step};
-use super::system::{self, LONGEST_MAPPING, system};
+use super::system::{self, LONGEST_MAPPING, Mark, system};
 use super::{audit, contents, isolate};
 use crate::call::{Call, Function};
+use crate::sys::audit::say_if_alone;
 use crate::{Heap, Options, SlimGuard, query, raw};
 
 /// Bounds on one step's blocks, and on all, which keep a case short.
@@ -40,6 +41,14 @@ pub(super) struct Known {
     pub(super) options: Options,
     /// The sum of its blocks' sizes.
     bytes: usize,
+    /// Whether anything was left in its freed memory, by `wipe=off` or by a stray write.
+    pub(super) has_litter: bool,
+}
+
+impl Known {
+    fn new(handle: u64, options: Options) -> Self {
+        Self { handle, options, bytes: 0, has_litter: !options.wipe }
+    }
 }
 
 #[derive(Default)]
@@ -47,17 +56,15 @@ pub(super) struct Model {
     pub(super) heaps: [Option<Known>; HEAPS],
     pub(super) blocks: BTreeMap<usize, Live>,
     /// The addresses of live blocks, and of freed ones, oldest first.
-    order: Vec<usize>,
+    pub(super) order: Vec<usize>,
     pub(super) freed: Vec<usize>,
     pub(super) destroyed: Option<u64>,
     pub(super) harm: Harm,
     /// The running thread's current heap.
     current: usize,
-    /// For each thread that waits for the running one, the address of its state, or zero.
-    pub(super) waiting: Vec<usize>,
+    /// For each thread that waits for the running one, the slots in its cache.
+    pub(super) waiting: Vec<Vec<audit::Listed>>,
     tags: usize,
-    /// Whether anything was left in freed memory, by `wipe=off` or by a stray write.
-    pub(super) has_litter: bool,
 }
 
 pub(super) fn run(script: &Script) {
@@ -72,7 +79,8 @@ pub(super) fn run(script: &Script) {
 }
 
 fn parse(text: &str) -> Options {
-    let text = std::format!("{text},on_fault=report,explain_segv=off,environment=off");
+    let text =
+        std::format!("{text},on_fault=report,explain_segv=off,environment=off,profile_file=");
     Options::new().parse(&text).unwrap()
 }
 
@@ -80,18 +88,20 @@ pub(super) fn layout(size: usize, align: usize) -> Option<Layout> {
     Layout::from_size_align(size, align).ok()
 }
 
-fn say_if_alone(is_alone: bool) {
-    crate::sys::process::single_threaded_flag().store(is_alone.into(), Relaxed);
-}
-
 impl Model {
     /// Starts the allocator, on a system that has just booted.
     pub(super) fn start(options: &str) -> Self {
-        say_if_alone(system::machine().unwrap().tells_if_alone);
+        say_if_alone(system::machine().tells_if_alone);
         misuse::listen();
         let (mut model, options) = (Self::default(), parse(options));
-        crate::heap::thread::get(&options);
-        model.heaps[0] = Some(Known { handle: 0, options, bytes: 0 });
+        loop {
+            let failures = system().failures;
+            if crate::heap::process::start(&options).is_some() {
+                break;
+            }
+            assert!(system().failures > failures, "the start failed for no reason");
+        }
+        model.heaps[0] = Some(Known::new(0, options));
         model
     }
 
@@ -124,7 +134,6 @@ impl Model {
     }
 
     pub(super) fn step(&mut self, step: &Step) {
-        self.has_litter |= self.heaps.iter().flatten().any(|heap| !heap.options.wipe);
         match *step {
             Step::Allocate { heap, function, size, align, count } => {
                 let count = count.min(1 + MOST_BYTES_IN_A_STEP / size.max(align));
@@ -147,16 +156,17 @@ impl Model {
             Step::MakeCurrent { heap } => self.make_current(self.existing(heap)),
             Step::Trim { heap } => _ = self.heap(self.existing(heap)).trim(),
             Step::Check { heap } => self.check(self.existing(heap)),
+            Step::CheckAsAtExit { heap } => self.check_as_at_exit(self.existing(heap)),
             Step::Audit => _ = audit::audit(self),
-            Step::Fork if self.waiting.is_empty() => match isolate::fork(true) {
-                0 => {}
-                child => isolate::exit(isolate::wait_for(child)),
-            },
+            Step::Fork if self.waiting.is_empty() => self.fork(),
             Step::Fork | Step::Thread { .. } => {}
             Step::Fail { spared, count } => system().fail(spared, count),
+            Step::Mark { block, mark, part } => self.mark(block, mark, part),
+            Step::LockAll { future } => self.lock_all(future),
             Step::Misuse(misuse) => self.misuse(misuse),
         }
         self.expect_no_other_fault();
+        self.harm.expect_evidence_kept();
     }
 
     /// One thread runs at a time; the loom models cover those that overlap.
@@ -164,7 +174,7 @@ impl Model {
         // Its current heap may be destroyed meanwhile.
         self.make_current(0);
         say_if_alone(false);
-        self.waiting.push(crate::heap::audit::this_thread());
+        self.waiting.push(crate::heap::audit::cached_slots());
         std::thread::scope(|scope| scope.spawn(|| self.play(steps)).join().unwrap());
         self.waiting.pop();
         self.current = 0;
@@ -208,9 +218,11 @@ impl Model {
         self.take_damage_reports();
         if self.judge(block, owner, size, size, failures) {
             self.admit(block, align, Live { size, heap: owner, function, tag: 0 });
+            self.expect_no_marks(block..block + size);
+            self.expect_end_at_guard(block, align);
             assert!(!function.zeroes() || contents::is_blank(block, size), "not zeroed");
             self.expect_no_stray_write(block, size);
-            self.expect_no_litter(owner, block..block + size);
+            self.expect_no_litter(owner, block..block + size, !audit::is_small(block));
             self.fill(block);
         }
     }
@@ -242,7 +254,7 @@ impl Model {
         if let Some((other, known)) = self.blocks.range(..end).next_back() {
             assert!(other + known.size.max(1) <= block, "{block:#x} overlaps {other:#x}");
         }
-        if live.size == 0 && system().failures == 0 && crate::sys::guard::skipped() == 0 {
+        if live.size == 0 && audit::guards_are_complete() {
             assert!(system().is_closed(block..end), "an empty block is accessible");
         }
         let found = query::block((end - 1) as *const u8).map(|b| (b.start.addr(), b.size, b.heap));
@@ -250,10 +262,13 @@ impl Model {
         self.known(live.heap).bytes += live.size;
         self.blocks.insert(block, live);
         self.order.push(block);
+        self.expect_exact_bounds(block);
     }
 
-    fn expect_no_litter(&mut self, heap: usize, new: core::ops::Range<usize>) {
-        let is_excused = self.has_litter || self.known(heap).options.junk;
+    /// A new mapping is blank in any heap.
+    fn expect_no_litter(&mut self, heap: usize, new: core::ops::Range<usize>, is_mapping: bool) {
+        let Known { has_litter, options, .. } = *self.known(heap);
+        let is_excused = has_litter && !is_mapping || options.junk;
         assert!(is_excused || contents::is_blank(new.start, new.len()), "old contents show");
     }
 
@@ -267,7 +282,11 @@ impl Model {
     pub(super) fn expect_contents(&self, block: usize) {
         let Live { size, tag, .. } = self.blocks[&block];
         assert!(system().is_open(block..block + size), "{block:#x} became inaccessible");
-        assert!(contents::are_kept(block, size, tag, size), "{block:#x} lost its contents");
+        let is_hidden = system().marked(Mark::Hidden).meets(block..block + size);
+        assert!(
+            is_hidden || contents::are_kept(block, size, tag, size),
+            "{block:#x} lost its contents"
+        );
     }
 
     fn forget(&mut self, block: usize) {
@@ -293,8 +312,9 @@ impl Model {
         self.expect_damage_reported(block);
         self.forget(block);
         assert!(!query::can_free(block as *const u8), "still live after its free");
+        self.expect_room(block);
         if system().is_open(block..block + size.max(1)) {
-            assert!(is_small || system().failures + crate::sys::guard::skipped() > 0, "not sealed");
+            assert!(is_small || !audit::guards_are_complete(), "not sealed");
             assert!(
                 !is_small || !self.known(heap).options.wipe || contents::is_blank(block, size),
                 "not wiped"
@@ -313,6 +333,7 @@ impl Model {
             Size::Exactly(size) => size,
             Size::ChangedBy(change) => old.size.saturating_add_signed(change),
         };
+        self.allow_resize(block);
         self.expect_contents(block);
         // SAFETY: the block is live, and the model forgets it if the call succeeds.
         let new = unsafe {
@@ -335,8 +356,9 @@ impl Model {
             "the old block is still live"
         );
         self.admit(new, align, Live { size, function: Function::Realloc, ..old });
+        self.settle_marks(new, if new == block { old.size.min(size) } else { 0 });
         assert!(contents::are_kept(new, old.size, old.tag, size), "realloc lost the contents");
-        self.expect_no_litter(old.heap, new + old.size.min(size)..new + size);
+        self.expect_no_litter(old.heap, new + old.size.min(size)..new + size, false);
         self.harm.cover(new..new + size);
         self.fill(new);
     }
@@ -345,9 +367,7 @@ impl Model {
         self.clear(heap, true);
         let failures = system().failures;
         match Heap::new("named", options) {
-            Ok(new) => {
-                self.heaps[heap] = Some(Known { handle: raw::into_handle(new), options, bytes: 0 })
-            }
+            Ok(new) => self.heaps[heap] = Some(Known::new(raw::into_handle(new), options)),
             Err(error) => assert!(system().failures > failures, "{error}"),
         }
     }
@@ -357,13 +377,22 @@ impl Model {
         let old = self.known(heap).options;
         let new = old.parse(text).unwrap();
         let shape = |o: &Options| {
-            (o.entropy, o.full_pools, o.guard_interval, o.overprovision, o.canary, o.arenas)
+            (
+                o.entropy,
+                o.reuse_delay,
+                o.full_pools,
+                o.guard_interval,
+                o.overprovision,
+                o.canary,
+                o.arenas,
+            )
         };
         let is_allowed = new == old || !old.lock && shape(&new) == shape(&old);
         assert_eq!(self.heap(heap).configure(text).is_ok(), is_allowed);
         self.known(heap).options = if is_allowed { new } else { old };
         assert_eq!(self.heap(heap).options(), self.known(heap).options);
-        self.harm.excuse_stray_writes();
+        self.known(heap).has_litter |= !self.known(heap).options.wipe;
+        self.harm.excuse_stray_writes(heap);
     }
 
     fn make_current(&mut self, heap: usize) {
@@ -385,13 +414,14 @@ impl Model {
             self.forget(block);
             self.harm.forget(block);
         }
-        self.harm.excuse_stray_writes();
+        self.harm.excuse_stray_writes(heap);
         if destroy {
             self.make_current(if self.current == heap { 0 } else { self.current });
             drop(ManuallyDrop::into_inner(self.heap(heap)));
             (self.heaps[heap], self.destroyed) = (None, Some(handle));
         } else {
             self.heap(heap).reset();
+            *self.known(heap) = Known::new(handle, self.known(heap).options);
         }
         assert!(
             !blocks.iter().any(|&block| query::can_free(block as *const u8)),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::vec::Vec;
 
 /// The start and end of runs that neither overlap nor touch.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Ranges(BTreeMap<usize, usize>);
 
 impl Ranges {
@@ -29,20 +29,33 @@ impl Ranges {
         self.meeting(range.clone()).map(clip).collect()
     }
 
+    fn last_meeting(&self, range: Range<usize>) -> Option<Range<usize>> {
+        if self.0.is_empty() { None } else { self.meeting(range).next() }
+    }
+
     pub(super) fn meets(&self, range: Range<usize>) -> bool {
-        self.meeting(range).next().is_some()
+        self.last_meeting(range).is_some()
+    }
+
+    /// The lowest member in `range`.
+    pub(super) fn first_in(&self, range: Range<usize>) -> Option<usize> {
+        Some(self.meeting(range.clone()).last()?.start.max(range.start))
+    }
+
+    /// The end of the run that has `address`.
+    pub(super) fn end_of_run(&self, address: usize) -> Option<usize> {
+        self.0.range(..=address).next_back().map(|(_, &end)| end).filter(|&end| end > address)
     }
 
     pub(super) fn covers(&self, range: Range<usize>) -> bool {
-        let last = self.0.range(..=range.start).next_back();
-        range.is_empty() || last.is_some_and(|(_, &end)| end >= range.end)
+        range.is_empty() || self.end_of_run(range.start) >= Some(range.end)
     }
 
     pub(super) fn insert(&mut self, mut range: Range<usize>) {
         if range.is_empty() {
             return;
         }
-        for run in self.meeting(range.start - 1..range.end + 1).collect::<Vec<_>>() {
+        while let Some(run) = self.last_meeting(range.start - 1..range.end + 1) {
             self.0.remove(&run.start);
             range = range.start.min(run.start)..range.end.max(run.end);
         }
@@ -50,7 +63,7 @@ impl Ranges {
     }
 
     pub(super) fn remove(&mut self, range: Range<usize>) {
-        for run in self.meeting(range.clone()).collect::<Vec<_>>() {
+        while let Some(run) = self.last_meeting(range.clone()) {
             self.0.remove(&run.start);
             let ends = [(run.start, range.start), (range.end, run.end)];
             self.0.extend(ends.into_iter().filter(|(start, end)| start < end));

@@ -4,9 +4,10 @@ use std::vec::Vec;
 use std::{format, vec};
 
 use super::isolate::in_child;
+use super::machine::{GuardRegions, Machine};
 use super::model;
-use super::script::{Script, Size, Step};
-use super::system::{GuardRegions, Machine};
+use super::script::{Misuse, Part, Script, Size, Step};
+use super::system::Mark;
 use crate::call::Function;
 use crate::testing::alone;
 
@@ -96,4 +97,46 @@ fn zeroed_blocks_in_dirty_memory() {
 fn many_metadata_mappings() {
     let steps: Vec<_> = (1..=45).map(|n| allocate(16 * n, 1)).collect();
     alone(|| play("entropy=11,full_pools=on,guard_interval=32,release=off", &steps));
+}
+
+fn allocate_in(heap: usize, size: usize) -> Step {
+    Step::Allocate { heap: Some(heap), function: Function::Malloc, size, align: 16, count: 2 }
+}
+
+/// The stock passes pages from one heap to another.
+#[test]
+fn a_heap_that_does_not_wipe_shows_nothing_to_another() {
+    let mut steps = vec![Step::Create { heap: 1, options: "wipe=off".into() }];
+    for size in [140_000, 140_000, 140_000, 200_000, 150_000, 1 << 20, 1 << 20, 1 << 20] {
+        steps.extend([allocate_in(1, size), resize(size - 5000), free(2, 0), Step::Audit]);
+        steps.extend([allocate_in(0, size), resize(size + 9000), free(2, 0)]);
+    }
+    alone(|| play("preset=strict", &steps));
+}
+
+/// Blocks are marked and then freed, shrunk or grown, often enough that their pages are stocked.
+#[test]
+fn marked_pages_under_each_preset() {
+    let mut steps = Vec::new();
+    for (mark, part) in Mark::ALL.into_iter().flat_map(|m| [(m, Part::Last), (m, Part::All)]) {
+        let mark = Step::Mark { block: 0, mark, part };
+        for then in [Step::Audit, resize(135_000), resize(400_000)] {
+            steps.extend([allocate(160 << 10, 1), mark.clone(), then, free(1, 0)]);
+        }
+    }
+    let presets = ["default", "fast", "light", "strict", "debug"];
+    alone(|| presets.iter().for_each(|preset| play(&format!("preset={preset}"), &steps)));
+}
+
+#[test]
+fn churn_in_locked_memory() {
+    let churn = [allocate(140_000, 2), allocate(900, 90), free(90, 0), resize(200_000), free(2, 0)];
+    let mut steps = Vec::new();
+    for future in [None, Some(false), Some(true), None] {
+        steps.extend([allocate(140_000, 2), allocate(3000, 30), Step::LockAll { future }]);
+        steps.extend([free(32, 0), Step::Trim { heap: 0 }]);
+        (0..3).for_each(|_| steps.extend(churn.clone()));
+        steps.push(Step::Audit);
+    }
+    alone(|| ["", "quarantine=1"].iter().for_each(|options| play(options, &steps)));
 }

@@ -5,7 +5,8 @@ use std::format;
 use std::string::String;
 use std::vec::Vec;
 
-use super::system::{GuardRegions, LONGEST_MAPPING, Machine};
+use super::machine::{GuardRegions, Machine};
+use super::system::{LONGEST_MAPPING, Mark};
 use crate::call::Function;
 
 /// The default heap, and three named ones.
@@ -61,6 +62,10 @@ pub(super) enum Step {
     Check {
         heap: usize,
     },
+    /// The cheaper check that every heap gets when the process ends.
+    CheckAsAtExit {
+        heap: usize,
+    },
     Audit,
     /// A new thread takes the next steps, and ends.
     Thread {
@@ -73,7 +78,40 @@ pub(super) enum Step {
         spared: usize,
         count: usize,
     },
+    /// The program does something to whole pages of a large block: the newest, from `block` back.
+    Mark {
+        block: usize,
+        mark: Mark,
+        part: Part,
+    },
+    /// `mlockall`, with `MCL_FUTURE` or without, or with `None`, `munlockall`.
+    LockAll {
+        future: Option<bool>,
+    },
     Misuse(Misuse),
+}
+
+/// Some of a block's bytes or pages.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Part {
+    First,
+    Middle,
+    Last,
+    All,
+}
+
+impl Part {
+    const ALL: [Self; 4] = [Self::First, Self::Middle, Self::Last, Self::All];
+
+    /// Which of `count`, which is not zero.
+    pub(super) fn of(self, count: usize) -> core::ops::Range<usize> {
+        match self {
+            Self::First => 0..1,
+            Self::Middle => count / 2..count / 2 + 1,
+            Self::Last => count - 1..count,
+            Self::All => 0..count,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,9 +141,14 @@ pub(super) enum Misuse {
         is_after: bool,
         bits: u8,
     },
-    /// Frees a block and writes to it.
+    /// Asks for the room at each address around a pointer, and has a checked copy pass it.
+    Overrun {
+        pointer: Pointer,
+    },
+    /// Frees a block and writes to one byte of it.
     WriteAfterFree {
         block: usize,
+        part: Part,
         checks_at_once: bool,
     },
     /// Allocates in a heap that was destroyed.
@@ -120,6 +163,8 @@ pub(super) enum Pointer {
         block: usize,
         offset: isize,
     },
+    /// The byte after a block.
+    End(usize),
     Wild(usize),
 }
 
@@ -130,15 +175,21 @@ pub(super) struct Script {
     pub(super) steps: Vec<Step>,
 }
 
-const PRESETS: [&str; 8] =
-    ["default", "default", "default", "default", "light", "strict", "strict", "debug"];
-const SHAPES: [&str; 20] = [
+const PRESETS: [&str; 10] = [
+    "default", "default", "default", "default", "fast", "fast", "light", "strict", "strict",
+    "debug",
+];
+const SHAPES: [&str; 24] = [
     "entropy=0",
     "entropy=1",
     "entropy=2",
     "entropy=4",
     "entropy=7",
     "entropy=10",
+    "reuse_delay=0",
+    "reuse_delay=1",
+    "reuse_delay=4",
+    "reuse_delay=12",
     "full_pools=on",
     "full_pools=off",
     "guard_interval=0",
@@ -154,7 +205,7 @@ const SHAPES: [&str; 20] = [
     "arenas=1",
     "arenas=64",
 ];
-const CHANGES: [&str; 32] = [
+const CHANGES: [&str; 33] = [
     "wipe=on",
     "wipe=off",
     "verify=0",
@@ -186,6 +237,7 @@ const CHANGES: [&str; 32] = [
     "stack_depth=2",
     "leaks=on",
     "trace=on",
+    "profile=on,profile_interval=900",
     "lock=on",
 ];
 
@@ -238,7 +290,7 @@ impl Step {
         let (heap, block, is_rust) =
             (usize::from(a) % HEAPS, usize::from(a) >> (g % 8), f % 2 == 0);
         let named = 1 + usize::from(a) % (HEAPS - 1);
-        match code % if with_misuse { 80 } else { 64 } {
+        match code % if with_misuse { 88 } else { 68 } {
             0..=22 => Self::Allocate {
                 heap: (a < 128).then_some(heap),
                 function: pick(
@@ -269,6 +321,7 @@ impl Step {
             53 => Self::Destroy { heap: named },
             54 => Self::MakeCurrent { heap },
             55..=56 => Self::Trim { heap },
+            57 if b % 2 == 0 => Self::CheckAsAtExit { heap },
             57 => Self::Check { heap },
             58 => Self::Audit,
             59..=60 => Self::Thread { steps: usize::from(b % 16) },
@@ -277,7 +330,9 @@ impl Step {
                 spared: usize::from(b % 32) >> (d % 4),
                 count: pick(&[1, 1, 1, 2, 3, 8, 40], c),
             },
-            misuse => Self::Misuse(Misuse::decode(misuse - 64, block, [b, c, d])),
+            67 if b >= 128 => Self::LockAll { future: pick(&[Some(false), Some(true), None], c) },
+            64..=67 => Self::Mark { block, mark: pick(&Mark::ALL, c), part: pick(&Part::ALL, d) },
+            misuse => Self::Misuse(Misuse::decode(misuse - 68, block, [b, c, d])),
         }
     }
 }
@@ -286,8 +341,9 @@ impl Misuse {
     fn decode(code: u8, block: usize, [b, c, d]: [u8; 3]) -> Self {
         let reallocates = d % 4 == 3;
         let pointer = match code {
-            0..=2 => Pointer::Freed(block),
-            3..=5 => Pointer::Near {
+            0..=2 | 16 => Pointer::Freed(block),
+            17 => Pointer::End(block),
+            3..=5 | 18 => Pointer::Near {
                 block,
                 offset: isize::from(b as i8) << pick(&[0, 3, 4, 8, 12, 16], c),
             },
@@ -297,10 +353,17 @@ impl Misuse {
             7 => return Self::WrongSize { block, by: usize::from(b) + 1, reallocates },
             8 => return Self::WrongFamily { block },
             9..=12 => return Self::Spill { block, is_after: code != 9, bits: b.max(1) },
-            13..=14 => return Self::WriteAfterFree { block, checks_at_once: code == 13 },
+            13..=15 => {
+                let part = pick(&Part::ALL, b);
+                return Self::WriteAfterFree { block, part, checks_at_once: code == 13 };
+            }
             _ => return Self::StaleHandle,
         };
-        Self::BadPointer { pointer, reallocates }
+        if code >= 16 {
+            Self::Overrun { pointer }
+        } else {
+            Self::BadPointer { pointer, reallocates }
+        }
     }
 }
 
@@ -318,6 +381,7 @@ impl Script {
             discards: quirks >> 2 & 3 != 3,
             moves_pages: quirks >> 4 & 3 != 3,
             tells_if_alone: quirks < 128,
+            is_cramped: quirks >> 6 & 1 == 1,
         };
         // Some scripts have no failures, since more can be demanded then.
         let is_wanted = |step: &Step| seed % 2 == 1 || !matches!(step, Step::Fail { .. });

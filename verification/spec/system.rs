@@ -9,61 +9,51 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use libc::{EFAULT, EINVAL, ENOMEM, MAP_FIXED, PROT_NONE};
 
+use super::machine::{GuardRegions, Machine};
 use super::ranges::Ranges;
+use super::{contents, pages};
 use crate::sys::{self, Errno};
 
 const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const MADV_POPULATE_WRITE: i32 = 23;
 const MADV_GUARD_INSTALL: i32 = 102;
 const MADV_GUARD_REMOVE: i32 = 103;
 /// No mapping is longer, and there are no more runs of addresses, as with `vm.max_map_count`.
 pub(super) const LONGEST_MAPPING: usize = 1 << 30;
 const MOST_RUNS: usize = 28_000;
 
-/// What the kernel does when asked for a guard region.
+/// What a program can do to pages. It lasts until they are unmapped or replaced, moves with them,
+/// and makes them a mapping of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum GuardRegions {
-    Work,
-    /// As before Linux 6.13.
-    Refused,
-    /// As under qemu-user.
-    Ignored,
+pub(crate) enum Mark {
+    ReadOnly,
+    /// `PROT_NONE`.
+    Hidden,
+    Locked,
+    DontFork,
+    DontDump,
+    WipeOnFork,
 }
 
-/// The ways in which the supported systems differ.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Machine {
-    pub(super) seed: u8,
-    pub(crate) page_size: usize,
-    pub(super) guard_regions: GuardRegions,
-    pub(super) follows_hints: bool,
-    /// Whether `MADV_DONTNEED` clears pages.
-    pub(super) discards: bool,
-    /// Whether it has `MREMAP_DONTUNMAP`.
-    pub(super) moves_pages: bool,
-    /// Whether libc says that the process has one thread, for as long as that is true.
-    pub(super) tells_if_alone: bool,
-}
-
-#[cfg(test)]
-impl Machine {
-    pub(super) const USUAL: Self = Self {
-        seed: 0,
-        page_size: 4096,
-        guard_regions: GuardRegions::Work,
-        follows_hints: true,
-        discards: true,
-        moves_pages: true,
-        tells_if_alone: true,
+impl Mark {
+    pub(super) const ALL: [Self; 6] = {
+        use Mark::*;
+        [ReadOnly, Hidden, Locked, DontFork, DontDump, WipeOnFork]
     };
 }
 
+#[derive(Default)]
 pub(crate) struct System {
-    machine: Machine,
     mapped: Ranges,
-    /// Mapped with `PROT_NONE`.
+    /// Made `PROT_NONE` by the allocator.
     denied: Ranges,
     /// Under a guard region.
     guarded: Ranges,
+    marks: [Ranges; Mark::ALL.len()],
+    /// Whether `mlockall` is in force, and whether for later mappings too.
+    locks_all: Option<bool>,
+    /// What was faulted in by advice since `mlockall`.
+    pub(super) populated: Ranges,
     /// The mapping calls so far, and the numbers of those that are to fail.
     calls: usize,
     failing: Range<usize>,
@@ -76,26 +66,35 @@ static SYSTEM: OnceLock<(Machine, usize, Mutex<System>)> = OnceLock::new();
 
 /// Takes over from the kernel, for the rest of a process that has not used the allocator.
 pub(super) fn boot(machine: Machine) {
-    assert!(!crate::heap::process::has_started(), "the allocator's state is not fresh");
+    assert!(sys::metadata_bytes() == 0, "the allocator's state is not fresh");
     // Linux puts the program, its libraries and its stacks above this.
-    let top = sys::process::stack_top().next_power_of_two() / 2;
-    let page_size = machine.page_size.max(sys::process::auxiliary_value(libc::AT_PAGESZ));
-    let machine = Machine { page_size, ..machine };
-    let [mapped, denied, guarded] = Default::default();
-    let system = System { machine, mapped, denied, guarded, calls: 0, failing: 0..0, failures: 0 };
-    assert!(SYSTEM.set((machine, top, Mutex::new(system))).is_ok());
+    let top = pages::auxiliary_value(libc::AT_RANDOM).next_power_of_two() / 2;
+    let page_size = machine.page_size.max(pages::auxiliary_value(libc::AT_PAGESZ));
+    assert!(SYSTEM.set((Machine { page_size, ..machine }, top, Mutex::default())).is_ok());
 }
 
-pub(crate) fn machine() -> Option<&'static Machine> {
-    Some(&SYSTEM.get()?.0)
+pub(super) fn machine() -> &'static Machine {
+    &SYSTEM.get().unwrap().0
 }
 
-pub(crate) fn top() -> Option<usize> {
-    Some(SYSTEM.get()?.1)
+fn top() -> usize {
+    SYSTEM.get().unwrap().1
 }
 
 pub(crate) fn system() -> MutexGuard<'static, System> {
     SYSTEM.get().unwrap().2.lock().unwrap()
+}
+
+/// `None` leaves it to libc.
+pub(crate) fn auxiliary_value(key: libc::c_ulong) -> Option<usize> {
+    let (machine, top, _) = SYSTEM.get()?;
+    match key {
+        libc::AT_PAGESZ => Some(machine.page_size),
+        // The allocator takes it for the top of the address space, and reads it only if
+        // `getrandom` fails.
+        libc::AT_RANDOM => Some(*top),
+        _ => None,
+    }
 }
 
 /// The outcome of a system call, or `None` to leave it to the kernel.
@@ -106,46 +105,58 @@ pub(crate) unsafe fn call(
     number: libc::c_long,
     arguments: [usize; 6],
 ) -> Option<Result<usize, Errno>> {
-    let (machine, [a, b, c, d, ..]) = (machine()?, arguments);
+    let ((machine, top, _), [a, b, c, d, ..]) = (SYSTEM.get()?, arguments);
     let fill = |start: usize, len: usize, byte: u8| {
         // SAFETY: the caller gave a buffer of this length.
         unsafe { (start as *mut u8).write_bytes(byte, len) };
         Some(Ok(len))
     };
-    let work: &dyn Fn(&mut System) -> Result<usize, i32> = match number {
+    let work: &dyn Fn(&mut System, Range<usize>) -> Result<usize, i32> = match number {
         libc::SYS_getrandom => return fill(a, b, machine.seed),
         libc::SYS_sched_getaffinity => return fill(c, 1, 0b111),
+        libc::SYS_prlimit64 if b == libc::RLIMIT_AS as usize => {
+            let limit = if machine.is_cramped { 1 << 30 } else { u64::MAX };
+            // SAFETY: the caller gave room for two limits.
+            unsafe { (d as *mut [u64; 2]).write([limit; 2]) };
+            return Some(Ok(0));
+        }
         // Reports reach the model through the fault callback.
         libc::SYS_write => return Some(Ok(c)),
-        libc::SYS_mmap => &|system| system.map(a, b, c as i32, d as i32 & MAP_FIXED != 0),
-        libc::SYS_munmap => &|system| Ok(system.unmap(a..a + b)),
-        libc::SYS_mprotect => &|system| Ok(system.protect(a..a + b, c as i32)),
-        libc::SYS_madvise => &|system| system.advise(a..a + b, c as i32),
-        libc::SYS_mremap => &|system| system.remap(a..a + b, c, d as i32),
+        // The page of the roots is the library's own.
+        libc::SYS_mprotect if a >= *top && c == libc::PROT_READ as usize => return None,
+        libc::SYS_madvise if matches!(c as i32, MADV_POPULATE_WRITE | libc::MADV_NOHUGEPAGE) => {
+            system().hint(a..a + b.next_multiple_of(machine.page_size), c as i32);
+            return Some(Ok(0));
+        }
+        libc::SYS_mmap => &|system, _| system.map(a, b, c as i32, d as i32 & MAP_FIXED != 0),
+        libc::SYS_munmap => &|system, range| Ok(system.unmap(range)),
+        libc::SYS_mprotect => &|system, range| Ok(system.protect(range, c as i32)),
+        libc::SYS_madvise => &|system, range| system.advise(range, c as i32),
+        libc::SYS_mremap => &|system, range| system.remap(range, c, d as i32),
         _ => return None,
     };
-    let system = &mut *system();
-    assert!(a % machine.page_size == 0 && b % machine.page_size == 0 && b != 0, "{arguments:x?}");
+    let (system, page) = (&mut *system(), machine.page_size);
+    assert!(a % page == 0 && b % page == 0 && b != 0, "{arguments:x?}");
     if number != libc::SYS_mmap || d as i32 & MAP_FIXED != 0 {
         assert!(system.mapped.covers(a..a + b), "call {number} on memory that is not ours: {a:#x}");
     }
     system.calls += 1;
     let runs = system.mapped.runs() + system.denied.runs() + system.guarded.runs();
-    if system.failing.contains(&(system.calls - 1)) || runs > MOST_RUNS {
+    Some(sys::keeping_errno(|| {
+        if !system.failing.contains(&(system.calls - 1)) && runs <= MOST_RUNS {
+            return work(system, a..a + b).map_err(Errno);
+        }
         system.failures += 1;
-        return Some(Err(Errno(ENOMEM)));
-    }
-    Some(sys::keeping_errno(|| work(system)).map_err(Errno))
+        // These two go through a range in order, and keep what they did before they failed.
+        let done = [b - page, b / page / 2 * page, 0][system.calls % 3];
+        if matches!(number, libc::SYS_mprotect | libc::SYS_madvise) && done > 0 {
+            let _ = work(system, a..a + done);
+        }
+        Err(Errno(ENOMEM))
+    }))
 }
 
-/// Puts fresh real pages in a range below the top, where the process has nothing else.
-fn back(range: &Range<usize>, access: i32) {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | MAP_FIXED;
-    // SAFETY: the range is the simulation's.
-    let start = unsafe { libc::mmap(range.start as _, range.len(), access, flags, -1, 0) };
-    assert_eq!(start as usize, range.start, "the real kernel refused a mapping");
-}
-
+/// What the model and the audit ask, and what the program does.
 impl System {
     /// Lets `spared` mapping calls through, and fails the `count` after them.
     pub(super) fn fail(&mut self, spared: usize, count: usize) {
@@ -160,7 +171,7 @@ impl System {
         self.mapped.covers(range)
     }
 
-    /// Whether every byte can be read and written.
+    /// Whether every byte can be read and written, unless the program has protected it.
     pub(crate) fn is_open(&self, range: Range<usize>) -> bool {
         self.mapped.covers(range.clone())
             && !self.denied.meets(range.clone())
@@ -169,91 +180,166 @@ impl System {
 
     /// Whether no byte can.
     pub(crate) fn is_closed(&self, range: Range<usize>) -> bool {
-        let mut open = Ranges::default();
-        self.mapped.within(range.clone()).into_iter().for_each(|run| open.insert(run));
-        let closed = self.denied.meeting(range.clone()).chain(self.guarded.meeting(range));
-        closed.for_each(|run| open.remove(run));
-        open.runs() == 0
+        let closed_until = |at| self.denied.end_of_run(at).or(self.guarded.end_of_run(at));
+        self.mapped.meeting(range.clone()).all(|run| {
+            let mut ends =
+                core::iter::successors(Some(run.start.max(range.start)), |&at| closed_until(at));
+            ends.any(|end| end >= run.end.min(range.end))
+        })
     }
 
+    pub(super) fn marked(&self, mark: Mark) -> &Ranges {
+        &self.marks[mark as usize]
+    }
+
+    /// A mark that some of the range has. A lock is none while all memory is locked.
+    pub(crate) fn mark_in(&self, range: Range<usize>) -> Option<Mark> {
+        let counts = |mark: &Mark| *mark != Mark::Locked || self.locks_all.is_none();
+        Mark::ALL.into_iter().filter(counts).find(|&mark| self.marked(mark).meets(range.clone()))
+    }
+
+    pub(super) fn mark(&mut self, range: Range<usize>, mark: Mark) {
+        self.marks[mark as usize].insert(range.clone());
+        if matches!(mark, Mark::ReadOnly | Mark::Hidden) {
+            self.enforce(range);
+        }
+    }
+
+    pub(super) fn unmark(&mut self, range: Range<usize>, mark: Mark) {
+        let had_it = self.marked(mark).meets(range.clone());
+        self.marks[mark as usize].remove(range.clone());
+        if had_it && matches!(mark, Mark::ReadOnly | Mark::Hidden) {
+            self.enforce(range);
+        }
+    }
+
+    /// `mlockall`, with `MCL_FUTURE` or without, or with `None`, `munlockall`.
+    pub(super) fn lock_all(&mut self, future: Option<bool>) {
+        self.marks[Mark::Locked as usize] =
+            if future.is_some() { self.mapped.clone() } else { Ranges::default() };
+        (self.locks_all, self.populated) = (future, Ranges::default());
+    }
+}
+
+/// The calls.
+impl System {
     /// The highest gap that fits. As on Linux, addresses are reused at once and mappings adjoin.
-    fn find_room(&self, len: usize) -> Result<usize, i32> {
-        let mut end = top().filter(|_| len <= LONGEST_MAPPING).ok_or(ENOMEM)?;
+    fn find_room(&self, len: usize) -> usize {
+        let mut end = top();
         for run in self.mapped.meeting(0..end) {
             if end - run.end >= len {
                 break;
             }
             end = run.start;
         }
-        Ok(end - len)
+        end - len
+    }
+
+    fn is_vacant(&self, range: Range<usize>) -> bool {
+        range.start != 0 && range.end <= top() && !self.mapped.meets(range)
     }
 
     fn map(&mut self, hint: usize, len: usize, access: i32, is_fixed: bool) -> Result<usize, i32> {
-        let is_free =
-            hint != 0 && Some(hint + len) <= top() && !self.mapped.meets(hint..hint + len);
-        let takes_hint = is_fixed || self.machine.follows_hints && is_free;
-        let start = if takes_hint { hint } else { self.find_room(len)? };
+        if len > LONGEST_MAPPING {
+            return Err(ENOMEM);
+        }
+        let takes_hint = is_fixed || machine().follows_hints && self.is_vacant(hint..hint + len);
+        let start = if takes_hint { hint } else { self.find_room(len) };
         let range = start..start + len;
-        back(&range, access);
+        pages::map(&range, access);
+        if is_fixed {
+            self.forget(range.clone());
+        }
         self.mapped.insert(range.clone());
-        self.guarded.remove(range.clone());
-        self.note_access(range, access);
+        if self.locks_all == Some(true) {
+            self.mark(range.clone(), Mark::Locked);
+        }
+        if access == PROT_NONE {
+            self.denied.insert(range);
+        }
         Ok(start)
     }
 
-    fn note_access(&mut self, range: Range<usize>, access: i32) {
-        if access == PROT_NONE { self.denied.insert(range) } else { self.denied.remove(range) }
+    fn forget(&mut self, range: Range<usize>) {
+        let sets = [&mut self.mapped, &mut self.denied, &mut self.guarded];
+        sets.into_iter().chain(&mut self.marks).for_each(|set| set.remove(range.clone()));
     }
 
     fn unmap(&mut self, range: Range<usize>) -> usize {
-        // SAFETY: the range is the simulation's.
-        assert_eq!(unsafe { libc::munmap(range.start as _, range.len()) }, 0);
-        for set in [&mut self.mapped, &mut self.denied, &mut self.guarded] {
-            set.remove(range.clone());
-        }
+        pages::unmap(&range);
+        self.forget(range);
         0
     }
 
     fn protect(&mut self, range: Range<usize>, access: i32) -> usize {
-        self.note_access(range.clone(), access);
-        self.enforce(range);
+        self.marks[Mark::ReadOnly as usize].remove(range.clone());
+        self.marks[Mark::Hidden as usize].remove(range.clone());
+        if access == PROT_NONE {
+            pages::protect(&range, access);
+            self.denied.insert(range);
+        } else {
+            self.denied.remove(range.clone());
+            self.enforce(range);
+        }
         0
     }
 
     /// Makes the real protection of a range agree with the account.
     fn enforce(&self, range: Range<usize>) {
-        let protect = |run: Range<usize>, access| {
-            // SAFETY: the range is the simulation's.
-            assert_eq!(unsafe { libc::mprotect(run.start as _, run.len(), access) }, 0);
-        };
-        protect(range.clone(), READ_WRITE);
-        let closed = [self.denied.within(range.clone()), self.guarded.within(range)];
-        closed.into_iter().flatten().for_each(|run| protect(run, PROT_NONE));
+        pages::protect(&range, READ_WRITE);
+        let read_only = self.marked(Mark::ReadOnly).within(range.clone());
+        read_only.iter().for_each(|run| pages::protect(run, libc::PROT_READ));
+        for closed in [self.marked(Mark::Hidden), &self.denied, &self.guarded] {
+            closed.within(range.clone()).iter().for_each(|run| pages::protect(run, PROT_NONE));
+        }
+    }
+
+    /// Advice whose outcome makes no difference to the allocator.
+    fn hint(&mut self, range: Range<usize>, advice: i32) {
+        assert!(self.mapped.covers(range.clone()), "advice on memory that is not ours");
+        if advice == MADV_POPULATE_WRITE && self.locks_all.is_some() {
+            let closed = [&self.denied, &self.guarded].map(|set| set.first_in(range.clone()));
+            let end = closed.into_iter().flatten().min().unwrap_or(range.end);
+            self.populated.insert(range.start..end);
+        }
     }
 
     fn advise(&mut self, range: Range<usize>, advice: i32) -> Result<usize, i32> {
-        match (advice, self.machine.guard_regions) {
+        // Advice that drops pages is refused at the first one that is locked.
+        let locked = self.marked(Mark::Locked).first_in(range.clone());
+        let unlocked = range.start..locked.unwrap_or(range.end);
+        let outcome = if locked.is_some() { Err(EINVAL) } else { Ok(0) };
+        match (advice, machine().guard_regions) {
             (MADV_GUARD_INSTALL | MADV_GUARD_REMOVE, GuardRegions::Refused) => return Err(EINVAL),
-            (MADV_GUARD_INSTALL, GuardRegions::Work) => {
-                back(&range, PROT_NONE);
-                self.guarded.insert(range);
+            (MADV_GUARD_INSTALL | MADV_GUARD_REMOVE, GuardRegions::Ignored) => {}
+            (MADV_GUARD_INSTALL, _) => {
+                if !unlocked.is_empty() {
+                    pages::map(&unlocked, PROT_NONE);
+                    self.guarded.insert(unlocked);
+                }
+                return outcome;
             }
-            (MADV_GUARD_REMOVE, GuardRegions::Work) => {
+            (MADV_GUARD_REMOVE, _) if self.guarded.meets(range.clone()) => {
                 self.guarded.remove(range.clone());
                 self.enforce(range);
             }
-            (libc::MADV_DONTNEED, _) if self.machine.discards => {
-                // SAFETY: the range is the simulation's.
-                assert_eq!(unsafe { libc::madvise(range.start as _, range.len(), advice) }, 0);
+            (MADV_GUARD_REMOVE, _) => {}
+            (libc::MADV_DONTNEED, _) => {
+                if machine().discards {
+                    pages::advise(&unlocked, advice);
+                }
+                return outcome;
             }
-            _ => {}
+            (libc::MADV_DOFORK, _) => self.unmark(range, Mark::DontFork),
+            (libc::MADV_WIPEONFORK, _) => pages::advise(&range, advice),
+            _ => panic!("advice {advice} is not simulated"),
         }
         Ok(0)
     }
 
     fn remap(&mut self, old: Range<usize>, len: usize, flags: i32) -> Result<usize, i32> {
         let keeps_old = flags != libc::MREMAP_MAYMOVE;
-        if keeps_old && !self.machine.moves_pages {
+        if keeps_old && (!machine().moves_pages || len != old.len()) {
             return Err(EINVAL);
         }
         if len < old.len() {
@@ -262,37 +348,48 @@ impl System {
         if len <= old.len() && !keeps_old {
             return Ok(old.start);
         }
-        // Ranges that differ in protection are separate mappings, which can't grow or move as one.
-        if self.denied.meets(old.clone()) {
+        // Ranges that differ in any way are separate mappings, which can't grow or move as one.
+        let is_split = |set: &Ranges| set.meets(old.clone()) && !set.covers(old.clone());
+        if self.denied.meets(old.clone()) || self.marks.iter().any(is_split) {
             return Err(EFAULT);
         }
+        let marks = Mark::ALL.map(|mark| self.marked(mark).covers(old.clone()));
+        // Linux would count the old range as locked for ever.
+        assert!(!(keeps_old && marks[Mark::Locked as usize]), "MREMAP_DONTUNMAP on locked memory");
         let tail = old.end..old.start + len;
-        let has_room = len <= LONGEST_MAPPING && Some(tail.end) <= top();
-        if !keeps_old && has_room && !self.mapped.meets(tail.clone()) {
-            return self.map(tail.start, tail.len(), READ_WRITE, true).map(|_| old.start);
-        }
-        let start = self.map(0, len, READ_WRITE, false)?;
-        self.carry(old.clone(), start);
-        if keeps_old {
-            self.map(old.start, old.len(), READ_WRITE, true)?;
+        let start = if !keeps_old && len <= LONGEST_MAPPING && self.is_vacant(tail.clone()) {
+            self.map(tail.start, tail.len(), READ_WRITE, true)?;
+            old.start
         } else {
-            self.unmap(old);
+            let start = self.map(0, len, READ_WRITE, false)?;
+            self.carry(old.clone(), start);
+            if keeps_old {
+                pages::map(&old, READ_WRITE);
+                self.guarded.remove(old.clone());
+                self.enforce(old);
+            } else {
+                self.unmap(old);
+            }
+            start
+        };
+        for (mark, has_it) in Mark::ALL.into_iter().zip(marks) {
+            (if has_it { Self::mark } else { Self::unmark })(self, start..start + len, mark);
         }
         Ok(start)
     }
 
     /// Copies the contents and the guard regions of a range to fresh pages.
     fn carry(&mut self, old: Range<usize>, start: usize) {
-        let moved = |address: usize| address - old.start + start;
-        for page in old.clone().step_by(4096).filter(|&page| !self.guarded.meets(page..page + 1)) {
-            if !super::contents::is_zero(page..page + 4096) {
-                // SAFETY: both pages are the simulation's, accessible and distinct.
-                unsafe { (moved(page) as *mut u8).copy_from(page as *const u8, 4096) };
-            }
+        let moved = |run: Range<usize>| run.start - old.start + start..run.end - old.start + start;
+        pages::protect(&old, libc::PROT_READ);
+        // `mincore` could be wrong here, since a page that is swapped out has contents too.
+        let all = old.clone().step_by(4096).map(|page| page..page + 4096);
+        for page in all.filter(|page| !contents::is_zero(page.clone())) {
+            contents::bytes(moved(page.clone())).copy_from_slice(contents::bytes(page));
         }
-        for run in self.guarded.within(old.clone()) {
-            self.guarded.insert(moved(run.start)..moved(run.end));
+        for run in self.guarded.within(old.clone()).into_iter().map(moved) {
+            pages::protect(&run, PROT_NONE);
+            self.guarded.insert(run);
         }
-        self.enforce(start..start + old.len());
     }
 }

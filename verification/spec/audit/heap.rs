@@ -1,0 +1,71 @@
+//! The invariants of whole heaps. No other thread is running.
+
+use core::ops::Range;
+use std::vec::Vec;
+
+use super::{Handle, HeapState, process};
+use crate::call::{Call, Function};
+use crate::logic::class::slot_size;
+use crate::spec::audit::{Census, Listed};
+use crate::sync::Relaxed;
+use crate::sys::{large, tls};
+
+/// The slots in this thread's cache.
+pub(crate) fn cached_slots() -> Vec<Listed> {
+    let mut listed = Vec::new();
+    tls::with(|thread| {
+        let Some(mut cache) = thread.map(|thread| thread.cache.borrow_mut()) else { return };
+        for (class, lists) in cache.all_lists() {
+            listed.extend(lists.drawn.iter().chain(lists.freed.iter()).map(|s| s.listed(class)));
+        }
+    });
+    listed
+}
+
+/// Checks a heap as the end of the process does, and returns the slots that this should cover.
+pub(crate) fn check_as_at_exit(handle: u64) -> Vec<Range<usize>> {
+    let (heap, call) = (process::state(handle as u32).unwrap(), Call::new(Function::Check));
+    tls::with(|thread| process::get().unwrap().check_waiting_slots(Handle(handle), thread, call));
+    assert!(!heap.ledger.suspects_damage.load(Relaxed), "a write was seen and never reported");
+    let mut listed = cached_slots();
+    heap.for_each_bin(None, |bin| {
+        listed.extend(bin.waiting().map(|slot| slot.listed(bin.shelf.owner.class)));
+    });
+    listed.iter().map(|slot| slot.base - 1..slot.base - 1 + slot_size(slot.class)).collect()
+}
+
+pub(crate) fn audit(census: &mut Census) {
+    let heaps: Vec<_> = (0..).map_while(process::state).collect();
+    heaps[0].large.audit(census);
+    for heap in &heaps {
+        census.metadata.push(core::ptr::from_ref(*heap).addr());
+        heap.for_each_bin(None, |bin| {
+            census.listed.extend(bin.waiting().map(|slot| slot.listed(bin.shelf.owner.class)));
+        });
+    }
+    // The order decides what is drawn next.
+    (0..census.listed.len()).for_each(|position| census.note(census.listed[position].base));
+    census.listed.sort_unstable_by_key(|listed| listed.base);
+    heaps.iter().for_each(|heap| audit_heap(heap, census));
+    assert_eq!(census.listed_found, census.listed.len(), "a list has a slot that is not its own");
+}
+
+fn audit_heap(heap: &HeapState, census: &mut Census) {
+    let own = large::entries().filter(|e| e.block().is_some_and(|block| block.heap == heap.id));
+    let mut resident = own.map(|entry| entry.lengths().0).sum::<usize>();
+    let (mut surplus, mut delayed) = (0, 0);
+    heap.for_each_bin(None, |bin| {
+        assert_eq!(bin.shelf.owner.heap, heap.id);
+        delayed += bin.audit(census);
+        resident += bin.shelf.regions().map(|slabs| slabs.resident()).sum::<usize>();
+        surplus += bin.shelf.reported;
+    });
+    let ledger = &heap.ledger;
+    let counts = (ledger.resident(), ledger.surplus(), ledger.delayed.load(Relaxed));
+    assert_eq!(counts, (resident, surplus, delayed), "the ledger");
+    if heap.copies.limit.load(Relaxed) != 0 {
+        let mut live = 0;
+        heap.for_each_block(|block| live += block.size);
+        assert_eq!(heap.charged.load(Relaxed), live, "the bytes counted against the limit");
+    }
+}

@@ -1,0 +1,63 @@
+//! The invariants of the entries of large blocks, and of the budgets of mappings.
+
+use super::guard::audit::splits;
+use super::mapping::audit::moved;
+use super::{Free, large, process};
+use crate::logic::record;
+use crate::spec::audit::{Census, Listed, guards_are_complete};
+use crate::spec::system::system;
+use crate::sync::Relaxed;
+
+/// Sets the flag that libc keeps.
+pub(crate) fn say_if_alone(is_alone: bool) {
+    process::single_threaded_flag().store(is_alone.into(), Relaxed);
+}
+
+impl Free {
+    pub(crate) fn listed(&self, class: usize) -> Listed {
+        Listed { base: self.base(), class, index: self.index as usize }
+    }
+}
+
+pub(crate) fn budgets(census: &Census) {
+    assert_eq!((splits(), moved()), (census.splits, census.moved), "the budgets of mappings");
+}
+
+pub(crate) fn large_blocks(census: &mut Census) {
+    let first = census.mappings.len();
+    for entry in large::entries() {
+        census.metadata.push(core::ptr::from_ref(entry).addr());
+        let Some(block) = entry.block() else {
+            assert!(entry.range().is_empty(), "an unused entry is in the index");
+            continue;
+        };
+        // SAFETY: an entry with a block has a mapping, and no other thread is running.
+        let (mapping, is_isolated) = unsafe { (*entry.mapping.get()).assume_init_ref() };
+        let (range, data) = (mapping.range(), mapping.data());
+        assert_eq!(entry.range(), range);
+        assert_eq!(entry.lengths(), (data.len(), mapping.guarded()));
+        let found = |address| large::find(address).is_some_and(|found| core::ptr::eq(found, entry));
+        assert!(found(range.start) && found(range.end - 1), "the index lacks {range:x?}");
+        assert!(!found(range.start - 1) && !found(range.end), "the index goes beyond {range:x?}");
+        [range.start, block.address, block.size, block.state]
+            .into_iter()
+            .for_each(|fact| census.note(fact));
+        mapping.audit(census);
+        if block.state >= record::LIVE {
+            assert!(data.start <= block.address && block.address + block.size <= data.end);
+            assert!(data.end - block.address - block.size < process::page_size(), "a spare page");
+            census.add_block(&block);
+            census.isolated += usize::from(*is_isolated);
+        } else {
+            assert!(block.state == record::WIPED && data.is_empty(), "{block:x?}");
+            let is_sealed = system().is_closed(range.clone());
+            assert!(is_sealed || !guards_are_complete(), "{block:x?} is not sealed");
+            let mark = system().mark_in(range);
+            assert!(mark.is_none() || system().failures > 0, "{block:x?} is still {mark:?}");
+        }
+    }
+    let mappings = &mut census.mappings[first..];
+    mappings.sort_unstable_by_key(|mapping| mapping.start);
+    let joints = mappings.windows(2).filter(|pair| pair[0].end == pair[1].start).count();
+    assert_eq!(large::runs(), mappings.len() - joints, "the runs of large mappings");
+}
