@@ -213,6 +213,9 @@ impl Large {
         // The room makes growth take linear time.
         let is_changed = mapping.set_data_len(data_len, data_len / 2);
         let (new, data) = (mapping.range(), mapping.data());
+        if data.len() < entry.lengths().0 {
+            mapping.let_children_have_guard();
+        }
         entry.copy_lengths(mapping);
         entry.size.store(self.extent.size.min(data.len() - offset), Relaxed);
         entry.record.store((data.start + offset) * STATES + CLAIMED, Release);

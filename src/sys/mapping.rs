@@ -181,6 +181,13 @@ impl Mapping {
         true
     }
 
+    /// For a back guard that was the program's page. If a child lacked it, the child could map
+    /// something there, and lose that with this mapping.
+    pub(super) fn let_children_have_guard(&self) {
+        // SAFETY: the guard is ours, and the advice changes no contents.
+        let _ = unsafe { memory::advise(self.data().end, self.back, libc::MADV_DOFORK) };
+    }
+
     /// Moves the pages to a new address and wipes them, to save a later block its page faults.
     /// This mapping is left empty. `None` means that they have marks, or the kernel refused.
     ///

@@ -140,3 +140,10 @@ fn churn_in_locked_memory() {
     }
     alone(|| ["", "quarantine=1"].iter().for_each(|options| play(options, &steps)));
 }
+
+/// The page after a block that shrinks becomes its guard.
+#[test]
+fn a_child_has_the_guard_of_a_block_that_shrank() {
+    let mark = Step::Mark { block: 0, mark: Mark::DontFork, part: Part::All };
+    alone(|| play("", &[allocate(300_000, 1), mark, resize(140_000), Step::Fork]));
+}
