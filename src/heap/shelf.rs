@@ -314,10 +314,15 @@ impl Shelf {
         self.quarantine.pop().map(|_| (rank, slab))
     }
 
-    /// Unmaps the regions that `is_due` picks among those with no slot out.
+    /// Unmaps the regions that `is_due` picks among those with no slot out. One that a sweep has
+    /// just left resident may have a write after free, and stays until that is reported.
     pub(super) fn unmap_empty_regions(&mut self, is_due: impl Fn(&Slabs) -> bool, heap: HeapView) {
-        let is_out = |section: &Section| !section.slabs.iter().all(|slab| slab.is_empty());
-        let kept = self.sections.partition(|section| !is_due(&section.slabs) || is_out(section));
+        let is_needed = |slabs: &Slabs| {
+            !slabs.iter().all(|slab| slab.is_empty())
+                || heap.ledger.suspects_damage.load(Relaxed) && slabs.resident() > 0
+        };
+        let kept =
+            self.sections.partition(|Section { slabs, .. }| !is_due(slabs) || is_needed(slabs));
         self.current = self.current.filter(|_| kept == self.sections.len());
         self.sections.drain_from(kept, |Section { slabs, .. }| {
             self.quarantine.retain(|(region, ..)| !core::ptr::eq(*region, slabs.region()));

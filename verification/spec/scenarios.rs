@@ -147,3 +147,16 @@ fn a_child_has_the_guard_of_a_block_that_shrank() {
     let mark = Step::Mark { block: 0, mark: Mark::DontFork, part: Part::All };
     alone(|| play("", &[allocate(300_000, 1), mark, resize(140_000), Step::Fork]));
 }
+
+/// The page is about to be discarded, closed, or unmapped with its region.
+#[test]
+fn a_write_after_free_outlasts_the_release_of_its_page() {
+    let write = Misuse::WriteAfterFree { block: 0, part: Part::First, checks_at_once: false };
+    let mut steps = Vec::new();
+    for (size, count) in [(100, 300), (20_000, 150)] {
+        steps.extend([allocate(size, count), allocate(size, count), Step::Misuse(write)]);
+        steps.extend([free(2 * count - 1, 0), Step::Trim { heap: 0 }]);
+        steps.extend([allocate(size, 1), Step::Misuse(write), allocate(1 << 40, 1)]);
+    }
+    alone(|| ["", "quarantine=1"].iter().for_each(|options| play(options, &steps)));
+}
