@@ -74,6 +74,7 @@ impl Process {
 
     pub(super) fn check_waiting_slots(&self, heap: Handle, thread: Option<&Thread>, call: Call) {
         self.report_all(heap, thread, call, &|heap, found| waiting_in(heap, thread, found));
+        self.heaps.state(heap.0 as u32).inspect(|heap| self.settle_suspicion(heap, thread, call));
     }
 
     /// Reports the writes after free that were seen while a lock was held.

@@ -160,3 +160,14 @@ fn a_write_after_free_outlasts_the_release_of_its_page() {
     }
     alone(|| ["", "quarantine=1"].iter().for_each(|options| play(options, &steps)));
 }
+
+/// A failed request sweeps every heap, and reports only in its own.
+#[test]
+fn a_write_that_a_sweep_saw_is_reported_at_exit() {
+    let write = Misuse::WriteAfterFree { block: 0, part: Part::First, checks_at_once: false };
+    let mut steps =
+        vec![Step::Create { heap: 1, options: "preset=default".into() }, allocate_in(1, 100)];
+    steps.extend([free(1, 0), Step::Misuse(write), allocate(1 << 40, 1)]);
+    steps.push(Step::CheckAsAtExit { heap: 1 });
+    alone(|| play("", &steps));
+}
