@@ -86,7 +86,7 @@ impl Cache {
         let draw = heap.with_bin(arena, route.class, |bin, view| {
             bin.draw((drawn, freed), avoid, view, around.random)
         })??;
-        heap.note_draw(route, draw);
+        heap.note_draw(route, draw, drawn);
         Some(())
     }
 

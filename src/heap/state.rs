@@ -343,15 +343,14 @@ impl HeapState {
 
     /// Moves a size to its tight class once that pays. A draw is put down to the size that caused
     /// it, which samples the sizes that share a stand-in.
-    pub(super) fn note_draw(&self, Route { class, tight }: Route, draw: Draw) {
+    pub(super) fn note_draw(&self, Route { class, tight }: Route, draw: Draw, drawn: &[Free]) {
         let Some(demand) = self.demand.get(tight).filter(|_| class != tight) else { return };
         let (entropy, is_narrow) = (self.mode().entropy(), tight < NARROW_CLASSES);
         let seen = (demand.load(Relaxed) as usize + if is_narrow { draw.count } else { draw.rise })
             .min(1 << 30);
         demand.store(seen as u32, Relaxed);
         let pays = if is_narrow {
-            // These pools are cheap and have the inline path, so frequent use is enough. By then the
-            // stand-in's freed slots have been drawn and verified many times over.
+            // These pools are cheap and have the inline path, so frequent use is enough.
             seen >= (2 << entropy.bits).max(512)
         } else {
             let (own, roomy) = (class::slot_size(tight), class::slot_size(class));
@@ -362,6 +361,17 @@ impl HeapState {
         };
         if pays {
             self.set_route(tight, tight);
+            self.verify_stranded(class, drawn);
         }
+    }
+
+    /// A stand-in that has lost a size may never hand out its waiting slots, so they are verified now.
+    #[cold]
+    fn verify_stranded(&self, class: usize, drawn: &[Free]) {
+        let mode = self.mode();
+        let is_written = |slot: &Free| mode.verify() > 0 && !slot.is_unwritten(mode);
+        let mut found = drawn.iter().any(is_written);
+        self.for_each_bin(Some(class), |bin| found |= bin.waiting().any(is_written));
+        self.ledger.suspects_damage.fetch_or(found, Relaxed);
     }
 }

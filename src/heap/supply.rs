@@ -117,7 +117,7 @@ fn draw(heap: &HeapState, thread: Option<&Thread>, arena: usize, route: Route) -
                 draw_in(arena ^ 1)
             })?
         })??;
-        heap.note_draw(route, draw);
+        heap.note_draw(route, draw, &[]);
         Some(slot)
     });
     after_growth(heap, thread);
