@@ -75,7 +75,9 @@ impl Allocator {
     fn new(name: &str) -> Result<Self> {
         let options = match name.strip_prefix("slimguard:").unwrap_or(name) {
             "slimguard" => Some(String::new()),
-            preset @ ("light" | "default" | "strict" | "debug") => Some(format!("preset={preset}")),
+            preset @ ("fast" | "light" | "default" | "strict" | "debug") => {
+                Some(format!("preset={preset}"))
+            }
             options => (options != name).then(|| options.to_owned()),
         };
         let library = if let Some(options) = &options {

@@ -20,7 +20,7 @@ const ORPHAN_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 pub struct Launch {
     /// The set of defences to start from
-    #[arg(long, value_parser = ["light", "default", "strict", "debug"])]
+    #[arg(long, value_parser = ["fast", "light", "default", "strict", "debug"])]
     preset: Option<String>,
     /// Set an allocator option; may be repeated
     #[arg(short = 'o', long = "option", value_name = "KEY=VALUE")]

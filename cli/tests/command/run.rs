@@ -26,6 +26,15 @@ fn a_double_free_is_located_as_well_as_the_program_allows() {
 }
 
 #[test]
+fn every_preset_reaches_the_program() {
+    let folder = Folder::new();
+    for preset in ["fast", "light", "default", "strict", "debug"] {
+        let run = folder.slimguard(&format!("run --preset {preset} -o verbose=on -- true"));
+        run.exits(0).says(&format!("preset={preset}"));
+    }
+}
+
+#[test]
 fn children_are_covered_and_colour_is_optional() {
     let folder = Folder::new();
     folder.compile("bug.c", DOUBLE_FREE, "-g");
