@@ -19,7 +19,7 @@ fn measure(
 fn entropy() {
     for size in [24, 1000, 20_000] {
         measure("distinct_addresses", size, "", 256..);
-        measure("distinct_addresses", size, "entropy=0", ..200);
+        measure("distinct_addresses", size, "entropy=0,reuse_delay=0", ..200);
     }
     measure("distinct_addresses", 24, "", ..4000);
     measure("distinct_addresses", 24, "entropy=12", 4000..);
@@ -28,8 +28,42 @@ fn entropy() {
 }
 
 #[test]
+fn fast_places_blocks_in_order() {
+    for size in [24, 200, 1000] {
+        measure("percent_in_order", size, "preset=fast", 90..);
+        measure("percent_in_order", size, "preset=default", ..5);
+        measure("percent_in_order", size, "preset=fast,entropy=8", ..5);
+    }
+}
+
+#[test]
+fn reuse_delay() {
+    for size in [24, 1000] {
+        measure("percent_of_likeliest_wait", size, "preset=fast", ..3);
+        measure("distinct_addresses", size, "preset=fast", 256..1000);
+        measure("distinct_addresses", size, "preset=fast,reuse_delay=0", ..200);
+    }
+    measure("distinct_addresses", 24, "preset=fast,reuse_delay=12", 4000..);
+}
+
+#[test]
+fn large_addresses_come_back_late_and_at_random() {
+    for options in ["preset=fast", "preset=default"] {
+        measure("shortest_wait", 200_000, options, 65..1000);
+        measure("percent_of_likeliest_wait", 200_000, options, ..10);
+        measure("shortest_wait", 64 << 20, options, 65..);
+    }
+}
+
+#[test]
+fn isolated_blocks_have_the_entropy_of_their_heap() {
+    measure("percent_of_likeliest_step", 100, "isolate=1", ..3);
+    measure("percent_of_likeliest_step", 100, "isolate=1,entropy=0", 50..);
+}
+
+#[test]
 fn a_freed_slot_is_never_the_next_one() {
-    for options in ["preset=light", "preset=default", "preset=strict", "entropy=0"] {
+    for options in PRESETS.into_iter().chain(["entropy=0,reuse_delay=0"]) {
         for size in [24, 3000, 70_000, 200_000] {
             measure("immediate_reuses", size, options, 0..=0);
         }
@@ -151,7 +185,7 @@ fn one_usable_cpu_means_one_arena() {
 
 #[test]
 fn check_at_exit_finds_damage_to_a_block_that_is_never_freed() {
-    for size in ["24", "5000", "300000"] {
+    for size in ["24", "5000", "300001"] {
         let run = |bug, options| {
             let case = ["overflow_left_until_exit", size, bug];
             preloaded(fixture("misuse.c")).args(case).options(options).run()

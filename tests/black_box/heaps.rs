@@ -63,3 +63,16 @@ fn a_heap_has_its_own_name_and_policy_in_a_fault() {
     let outcome = case("overflow_in_a_reporting_heap").run();
     outcome.succeeded().reported("overflow").says("offset 40, heap \"test\"");
 }
+
+#[test]
+fn a_heap_can_be_fast() {
+    case("a_fast_heap_places_in_order").run().clean();
+}
+
+#[test]
+fn small_heaps_can_be_made_up_to_the_limit() {
+    if emulated() {
+        return skip("the emulator takes minutes to track this many mappings");
+    }
+    case("heaps_up_to_the_limit").run().clean_or_skipped();
+}

@@ -18,6 +18,8 @@ fn mlockall_leaves_no_page_of_a_block_to_fault_in() {
     }
 }
 
+cases!("locked.c" with PRESETS => churn_locks_no_more);
+
 #[test]
 fn every_size_recovers_from_a_limit() {
     for case in ["limit_before_start", "limit_during_run"] {

@@ -27,12 +27,14 @@ mod extras;
 mod hardship;
 mod heaps;
 mod kernels;
+mod large;
 mod leaks;
 mod life;
 mod limits;
 mod linking;
 mod loader;
 mod misuse;
+mod process;
 mod profile;
 mod programs;
 mod released;
@@ -47,7 +49,7 @@ mod trace;
 use support::{Outcome, fixture, preloaded};
 
 /// The presets that promise to keep memory near what the program uses.
-const LEAN: [&str; 2] = ["preset=light", "preset=default"];
+const LEAN: [&str; 3] = ["preset=fast", "preset=light", "preset=default"];
 
 /// Commits one error of `misuse.c` on a block of `size` bytes.
 fn commit(case: &str, size: usize, options: &str) -> Outcome {

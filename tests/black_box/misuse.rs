@@ -5,9 +5,12 @@ use crate::{commit, twin};
 use libc::SIGSEGV;
 
 const SMALL: [usize; 6] = [2, 16, 24, 250, 4096, 100_000];
-/// One ends short of a page, and the other at a page's end.
-const LARGE: [usize; 2] = [200_001, 1 << 20];
-const WIPING: [&str; 2] = ["preset=default", "preset=strict"];
+/// Large blocks with a canary at each end, with a guard page at the end, and with one at each end.
+const LARGE: [usize; 3] = [200_001, GUARDED_END, GUARDED_ENDS];
+const GUARDED_END: usize = 200_192;
+const GUARDED_ENDS: usize = 1 << 20;
+/// Without its quarantine, `strict` leaves even the longest freed slot accessible.
+const WIPING: [&str; 3] = ["preset=fast", "preset=default", "preset=strict,quarantine=0"];
 
 fn all_sizes() -> Vec<usize> {
     [&SMALL[..], &LARGE].concat()
@@ -22,12 +25,17 @@ fn each(case: &str, presets: &[&str], sizes: &[usize], check: impl Fn(&Outcome, 
     }
 }
 
-/// Tests of errors that every preset reports, with words that the report must hold.
+/// Tests of errors that every preset reports, with words that the report must hold. At the sizes
+/// after `faults at`, the error touches a guard page instead.
 macro_rules! always_reported {
-    ($($case:ident => $kind:literal $(, $words:literal)*;)+) => {$(
+    ($($case:ident $(faults at $sizes:expr)? => $kind:literal $(, $words:literal)*;)+) => {$(
         #[test]
         fn $case() {
             each(stringify!($case), &PRESETS, &all_sizes(), |outcome, size| {
+                $(if $sizes.contains(&size) {
+                    outcome.killed_by(SIGSEGV).never_says("slimguard:");
+                    return;
+                })?
                 for words in [$kind $(, $words)*] {
                     outcome.aborted_with($kind).says(&words.replace("SIZE", &size.to_string()));
                 }
@@ -37,14 +45,17 @@ macro_rules! always_reported {
 }
 
 always_reported! {
-    index_off_by_one => "overflow", "block of SIZE bytes, offset SIZE,", "detected in free";
-    string_without_room_for_nul => "overflow", "block of SIZE bytes, offset SIZE,";
-    overflow_of_aligned_block => "overflow", "block of SIZE bytes";
+    index_off_by_one faults at [GUARDED_END, GUARDED_ENDS] =>
+        "overflow", "block of SIZE bytes, offset SIZE,", "detected in free";
+    string_without_room_for_nul faults at [GUARDED_END, GUARDED_ENDS] =>
+        "overflow", "block of SIZE bytes, offset SIZE,";
+    overflow_of_aligned_block faults at [GUARDED_END, GUARDED_ENDS] =>
+        "overflow", "block of SIZE bytes";
     overflow_after_shrinking => "overflow", "block of SIZE bytes";
-    overflow_then_realloc => "overflow", "block of SIZE bytes", "detected in realloc";
-    copied_canary => "overflow";
-    index_minus_one => "underflow", "block of SIZE bytes, offset -1,";
-    underflow_then_realloc => "underflow", "detected in realloc";
+    overflow_then_realloc faults at [GUARDED_END, GUARDED_ENDS] =>
+        "overflow", "block of SIZE bytes", "detected in realloc";
+    index_minus_one faults at [GUARDED_ENDS] => "underflow", "block of SIZE bytes, offset -1,";
+    underflow_then_realloc faults at [GUARDED_ENDS] => "underflow", "detected in realloc";
     double_free_on_error_path => "double free", "block of SIZE bytes";
     double_free_with_frees_between => "double free";
     double_free_in_a_race => "double free";
@@ -56,6 +67,13 @@ always_reported! {
     free_of_advanced_pointer => "invalid free", "interior", "block of SIZE bytes";
     realloc_of_mapping => "invalid realloc", "foreign";
     realloc_of_advanced_pointer => "invalid realloc", "interior";
+}
+
+#[test]
+fn copied_canary() {
+    each("copied_canary", &PRESETS, &[&SMALL[..], &[200_001]].concat(), |outcome, _| {
+        outcome.aborted_with("overflow");
+    });
 }
 
 #[test]
@@ -83,8 +101,36 @@ fn writes_after_free_are_found_at_reuse() {
             outcome.aborted_with("write after free").says(&format!("block of {size} bytes"));
         });
     }
-    each("write_to_end_after_free", &["preset=strict"], &SMALL, |outcome, size| {
+    each("write_to_end_after_free", &WIPING[2..], &SMALL, |outcome, size| {
         outcome.aborted_with("write after free").says(&format!("offset {},", size - 1));
+    });
+}
+
+/// A slot of 100,000 bytes has a slab to itself, which its `free` empties.
+#[test]
+fn strict_reports_or_faults_on_use_after_free() {
+    for case in
+        ["dangling_pointer_after_reuse", "forged_free_list_pointer", "write_to_end_after_free"]
+    {
+        each(case, &["preset=strict"], &SMALL, |outcome, size| {
+            match size {
+                100_000 => outcome.killed_by(SIGSEGV),
+                _ => outcome.aborted_with("write after free"),
+            };
+        });
+    }
+    commit("read_after_free", 100_000, "preset=strict").killed_by(SIGSEGV);
+}
+
+#[test]
+fn writes_after_free_are_found_without_reuse() {
+    for case in ["write_after_free_then_trim", "write_after_free_then_exit"] {
+        each(case, &WIPING, &SMALL[..5], |outcome, size| {
+            outcome.aborted_with("write after free").says(&format!("block of {size} bytes"));
+        });
+    }
+    each("write_after_free_then_exit", &WIPING[..2], &SMALL[5..], |outcome, _| {
+        outcome.aborted_with("write after free");
     });
 }
 

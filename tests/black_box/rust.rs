@@ -45,7 +45,7 @@ fn a_report_names_the_executable() {
 
 #[test]
 fn use_after_free_is_stopped() {
-    for options in ["preset=default", "preset=strict"] {
+    for options in ["preset=fast", "preset=default", "preset=strict"] {
         for size in [3, 32, 5000] {
             run("write_after_free", size, 0, options).clean();
             run("write_after_free", size, 1, options).aborted_with("write after free");
@@ -92,6 +92,13 @@ fn a_callback_and_the_count_see_faults() {
 #[test]
 fn a_no_std_program_works_and_can_refuse_the_variable() {
     let outcome = program(rust_fixture("bare")).options("on_fault=abort,verbose=on").run();
+    assert_eq!(outcome.succeeded().reported("double free").stdout, "499500\n");
+}
+
+#[test]
+fn a_named_heap_that_comes_first_leaves_the_global_options_in_force() {
+    let run = program(rust_fixture("bare")).arg("named_heap_first");
+    let outcome = run.options("on_fault=abort,verbose=on").run();
     assert_eq!(outcome.succeeded().reported("double free").stdout, "499500\n");
 }
 

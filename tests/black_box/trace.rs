@@ -189,6 +189,11 @@ fn rust_reads_and_clears_the_events_in_memory() {
 }
 
 #[test]
+fn the_global_allocator_records_alignments() {
+    program(rust_fixture("inspect")).arg("alignments").options("trace=on").run().clean();
+}
+
+#[test]
 fn forks_and_searches_do_not_deadlock_with_the_trace() {
     let run = program(linked_fixture("inspect.c")).arg("forks_and_searches_beside_traced_threads");
     run.arg(if emulated() { 2 } else { 50 }).options("trace=on").run().clean();

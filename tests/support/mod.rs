@@ -22,7 +22,7 @@ pub use build::*;
 pub use run::*;
 
 /// The presets that are meant for production.
-pub const PRESETS: [&str; 3] = ["preset=light", "preset=default", "preset=strict"];
+pub const PRESETS: [&str; 4] = ["preset=fast", "preset=light", "preset=default", "preset=strict"];
 
 /// The value of `SLIMGUARD_TEST_<name>`.
 pub fn setting(name: &str) -> Option<String> {
