@@ -1,12 +1,12 @@
 //! The options that every call consults, packed so that one load reads them all.
 //!
-//! A mode is also the policy from which the compiler makes three copies of each call's steps. Where
-//! its bits are constants, the tests of options drop out:
+//! A mode is also the policy from which the compiler makes copies of each call's steps. Where its
+//! bits are constants, the tests of options drop out:
 //!
 //! | Copy | Serves | Gives up on |
 //! |---|---|---|
-//! | [`Mode::INLINE`] | Narrow slots in the thread's cache, with the checks of `default` and `fast` | Anything else, even a refill |
-//! | [`Mode::cached`] | Any slot of the default heap, with any checks | Large blocks, and options that watch each call |
+//! | [`Mode::inline`] | Slots of one width in the thread's cache, with the checks of `default` and `fast` | Anything else, even a refill |
+//! | [`Mode::cached`] | Slots of one width or both that go through the cache, with any checks | Faults, and options that watch each call |
 //! | [`Mode::general`] | Everything | |
 
 use crate::logic::class::{Entropy, NARROW_LIMIT, SMALL_LIMIT};
@@ -48,8 +48,12 @@ flags! {
     keeps_history, KEEPS_HISTORY = 13;
     profile, PROFILE = 14;
     full_pools, FULL_POOLS = 15;
+    is_narrow_only, NARROW_ONLY = 38;
+    is_wide_only, WIDE_ONLY = 39;
 }
 
+/// The bits that say which copy this is.
+const COPY: u64 = INLINE | CACHED | NARROW_ONLY | WIDE_ONLY;
 const ENTROPY_SHIFT: u32 = 16;
 const THRESHOLD_SHIFT: u32 = 20;
 const VERIFY_SHIFT: u32 = 40;
@@ -59,15 +63,8 @@ impl Mode {
     pub(crate) const PLAIN: Self = Self(0);
     /// Keeps a thread off both fast copies.
     pub(crate) const DETOUR: Self = Self(WATCHED);
-    pub(crate) const INLINE: Self = Self(
-        CANARY
-            | WIPE
-            | VERIFIES_NARROW
-            | if cfg!(native_asm) { AES } else { 0 }
-            | INLINE
-            | CACHED
-            | (SMALL_LIMIT as u64) << THRESHOLD_SHIFT,
-    );
+    /// The checks of `default` and `fast`.
+    const USUAL: u64 = CANARY | WIPE | VERIFIES_NARROW | if cfg!(native_asm) { AES } else { 0 };
 
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool, has_aes: bool) -> Self {
@@ -102,22 +99,39 @@ impl Mode {
     /// Whether the inline copy does all that this mode asks of an allocation.
     #[inline(always)]
     pub(crate) fn allocates_inline(self) -> bool {
-        (self.0 & !(CHECK_NEIGHBORS | CHECK_DELETE)) as u8 == Self::INLINE.0 as u8
+        (self.0 & !(CHECK_NEIGHBORS | CHECK_DELETE)) as u8 == Self::USUAL as u8
     }
 
     #[inline(always)]
     pub(crate) fn frees_inline(self) -> bool {
-        self.0 as u8 == Self::INLINE.0 as u8
+        self.0 as u8 == Self::USUAL as u8
+    }
+
+    /// For a mode that allocates or frees inline. Only the sizes are left to read.
+    #[inline(always)]
+    pub(crate) fn inline(self) -> Self {
+        let sizes = self.0 & !COPY & u64::MAX << THRESHOLD_SHIFT;
+        Self(Self::USUAL | INLINE | CACHED | sizes)
     }
 
     #[inline(always)]
     pub(crate) fn cached(self) -> Option<Self> {
-        (!self.is_watched()).then_some(Self(self.0 & !(INLINE | WATCHED) | CACHED))
+        (!self.is_watched()).then_some(Self(self.0 & !(COPY | WATCHED) | CACHED))
+    }
+
+    #[inline(always)]
+    pub(crate) fn narrow_only(self) -> Self {
+        Self(self.0 | NARROW_ONLY)
+    }
+
+    #[inline(always)]
+    pub(crate) fn wide_only(self) -> Self {
+        Self(self.0 | WIDE_ONLY)
     }
 
     #[inline(always)]
     pub(crate) fn general(self) -> Self {
-        Self(self.0 & !(INLINE | CACHED))
+        Self(self.0 & !COPY)
     }
 
     /// The mode of a check of the whole heap, which looks at all of each freed block.
@@ -132,7 +146,7 @@ impl Mode {
 
     #[inline(always)]
     pub(crate) fn large_threshold(self) -> usize {
-        (self.0 >> THRESHOLD_SHIFT) as usize & 0xf_ffff
+        (self.0 >> THRESHOLD_SHIFT) as usize & 0x3_ffff
     }
 
     #[inline(always)]

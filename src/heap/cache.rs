@@ -4,8 +4,9 @@
 //! within a budget that all threads share, so that idle threads hold little.
 
 use super::state::{HeapState, Route};
-use crate::logic::class::{self, NARROW_CLASSES};
+use crate::logic::class::{self, MAX_REACH, NARROW_CLASSES, QUANTUM};
 use crate::logic::pool;
+use crate::mode::Mode;
 use crate::sys::{Free, PackedVec, Random};
 
 /// The bytes that the caches of all threads may have, and that one may.
@@ -19,11 +20,23 @@ pub(super) struct Lists {
     /// The next to hand out is last.
     pub(super) drawn: PackedVec<Free>,
     pub(super) freed: PackedVec<Free>,
+    /// For each position in `drawn`, `offset_bits` random bits that choose its block's offset.
+    choices: u64,
+    offset_bits: usize,
 }
 
 impl Lists {
     const fn new() -> Self {
-        Self { drawn: PackedVec::new(), freed: PackedVec::new() }
+        Self { drawn: PackedVec::new(), freed: PackedVec::new(), choices: 0, offset_bits: 0 }
+    }
+
+    /// The offset for the next slot's block.
+    #[inline(always)]
+    pub(super) fn next_choice(&self) -> usize {
+        let passed = self.drawn.len().wrapping_sub(1).wrapping_mul(self.offset_bits);
+        // The remainder changes nothing, and tells the compiler that the record can hold the offset.
+        (self.choices.wrapping_shr(passed as u32) as usize % (MAX_REACH / QUANTUM))
+            & ((1 << self.offset_bits) - 1)
     }
 }
 
@@ -38,7 +51,7 @@ pub(super) struct Surroundings<'a> {
 }
 
 pub(super) struct Cache {
-    pub(super) narrow: [Lists; NARROW_CLASSES],
+    narrow: [Lists; NARROW_CLASSES],
     /// As far as the highest class that was used.
     wide: PackedVec<Lists>,
     /// The most that the lists can hold.
@@ -53,6 +66,21 @@ impl Cache {
             wide: PackedVec::new(),
             bytes: 0,
             wants: 0,
+        }
+    }
+
+    /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
+    #[inline]
+    pub(super) fn serves(class: usize) -> bool {
+        class::slot_size(class) <= pool::BATCH_BYTES
+    }
+
+    #[inline(always)]
+    pub(super) fn lists_for(&mut self, class: usize, mode: Mode) -> Option<&mut Lists> {
+        match (mode.is_narrow_only(), mode.is_wide_only()) {
+            (true, _) => self.narrow.get_mut(class),
+            (_, true) => self.wide.get_mut(class.wrapping_sub(NARROW_CLASSES)),
+            _ => self.lists(class),
         }
     }
 
@@ -77,7 +105,10 @@ impl Cache {
         around: &mut Surroundings,
     ) -> Option<()> {
         let (heap, arena) = (around.heap, around.arena);
-        let Lists { drawn, freed } = self.adjust(route.class, around)?;
+        let Lists { drawn, freed, choices, offset_bits } = self.adjust(route.class, around)?;
+        if *offset_bits != 0 {
+            *choices = around.random.word();
+        }
         let avoid = freed.last().map(Free::base).or(avoid);
         // Two threads that share an arena's slots would write to the same cache lines.
         if around.has_several_arenas {
@@ -109,10 +140,12 @@ impl Cache {
         let (size, share) =
             (class::slot_size(class), (BUDGET / around.threads.max(1)).min(LONGEST_SHARE));
         let batch = self.lists(class).map_or(0, |lists| lists.drawn.capacity());
-        let next = pool::next_batch(batch, size, self.bytes, share);
+        let most =
+            u64::BITS as usize / class::offset_bits(class, around.heap.mode().entropy()).max(1);
+        let next = pool::next_batch(batch, size, self.bytes, share).min(most);
         if next != batch {
             self.set_batch(class, next, around);
-        } else if next != pool::next_batch(batch, size, 0, usize::MAX) {
+        } else if next != pool::next_batch(batch, size, 0, usize::MAX).min(most) {
             self.wants += 1;
             if self.wants >= WANTS_BEFORE_RESTART {
                 self.wants = 0;
@@ -128,9 +161,11 @@ impl Cache {
     #[cold]
     fn set_batch(&mut self, class: usize, batch: usize, around: &mut Surroundings) {
         while self.lists(class).is_none() && self.wide.push(Lists::new()).is_some() {}
+        let (choices, offset_bits) =
+            (around.random.word(), class::offset_bits(class, around.heap.mode().entropy()));
         let new = PackedVec::with_capacity(batch).zip(PackedVec::with_capacity(2 * batch));
         let (Some((drawn, freed)), Some(lists)) = (new, self.lists(class)) else { return };
-        let mut old = core::mem::replace(lists, Lists { drawn, freed });
+        let mut old = core::mem::replace(lists, Lists { drawn, freed, choices, offset_bits });
         lists.drawn.take_from(&mut old.drawn, usize::MAX);
         lists.freed.take_from(&mut old.freed, usize::MAX);
         let bytes = |batch| pool::cache_bytes(batch, class::slot_size(class));

@@ -30,74 +30,89 @@ fn is_narrow(Request { size, align }: Request) -> bool {
 #[inline(always)]
 fn inline<T>(
     applies: impl FnOnce(Mode) -> bool,
+    width: impl FnOnce(Mode) -> Mode,
     call: Call,
     steps: impl FnOnce(Context) -> Result<T, Refused>,
 ) -> Option<T> {
     tls::with(
         #[inline(always)]
         |thread| {
-            steps(Context::cached(
-                thread.filter(|thread| applies(thread.mode()))?,
-                Mode::INLINE,
-                call,
-            ))
-            .ok()
+            let (thread, mode) = thread.map(|thread| (thread, thread.mode()))?;
+            applies(mode).then_some(())?;
+            steps(Context::cached(thread, width(mode.inline()), call)).ok()
         },
     )
 }
 
 #[inline(always)]
-fn cached<T>(call: Call, steps: impl FnOnce(Context) -> Result<T, Refused>) -> Option<T> {
+fn cached<T>(
+    width: impl FnOnce(Mode) -> Mode,
+    call: Call,
+    steps: impl FnOnce(Context) -> Result<T, Refused>,
+) -> Option<T> {
     tls::with(
         #[inline(always)]
         |thread| {
             let thread = thread?;
-            match steps(Context::cached(thread, thread.mode().cached()?, call)) {
-                Ok(result) => {
-                    thread.process.settle_suspicion(thread.heap, Some(thread), call);
-                    Inspector::call_ended();
-                    return Some(result);
-                }
-                Err(Refused::Written(slot)) => retire(thread, Refused::Written(slot), call),
-                Err(_) => {}
-            }
-            None
+            let result =
+                steps(Context::cached(thread, width(thread.mode().cached()?), call)).ok()?;
+            thread.process.settle_suspicion(thread.heap, Some(thread), call);
+            Inspector::call_ended();
+            Some(result)
         },
     )
-}
-
-/// Reports a slot that the cached copy found written. The general copy then draws another.
-#[cold]
-fn retire(thread: &Thread, written: Refused, call: Call) {
-    let verdict = Context::cached(thread, thread.heap.mode(), call).diagnose(written, None);
-    verdict.fault.inspect(|fault| thread.process.raise(Some(thread.heap), fault, call));
 }
 
 /// Allocates in the thread's current heap.
 #[inline(always)]
 pub(crate) fn allocate(request: Request, call: Call, options: &Options) -> *mut u8 {
-    let applies = |mode: Mode| mode.allocates_inline() && is_narrow(request);
-    match inline(
-        applies,
+    if !is_narrow(request) {
+        return allocate_wide(request, call, options);
+    }
+    inline(
+        Mode::allocates_inline,
+        Mode::narrow_only,
         call,
         #[inline(always)]
         |context| context.allocate(request),
-    ) {
-        Some(block) => block.as_ptr(),
-        None => allocate_cached(request, call, options),
-    }
+    )
+    .map_or_else(|| allocate_narrow(request, call, options), NonNull::as_ptr)
+}
+
+#[inline(never)]
+fn allocate_narrow(request: Request, call: Call, options: &Options) -> *mut u8 {
+    cached(
+        Mode::narrow_only,
+        call,
+        #[inline(always)]
+        |context| context.allocate(request),
+    )
+    .map_or_else(|| allocate_cached(request, call, options), NonNull::as_ptr)
+}
+
+#[inline(never)]
+fn allocate_wide(request: Request, call: Call, options: &Options) -> *mut u8 {
+    let applies = |mode: Mode| mode.allocates_inline() && request.align <= QUANTUM;
+    let aligned = Request { align: QUANTUM, ..request };
+    inline(
+        applies,
+        Mode::wide_only,
+        call,
+        #[inline(always)]
+        |context| context.allocate(aligned),
+    )
+    .map_or_else(|| allocate_cached(request, call, options), NonNull::as_ptr)
 }
 
 #[inline(never)]
 fn allocate_cached(request: Request, call: Call, options: &Options) -> *mut u8 {
-    match cached(
+    cached(
+        Mode::wide_only,
         call,
         #[inline(always)]
         |context| context.allocate(request),
-    ) {
-        Some(block) => block.as_ptr(),
-        None => allocate_in(None, request, call, options),
-    }
+    )
+    .map_or_else(|| allocate_in(None, request, call, options), NonNull::as_ptr)
 }
 
 /// Allocates in a heap, or with `None`, in the thread's current one.
@@ -121,6 +136,7 @@ pub(crate) fn allocate_in(
 pub(crate) fn free(given: Given, call: Call, options: &Options) {
     if inline(
         Mode::frees_inline,
+        Mode::narrow_only,
         call,
         #[inline(always)]
         |context| context.free(given),
@@ -128,7 +144,22 @@ pub(crate) fn free(given: Given, call: Call, options: &Options) {
     .is_none()
         && given.pointer.address() != 0
     {
-        free_cached(given.pointer, given.size, call, options);
+        free_wide(given.pointer, given.size, call, options);
+    }
+}
+
+#[inline(never)]
+fn free_wide(pointer: Untrusted, size: Option<usize>, call: Call, options: &Options) {
+    if inline(
+        Mode::frees_inline,
+        Mode::wide_only,
+        call,
+        #[inline(always)]
+        |context| context.free(Given { pointer, size }),
+    )
+    .is_none()
+    {
+        free_cached(pointer, size, call, options);
     }
 }
 
@@ -136,11 +167,19 @@ pub(crate) fn free(given: Given, call: Call, options: &Options) {
 fn free_cached(pointer: Untrusted, size: Option<usize>, call: Call, options: &Options) {
     let given = Given { pointer, size };
     if cached(
+        Mode::narrow_only,
         call,
         #[inline(always)]
         |context| context.free(given),
     )
     .is_none()
+        && cached(
+            Mode::wide_only,
+            call,
+            #[inline(always)]
+            |context| context.free(given),
+        )
+        .is_none()
     {
         free_general(given, call, options);
     }
@@ -160,6 +199,7 @@ pub(crate) fn resize(given: Given, request: Request, call: Call, options: &Optio
     let applies = |mode: Mode| mode.frees_inline() && is_narrow(request);
     match inline(
         applies,
+        Mode::narrow_only,
         call,
         #[inline(always)]
         |context| context.resize(given, request),
@@ -172,6 +212,7 @@ pub(crate) fn resize(given: Given, request: Request, call: Call, options: &Optio
 #[inline(never)]
 fn resize_cached(given: Given, request: Request, call: Call, options: &Options) -> *mut u8 {
     match cached(
+        |both| both,
         call,
         #[inline(always)]
         |context| context.resize(given, request),

@@ -147,7 +147,7 @@ impl Registry {
                 sys::large::entries().filter_map(|entry| entry.abandon(abandoned, DESTROYED));
             large.for_each(|large| heap.large.free(large, &mut random));
         }
-        heap.routes.iter().for_each(|route| route.store(0, Relaxed));
+        heap.forget_routes();
         heap.charged.store(0, Relaxed);
         heap.ledger.reset();
         Inspector::heap_cleared(handle);

@@ -8,8 +8,9 @@ use super::observer::{Handle, Inspector, Observer};
 use super::shelf::{FixedOptions, HeapView};
 use crate::block::Block;
 use crate::logic::class::{
-    self, CLASSES, FIRST_ROOMY, MAX_ALIGN, NARROW_CLASSES, QUANTUM, ZERO_CLASS,
+    self, CLASSES, FIRST_ROOMY, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS,
 };
+use crate::logic::pool::BATCH_BYTES;
 use crate::logic::record;
 use crate::mode::Mode;
 use crate::options::{OptionError, Options};
@@ -76,7 +77,9 @@ pub(crate) struct HeapState {
     pub(super) generation: AtomicU32,
     pub(super) large: &'static LargeBlocks,
     /// For each tight class, the number plus one of the class that serves its sizes now, or zero.
-    pub(super) routes: [AtomicU8; FIRST_ROOMY],
+    routes: [AtomicU8; FIRST_ROOMY],
+    /// For each step of the sizes that are cached, the number plus one of its tight class, or zero.
+    tight_classes: [AtomicU8; BATCH_BYTES / QUANTUM],
     /// For each tight class, an estimate of its use while it has a stand-in.
     demand: &'static [AtomicU32],
     /// For each class, and last for large blocks.
@@ -99,6 +102,12 @@ pub(crate) struct Route {
     pub(super) tight: usize,
 }
 
+/// Wide sizes that take the same multiple of 16 bytes with their canaries have one tight class.
+#[inline(always)]
+fn size_step(size: usize) -> usize {
+    (size + class::CANARY_BYTES - 1) / QUANTUM
+}
+
 impl HeapState {
     pub(super) fn new(id: u32, large: &'static LargeBlocks) -> Option<&'static Self> {
         let (demand, class_faults) =
@@ -109,6 +118,7 @@ impl HeapState {
             generation: AtomicU32::new(0),
             large,
             routes: [const { AtomicU8::new(0) }; FIRST_ROOMY],
+            tight_classes: [const { AtomicU8::new(0) }; BATCH_BYTES / QUANTUM],
             demand,
             class_faults,
             arenas: Arenas::new(),
@@ -131,6 +141,7 @@ impl HeapState {
         if self.faults.swap(0, Relaxed) != 0 {
             self.class_faults.iter().for_each(|count| count.store(0, Relaxed));
         }
+        self.forget_routes();
         let mut settings = self.settings.lock();
         self.apply(settings.insert(Settings { name, options: *options, has_history: false }));
     }
@@ -297,27 +308,43 @@ impl HeapState {
 
     /// The same, for live blocks alone.
     pub(crate) fn for_each_block(&self, mut visit: impl FnMut(&Block)) {
-        self.for_each_occupant(|block| block.is_live().then(|| visit(block)).unwrap_or_default());
+        self.for_each_occupant(|block| {
+            if block.is_live() {
+                visit(block)
+            }
+        });
     }
 
     /// Where a request goes. `None` means large.
     #[inline(always)]
     pub(crate) fn route(&self, size: usize, align: usize, mode: Mode) -> Option<Route> {
         if mode.is_inline() {
-            let class = class::narrow_class(size, align);
+            let class = match mode.is_narrow_only() {
+                true => class::narrow_class(size, align),
+                false => self.wide_class(size, mode)?,
+            };
             return Some(Route { class, tight: class });
         }
         if size.wrapping_sub(1) < mode.large_threshold() - 1
             && align <= QUANTUM
             && let Some(tight) = class::tight_class(size, align, mode.entropy())
         {
+            if let Some(known) =
+                self.tight_classes.get(size_step(size)).filter(|_| size > NARROW_LIMIT)
+                && known.load(Relaxed) != tight as u8 + 1
+            {
+                known.store(tight as u8 + 1, Relaxed);
+            }
             let class = match self.routes.get(tight)?.load(Relaxed) {
                 0 => self.route_to_stand_in(tight),
                 number => usize::from(number) - 1,
             };
-            return Some(Route { class, tight });
+            let is_other_width =
+                if class < NARROW_CLASSES { mode.is_wide_only() } else { mode.is_narrow_only() };
+            return (!is_other_width).then_some(Route { class, tight });
         }
         let class = match size {
+            _ if mode.is_narrow_only() => return None,
             0 if align <= QUANTUM => ZERO_CLASS,
             1.. if size < mode.large_threshold() && align <= MAX_ALIGN => {
                 class::coarse_class(size, align, mode.entropy())
@@ -327,11 +354,24 @@ impl HeapState {
         Some(Route { class, tight: class })
     }
 
+    /// What `route` has found for a size over [`NARROW_LIMIT`], if anything.
+    #[inline(always)]
+    fn wide_class(&self, size: usize, mode: Mode) -> Option<usize> {
+        (NARROW_LIMIT < size && size < mode.large_threshold()).then_some(())?;
+        let tight = self.tight_classes.get(size_step(size))?.load(Relaxed);
+        usize::from(self.routes.get(usize::from(tight).checked_sub(1)?)?.load(Relaxed))
+            .checked_sub(1)
+    }
+
     #[cold]
     pub(super) fn route_to_stand_in(&self, tight: usize) -> usize {
         let class = class::stand_in(tight, self.mode().entropy());
         self.set_route(tight, class);
         class
+    }
+
+    pub(super) fn forget_routes(&self) {
+        self.routes.iter().chain(&self.tight_classes).for_each(|route| route.store(0, Relaxed));
     }
 
     fn set_route(&self, tight: usize, class: usize) {

@@ -1,16 +1,14 @@
 //! The steps of `allocate`, `free` and `resize`, for any block in any heap under any options.
 //!
-//! Each is written once. The compiler makes three copies from the [`Mode`](crate::mode::Mode). A
+//! Each is written once. The compiler makes its copies from the [`Mode`](crate::mode::Mode). A
 //! refusal changes nothing and carries no detail: `diagnose` looks again.
 
 use core::ptr::NonNull;
 
 pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
-use super::thread::with_random;
 use super::watch::Context;
 use crate::block;
-use crate::logic::class::{self, NARROW_CLASSES};
 use crate::logic::record;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, HistoryCell, Large, Untrusted};
@@ -126,32 +124,13 @@ impl Context<'_> {
                     .ok_or(Refused::OutOfMemory),
             };
         };
-        let slot = self.take(route).ok_or(Refused::OutOfMemory)?;
-        let offset = self.choose_offset(&slot, route.class, request.align);
-        let armed = match slot.is_unwritten(self.mode) {
-            true => slot.arm(request.size, offset, self.mode),
-            false => Err(slot),
-        };
-        match armed {
-            Ok(block) => Ok(Owned::Small(block)),
-            Err(slot) if self.mode.is_inline() => {
-                self.untake(route.class, slot);
-                Err(Refused::Unusual)
+        let block = match self.mode.is_cached() {
+            true => self.arm_cached(route, request).ok_or(Refused::Unusual),
+            false => {
+                self.arm_next(route, request).ok_or(Refused::OutOfMemory)?.map_err(Refused::Written)
             }
-            Err(slot) => Err(Refused::Written(slot)),
-        }
-    }
-
-    #[inline(always)]
-    fn choose_offset(&self, slot: &Free, class: usize, align: usize) -> usize {
-        if self.mode.is_inline() || class < NARROW_CLASSES {
-            return 0;
-        }
-        let choice = match class::offset_bits(class, self.mode.entropy()) {
-            0 => 0,
-            bits => with_random(self.thread, |random| random.bits(bits)).unwrap_or(0),
         };
-        class::block_offset(slot.base() & (align - 1), align, choice)
+        block.map(Owned::Small)
     }
 
     /// Gives a block to the program. Its first `kept` bytes are those of the block at `old_address`.
@@ -196,6 +175,7 @@ impl Context<'_> {
         let (claimed_size, claimed_family) = self.expectations(given);
         let accepts = |size, state| {
             (!self.mode.is_inline() || record::is_plainly_live(state))
+                && (size != 0 || !self.mode.is_wide_only())
                 && claimed_size.is_none_or(|claimed| claimed == size)
                 && claimed_family
                     .is_none_or(|claimed| block::family(state).is_none_or(|own| own == claimed))
@@ -226,7 +206,7 @@ impl Context<'_> {
     /// Changes a block's size without copying it, if that suits the new size.
     #[inline(always)]
     fn resize_in_place(&self, block: &mut Owned, Request { size, align }: Request) -> bool {
-        let is_large = size >= self.mode.large_threshold();
+        let is_large = !self.mode.is_inline() && size >= self.mode.large_threshold();
         let stays_aligned = block.extent().address() & (align - 1) == 0;
         match block {
             _ if !stays_aligned || !self.mode.is_inline() && record::is_damaged(block.state()) => {
@@ -255,7 +235,9 @@ impl Context<'_> {
         }
         match block {
             Owned::Small(block) => {
-                block.release(self.mode).into_iter().for_each(|slot| self.put(slot))
+                if let Some(slot) = block.release(self.mode) {
+                    self.put(slot);
+                }
             }
             Owned::Large(block) => self.unmap(block),
         }

@@ -1,54 +1,76 @@
 //! Where a call gets its slot or mapping, and where that goes back to: the thread's cache if it can.
 
-use super::cache::Cache;
+use super::cache::{Cache, Lists};
 use super::large::Request;
 use super::state::{HeapState, Route};
 use super::thread::{Thread, with_random};
 use super::watch::Context;
-use crate::sys::{Free, Large};
+use crate::logic::class;
+use crate::sys::{Claimed, Fit, Free, Large};
 
 impl Context<'_> {
-    /// The next slot of a class. The inline copy gives up rather than refill.
+    /// Runs `work` on the thread's lists for a class, if it has any.
     #[inline(always)]
-    pub(super) fn take(&self, route: Route) -> Option<Free> {
-        if let Some(Ok(mut cache)) = self.home_thread().map(|thread| thread.cache.try_borrow_mut())
-            && let Some(lists) = if self.mode.is_inline() {
-                cache.narrow.get_mut(route.class)
-            } else {
-                cache.lists(route.class)
-            }
-            && let Some(slot) = lists.drawn.pop()
-        {
-            if let Some(next) = lists.drawn.last() {
-                next.prefetch(slot.region().slot_size(), self.mode);
-            }
-            return Some(slot);
-        }
-        if self.mode.is_inline() { None } else { draw(self.heap, self.thread, self.arena, route) }
+    fn with_lists<T>(&self, class: usize, work: impl FnOnce(&mut Lists) -> T) -> Option<T> {
+        let mut cache = self.home_thread()?.cache.try_borrow_mut().ok()?;
+        Some(work(cache.lists_for(class, self.mode)?))
     }
 
-    /// Undoes [`take`](Self::take) in the inline copy.
+    /// Makes a block in the cache's next slot, if that is unwritten. The inline copy never refills.
     #[inline(always)]
-    pub(super) fn untake(&self, class: usize, slot: Free) {
-        if let Some(Ok(mut cache)) = self.thread.map(|thread| thread.cache.try_borrow_mut())
-            && let Some(lists) = cache.narrow.get_mut(class)
+    pub(super) fn arm_cached(
+        &self,
+        route: Route,
+        Request { size, align }: Request,
+    ) -> Option<Claimed> {
+        if !self.mode.is_inline()
+            && self.with_lists(route.class, |lists| lists.drawn.is_empty()) != Some(false)
         {
-            let _ = lists.drawn.push_within_capacity(slot);
+            refill(self.thread?, route)?;
         }
+        self.with_lists(
+            route.class,
+            #[inline(always)]
+            |lists| {
+                let choice = if self.mode.is_narrow_only() { 0 } else { lists.next_choice() };
+                Free::arm_last(&mut lists.drawn, Fit { size, align, choice }, self.mode)
+            },
+        )?
+    }
+
+    /// Makes a block in the next slot, wherever that comes from. A slot that was written while it
+    /// was free is the error. `None` is out of memory.
+    #[inline(always)]
+    pub(super) fn arm_next(
+        &self,
+        route: Route,
+        Request { size, align }: Request,
+    ) -> Option<Result<Claimed, Free>> {
+        let cached = || self.with_lists(route.class, |lists| lists.drawn.pop()).flatten();
+        let slot = cached()
+            .or_else(|| refill(self.home_thread()?, route).and_then(|()| cached()))
+            .or_else(|| draw_one(self.heap, self.thread, self.arena, route))?;
+        let choice = match class::offset_bits(route.class, self.mode.entropy()) {
+            0 => 0,
+            bits => with_random(self.thread, |random| random.bits(bits)).unwrap_or(0),
+        };
+        Some(slot.arm(Fit { size, align, choice }, self.mode))
     }
 
     /// Takes a freed slot.
     #[inline(always)]
-    pub(super) fn put(&self, mut slot: Free) {
-        let class = slot.region().class();
-        if let Some(Ok(mut cache)) = self.home_thread().map(|thread| thread.cache.try_borrow_mut())
-            && let Some(lists) =
-                if self.mode.is_inline() { cache.narrow.get_mut(class) } else { cache.lists(class) }
-        {
-            let Err(unwanted) = lists.freed.push_within_capacity(slot) else { return };
-            slot = unwanted;
+    pub(super) fn put(&self, slot: Free) {
+        let (class, mut slot) = (slot.region().class(), Some(slot));
+        self.with_lists(
+            class,
+            #[inline(always)]
+            |lists| {
+                slot = slot.take().and_then(|slot| lists.freed.push_within_capacity(slot).err());
+            },
+        );
+        if let Some(slot) = slot {
+            put_back(self.heap, self.thread, slot);
         }
-        put_back(self.heap, self.thread, slot);
     }
 
     pub(super) fn map(
@@ -95,46 +117,50 @@ fn after_growth(heap: &HeapState, thread: Option<&Thread>) {
     });
 }
 
-/// Refills the cache and takes from it, or else draws one slot.
+/// The base of the slot that this thread last freed past its cache, if that is of `class`.
+fn last_freed(thread: &Thread, class: usize) -> Option<usize> {
+    Some(thread.last_freed.get()).filter(|&(its, _)| its == class).map(|(_, base)| base)
+}
+
+/// `None` means that the class has no cache now, or that there is no memory.
 #[inline(never)]
-fn draw(heap: &HeapState, thread: Option<&Thread>, arena: usize, route: Route) -> Option<Free> {
-    let last_freed = thread.map(|thread| thread.last_freed.get());
-    let avoid = last_freed.filter(|&(class, _)| class == route.class).map(|(_, base)| base);
-    let refill = |thread: &Thread| {
-        thread.with_cache(|cache: &mut Cache, around| {
-            cache.refill(route, avoid, around)?;
-            cache.lists(route.class)?.drawn.pop()
-        })?
-    };
-    let slot = thread.filter(|_| heap.id == 0).and_then(refill).or_else(|| {
+fn refill(thread: &Thread, route: Route) -> Option<()> {
+    Cache::serves(route.class).then_some(())?;
+    // This follows the last refill's growth, since it may empty the lists.
+    after_growth(thread.heap, Some(thread));
+    thread
+        .with_cache(|cache, around| cache.refill(route, last_freed(thread, route.class), around))?
+}
+
+#[inline(never)]
+fn draw_one(heap: &HeapState, thread: Option<&Thread>, arena: usize, route: Route) -> Option<Free> {
+    let avoid = thread.and_then(|thread| last_freed(thread, route.class));
+    let (slot, draw) = with_random(thread, |random| {
+        let mut draw_in = |arena| {
+            heap.with_bin(arena, route.class, |bin, view| bin.draw_one(avoid, view, random))
+        };
         // A signal may have interrupted this thread inside its own arena's bin.
-        let (slot, draw) = with_random(thread, |random| {
-            let mut draw_in = |arena| {
-                heap.with_bin(arena, route.class, |bin, view| bin.draw_one(avoid, view, random))
-            };
-            draw_in(arena).or_else(|| {
-                thread.inspect(|thread| thread.process.note_several_arenas());
-                draw_in(arena ^ 1)
-            })?
-        })??;
-        heap.note_draw(route, draw, &[]);
-        Some(slot)
-    });
+        draw_in(arena).or_else(|| {
+            thread.inspect(|thread| thread.process.note_several_arenas());
+            draw_in(arena ^ 1)
+        })?
+    })??;
+    heap.note_draw(route, draw, &[]);
     after_growth(heap, thread);
-    slot
+    Some(slot)
 }
 
 /// Makes room in the cache for a freed slot, or else returns it to its bin.
 #[inline(never)]
 fn put_back(heap: &HeapState, thread: Option<&Thread>, slot: Free) {
-    let mut slot = Some(slot);
-    if let Some(thread) = thread.filter(|_| heap.id == 0) {
+    let (class, mut slot) = (slot.region().class(), Some(slot));
+    if let Some(thread) = thread.filter(|_| heap.id == 0 && Cache::serves(class)) {
         thread.with_cache(|cache, around| {
             slot = slot.take().and_then(|slot| cache.overflow(slot, around).err())
         });
     }
     if let Some(slot) = slot {
-        thread.inspect(|thread| thread.last_freed.set((slot.region().class(), slot.base())));
+        thread.inspect(|thread| thread.last_freed.set((class, slot.base())));
         with_random(thread, |random| heap.put_one(slot, random));
     }
     heap.after_free();

@@ -168,20 +168,20 @@ pub(super) fn prefetch_short(start: *const u8, len: usize) {
     prefetch(start);
     prefetch(start.wrapping_add(len - 1));
     if len > LINE {
-        (1..4).for_each(|line| prefetch(start.wrapping_add((line * LINE).min(len - 1))));
+        [LINE, len / 2, len - LINE].into_iter().for_each(|at| prefetch(start.wrapping_add(at)));
     }
 }
 
-/// Asks for the cache line of an address, which need not be valid, in order to write to it.
+/// Asks for the cache line of an address, which need not be valid, to write to it.
 #[inline(always)]
 pub(super) fn prefetch(address: *const u8) {
     #[cfg(native_asm)]
     // SAFETY: a prefetch never faults.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        core::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
         #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly));
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem));
     }
     let _ = address;
 }

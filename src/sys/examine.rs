@@ -12,7 +12,7 @@
 
 use super::lock::Lock;
 use super::racy;
-use super::region::Place;
+use super::region::{Place, Region};
 use super::slot::{Claimed, Free, watched};
 use crate::block::Block;
 use crate::logic::record::{self, Step};
@@ -92,30 +92,38 @@ pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option
     place.cell.replace(pinned, after).then_some(damage)?
 }
 
-impl Claimed {
-    /// The two slots on each side, as far as the slab goes. This one keeps them accessible.
-    #[inline(always)]
-    fn neighbors(&self, mode: Mode) -> impl Iterator<Item = Place> {
-        let own = self.slot.region.place(self.start.addr(), Mode::PLAIN);
-        [-2, -1, 1, 2].into_iter().filter_map(move |steps: isize| {
-            let own = own?;
-            let slot = own.position.slot.wrapping_add_signed(steps);
-            (slot < own.region.geometry().slots_per_slab).then_some(())?;
+/// The two slots on each side of the one at `start`, as far as its slab goes.
+#[inline(always)]
+fn neighbors(region: &'static Region, start: usize) -> impl Iterator<Item = Place> {
+    let (own, slots) = (region.place(start, Mode::PLAIN), region.geometry().slots_per_slab);
+    [-2, -1, 1, 2].into_iter().filter_map(
+        #[inline(always)]
+        move |steps: isize| {
+            let own = own.filter(|own| own.position.slot.wrapping_add_signed(steps) < slots)?;
             let index = own.index.wrapping_add_signed(steps);
             let start = own.start.wrapping_offset(steps * own.slot_size as isize);
-            Some(Place { cell: own.region.cell(index, mode)?, start, index, ..own })
-        })
-    }
+            Some(Place { cell: region.cell(index, Mode::PLAIN)?, start, index, ..own })
+        },
+    )
+}
 
-    #[inline(never)]
+impl Claimed {
+    #[inline(always)]
     pub(crate) fn may_have_damaged_neighbor(&self, mode: Mode) -> bool {
+        #[inline(never)]
+        unsafe fn look_around(region: &'static Region, start: usize, mode: Mode) -> bool {
+            // SAFETY: as below.
+            neighbors(region, start)
+                .any(|at| unsafe { look(&at, at.cell.load(), false, mode) }.is_some())
+        }
         // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
-        self.neighbors(mode).any(|at| unsafe { look(&at, at.cell.load(), false, mode) }.is_some())
+        unsafe { look_around(self.slot.region, self.start.addr(), mode) }
     }
 
     pub(crate) fn check_neighbors(&self, mode: Mode) -> Option<Damage> {
         // SAFETY: as above.
-        self.neighbors(mode).find_map(|place| unsafe { check(&place, false, mode) })
+        neighbors(self.slot.region, self.start.addr())
+            .find_map(|place| unsafe { check(&place, false, mode) })
     }
 }
 

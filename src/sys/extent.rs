@@ -48,6 +48,29 @@ pub(super) enum Contents {
     Zero,
 }
 
+/// How the trailing canary lies in its word.
+#[repr(align(32))]
+struct Tail {
+    /// The bytes of the word that are the block's.
+    back: usize,
+    /// The canary's bits, and the top one of its first byte.
+    mask: u64,
+    top_bit: u64,
+}
+
+/// By the room after the block, as far as a narrow slot has any.
+static TAILS: [Tail; 17] = {
+    let mut tails = [const { Tail { back: 8, mask: 0, top_bit: 0 } }; 17];
+    let mut room = 1;
+    while room < tails.len() {
+        let back = 8usize.saturating_sub(room);
+        let (mask, top_bit) = (u64::MAX << (8 * back), 0x80u64 << (8 * back));
+        tails[room] = Tail { back, mask: mask.to_le(), top_bit: top_bit.to_le() };
+        room += 1;
+    }
+    tails
+};
+
 /// Whatever lends one owns these bytes, which are accessible: the block, `room` bytes after it, the
 /// byte before it if it `has_lead`, and if there is room, the eight bytes before the room's end.
 pub(crate) struct Extent {
@@ -69,19 +92,24 @@ impl Extent {
         self.size
     }
 
+    /// The leading canary, and the trailing one as part of its word.
     #[inline(always)]
     fn canaries(&self, mode: Mode) -> (u8, u64) {
         // SAFETY: a block exists.
         let hash = canary::hash(self.address(), unsafe { roots::keys() }, mode.uses_aes());
-        ((hash >> 56) as u8 | 0x80, hash | 0x80)
+        (hash as u8 | 0x80, hash | self.tail().top_bit)
     }
 
-    /// The word that holds the trailing canary, and how many of its low bits are the block's.
-    /// Working on a whole word avoids a branch on the canary's length.
     #[inline(always)]
-    fn trailing_word(&self) -> (*mut u64, u32) {
-        let back = 8usize.saturating_sub(self.room);
-        (self.block.as_ptr().wrapping_add(self.size).wrapping_sub(back).cast(), 8 * back as u32)
+    fn tail(&self) -> &'static Tail {
+        &TAILS[self.room.min(TAILS.len() - 1)]
+    }
+
+    /// The word that holds the trailing canary. Working on a whole word avoids a branch on the
+    /// canary's length.
+    #[inline(always)]
+    fn trailing_word(&self) -> *mut u64 {
+        self.block.as_ptr().wrapping_add(self.size).wrapping_sub(self.tail().back).cast()
     }
 
     /// Writes the canaries. Unless it `keeps_contents` that may zero the block's last bytes, but
@@ -91,12 +119,13 @@ impl Extent {
         if !mode.canary() {
             return;
         }
-        let ((leading, trailing), (word, shift)) = (self.canaries(mode), self.trailing_word());
+        let ((leading, trailing), word, mask) =
+            (self.canaries(mode), self.trailing_word(), self.tail().mask);
         // SAFETY: both lie inside the extent. In an 8-byte slot the word covers the leading byte.
         unsafe {
             if self.room > 0 {
-                let old = if keeps_contents { u64::from_le(word.read_unaligned()) } else { 0 };
-                word.write_unaligned((old & !(u64::MAX << shift) | trailing << shift).to_le());
+                let old = if keeps_contents { word.read_unaligned() } else { 0 };
+                word.write_unaligned(old & !mask | trailing & mask);
             }
             if self.has_lead {
                 self.block.sub(1).write(leading);
@@ -104,10 +133,11 @@ impl Extent {
         }
     }
 
-    /// The bits that are wrong in the leading and the trailing canary. Other threads may be writing.
+    /// The bits that are wrong in the leading canary, and in the trailing one's word. Other threads
+    /// may be writing.
     #[inline(always)]
     fn errors(&self, mode: Mode) -> (u8, u64) {
-        let ((leading, trailing), (word, shift)) = (self.canaries(mode), self.trailing_word());
+        let ((leading, trailing), word) = (self.canaries(mode), self.trailing_word());
         // SAFETY: both lie inside the extent.
         unsafe {
             let before = match self.has_lead {
@@ -116,9 +146,7 @@ impl Extent {
             };
             let after = match self.room {
                 0 => 0,
-                _ => {
-                    (u64::from_le(racy::read_word(word.addr()) as u64) ^ trailing << shift) >> shift
-                }
+                _ => (racy::read_word(word.addr()) as u64 ^ trailing) & self.tail().mask,
             };
             (before, after)
         }
@@ -134,7 +162,10 @@ impl Extent {
     pub(crate) fn damage(&self, mode: Mode) -> Option<isize> {
         match mode.canary().then(|| self.errors(mode))? {
             (before, 0) => (before != 0).then_some(-1),
-            (_, after) => Some((self.size + after.trailing_zeros() as usize / 8) as isize),
+            (_, after) => {
+                let in_word = u64::from_le(after).trailing_zeros() as usize / 8;
+                Some((self.size + in_word - self.tail().back) as isize)
+            }
         }
     }
 
@@ -196,13 +227,12 @@ impl Extent {
         if size < self.size && mode.wipe() {
             self.wipe_from(size);
         } else if self.room > 0 {
-            let (word, shift) = self.trailing_word();
+            let (word, mask) = (self.trailing_word(), self.tail().mask);
             // SAFETY: the word lies inside the extent.
             unsafe {
-                let old = u64::from_le(word.read_unaligned());
                 // The word may be on a new page, which a store would make resident.
-                if old >> shift != 0 {
-                    word.write_unaligned((old & !(u64::MAX << shift)).to_le());
+                if word.read_unaligned() & mask != 0 {
+                    word.write_unaligned(word.read_unaligned() & !mask);
                 }
             }
         }

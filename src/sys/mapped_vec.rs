@@ -82,6 +82,20 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         Some(unsafe { self.start.add(self.len).read() })
     }
 
+    /// Removes the last element, if `accept` gives something for it and the one before.
+    #[inline(always)]
+    pub(crate) fn pop_with<U>(
+        &mut self,
+        accept: impl FnOnce(&T, Option<&T>) -> Option<U>,
+    ) -> Option<(T, U)> {
+        let (last, rest) = self.split_last()?;
+        let (given, len) = (accept(last, rest.last())?, rest.len());
+        // SAFETY: it is an element, and no longer counts as one below.
+        let last = unsafe { core::ptr::read(last) };
+        self.len = len;
+        Some((last, given))
+    }
+
     /// Removes an element, and puts the last in its place.
     pub(crate) fn swap_remove(&mut self, index: usize) -> Option<T> {
         let last = self.len.checked_sub(1).filter(|&last| index <= last)?;

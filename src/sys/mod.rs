@@ -60,7 +60,7 @@ pub(crate) use page_map::ADDRESS_LIMIT;
 pub(crate) use process::page_size;
 pub(crate) use random::Random;
 pub(crate) use slabs::Slabs;
-pub(crate) use slot::{Claimed, Free};
+pub(crate) use slot::{Claimed, Fit, Free};
 
 /// Visits this floor's locks, in the order of taking.
 pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {

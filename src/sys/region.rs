@@ -56,8 +56,8 @@ pub(crate) struct Region {
     stride: AtomicU32,
     slot_size: AtomicU32,
     slots_per_slab: AtomicU32,
-    /// `len` in the default heap, and otherwise zero.
-    default_len: AtomicU32,
+    /// For narrow records and for wide ones: `len` if it has those and is in the default heap.
+    default_lens: [AtomicU32; 2],
     class: AtomicU32,
     era: AtomicU32,
     wide: &'static [AtomicU32],
@@ -195,7 +195,7 @@ impl Region {
             stride: AtomicU32::new(0),
             slot_size: AtomicU32::new(0),
             slots_per_slab: AtomicU32::new(0),
-            default_len: AtomicU32::new(0),
+            default_lens: [const { AtomicU32::new(0) }; 2],
             class: AtomicU32::new(0),
             era: AtomicU32::new(0),
             wide,
@@ -220,13 +220,13 @@ impl Region {
         self.heap.store(owner.heap, Relaxed);
         self.arena.store(owner.arena as u32, Relaxed);
         self.len.store(len as u32, Relaxed);
-        self.default_len.store(if owner.heap == 0 { len as u32 } else { 0 }, Relaxed);
+        self.default_len().store(if owner.heap == 0 { len as u32 } else { 0 }, Relaxed);
         self.era.fetch_add(1, Release);
     }
 
     /// Undoes `describe`, and clears the first `used` records.
     pub(super) fn erase(&self, used: usize) {
-        self.default_len.store(0, Relaxed);
+        self.default_len().store(0, Relaxed);
         self.len.store(0, Relaxed);
         let (page, bytes) =
             (process::page_size(), size_of_val(self.narrow) + size_of_val(self.wide));
@@ -247,13 +247,21 @@ impl Region {
 
     #[inline(always)]
     pub(super) fn cell(&self, index: usize, mode: Mode) -> Option<RecordCell> {
-        match self.narrow.get(index) {
-            Some(cell) => Some(RecordCell::Narrow(cell)),
-            None if mode.is_inline() => None,
-            None => self.wide.get(index).map(RecordCell::Wide),
+        let narrow = || self.narrow.get(index).map(RecordCell::Narrow);
+        let wide = || self.wide.get(index).map(RecordCell::Wide);
+        match (mode.is_narrow_only(), mode.is_wide_only()) {
+            (true, _) => narrow(),
+            (_, true) => wide(),
+            _ => narrow().or_else(wide),
         }
     }
 
+    #[inline(always)]
+    fn default_len(&self) -> &AtomicU32 {
+        &self.default_lens[usize::from(!self.is_narrow())]
+    }
+
+    #[inline(always)]
     pub(super) fn is_narrow(&self) -> bool {
         self.wide.is_empty()
     }
@@ -351,7 +359,12 @@ impl Region {
     pub(crate) fn place(&'static self, address: usize, mode: Mode) -> Option<Place> {
         let (era, first_slot) = (self.era(), self.first_slot());
         let offset = address.wrapping_sub(first_slot.addr());
-        let len = if mode.is_cached() { &self.default_len } else { &self.len };
+        let len = match mode {
+            _ if !mode.is_cached() => &self.len,
+            _ if mode.is_narrow_only() => &self.default_lens[0],
+            _ if mode.is_wide_only() => &self.default_lens[1],
+            _ => self.default_len(),
+        };
         if offset >= len.load(Relaxed) as usize {
             return None;
         }

@@ -4,9 +4,10 @@ use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
 use super::extent::{Contents, Extent, Untrusted};
+use super::mapped_vec::PackedVec;
 use super::region::{Place, RecordCell, Region};
 use super::{bytes, roots};
-use crate::logic::class::{CANARY_BYTES, NARROW_LIMIT, QUANTUM, SMALL_LIMIT};
+use crate::logic::class::{self, CANARY_BYTES, NARROW_LIMIT, QUANTUM, SMALL_LIMIT};
 use crate::logic::record::{self, CLAIMED, MAX_SLACK, Step};
 use crate::mode::Mode;
 use crate::sync::{Release, fence};
@@ -33,6 +34,29 @@ pub(crate) struct Claimed {
     extent: Extent,
 }
 
+/// The block to make in a slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Fit {
+    pub(crate) size: usize,
+    pub(crate) align: usize,
+    /// Which of the slot's offsets it gets.
+    pub(crate) choice: usize,
+}
+
+/// A free slot, with what its region says of it.
+struct Opened {
+    cell: RecordCell,
+    start: *mut u8,
+    slot_size: usize,
+}
+
+/// A free slot that is unwritten, and the record of a block that fits it.
+struct Plan {
+    slot: Opened,
+    record: usize,
+    contents: Contents,
+}
+
 /// The bytes of a free slot that must still be zero, as a start in the slot and a length.
 #[inline(always)]
 pub(super) fn watched(
@@ -47,6 +71,35 @@ pub(super) fn watched(
         (RecordCell::Narrow(_), _) if mode.verifies_narrow() => (0, slot_size),
         (_, record::UNUSED) => (0, 0),
         _ => (1 + offset, size.min(mode.verify())),
+    }
+}
+
+impl Opened {
+    /// What the slot holds, unless something wrote to it while it was free.
+    #[inline(always)]
+    fn verify(&self, mode: Mode) -> Option<Contents> {
+        let Self { cell, start, slot_size } = *self;
+        // SAFETY: the slot is ours. One with a narrow record, or a block that was not empty, is
+        // accessible.
+        unsafe {
+            // This spares a load of the record, which only says why a slot may not be zero.
+            if matches!(cell, RecordCell::Narrow(_))
+                && mode.verifies_narrow()
+                && bytes::is_zero_short(start, slot_size)
+            {
+                return Some(Contents::Zero);
+            }
+            let record = (!(mode.is_inline() && mode.is_narrow_only())).then(|| cell.load())?;
+            let (from, len) = watched(cell, record, slot_size, mode);
+            let is_zero = match len {
+                8..=NARROW_LIMIT => bytes::is_zero_short(start.add(from), len),
+                _ => len == 0 || bytes::is_zero(start.add(from), len),
+            };
+            is_zero.then_some(match record::state(record) {
+                record::UNUSED => Contents::Untouched,
+                _ => Contents::Unknown,
+            })
+        }
     }
 }
 
@@ -67,57 +120,83 @@ impl Free {
         self.start().addr() + 1
     }
 
-    /// Asks for the memory that handing out a slot of this size will touch first.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, slot_size: usize, mode: Mode) {
-        bytes::prefetch_short(self.start(), slot_size.min(NARROW_LIMIT + QUANTUM));
-        if let Some(RecordCell::Wide(cell)) = self.region.cell(self.index as usize, mode) {
-            bytes::prefetch(cell.as_ptr().cast());
-        }
-    }
-
     /// Whether nothing wrote to the slot while it was free, as far as `mode` looks.
-    #[inline(always)]
     pub(crate) fn is_unwritten(&self, mode: Mode) -> bool {
-        let (start, slot_size) = (self.start(), self.region.slot_size());
-        let Some(cell) = self.region.cell(self.index as usize, mode) else { return false };
-        // SAFETY: the slot is ours. One with a narrow record, or a block that was not empty, is
-        // accessible.
-        unsafe {
-            // This spares a load of the record, which only says why a slot may not be zero.
-            if matches!(cell, RecordCell::Narrow(_))
-                && mode.verifies_narrow()
-                && bytes::is_zero_short(start, slot_size)
-            {
-                return true;
-            }
-            let (from, len) = watched(cell, cell.load(), slot_size, mode);
-            !mode.is_inline() && bytes::is_zero(start.add(from), len)
+        self.open(mode).and_then(|slot| slot.verify(mode)).is_some()
+    }
+
+    #[inline(always)]
+    fn open(&self, mode: Mode) -> Option<Opened> {
+        let cell = self.region.cell(self.index as usize, mode)?;
+        Some(Opened { cell, start: self.start(), slot_size: self.region.slot_size() })
+    }
+
+    /// Makes a block, with its canaries, if the slot is unwritten and can hold it.
+    #[inline(always)]
+    pub(crate) fn arm(self, fit: Fit, mode: Mode) -> Result<Claimed, Self> {
+        match self.plan(fit, mode) {
+            Some(plan) => Ok(self.carry_out(plan, mode)),
+            None => Err(self),
         }
     }
 
-    /// Makes a block at `offset` from the base, with its canaries, if the slot can hold it. The
-    /// caller has found the slot [unwritten](Self::is_unwritten).
+    /// As [`arm`](Self::arm), for the last slot of a list, which keeps it after a refusal.
     #[inline(always)]
-    pub(crate) fn arm(self, size: usize, offset: usize, mode: Mode) -> Result<Claimed, Self> {
-        let (start, slot_size) = (self.start(), self.region.slot_size());
-        let Some(cell) = self.region.cell(self.index as usize, mode) else { return Err(self) };
-        let Some(record) = encode(cell, self.region, size, offset, slot_size) else {
-            return Err(self);
+    pub(crate) fn arm_last(list: &mut PackedVec<Self>, fit: Fit, mode: Mode) -> Option<Claimed> {
+        let (slot, plan) = list.pop_with(
+            #[inline(always)]
+            |slot, next| {
+                let plan = slot.plan(fit, mode)?;
+                if let Some(next) = next {
+                    next.prefetch(&plan.slot);
+                }
+                Some(plan)
+            },
+        )?;
+        Some(slot.carry_out(plan, mode))
+    }
+
+    /// Asks for the memory that handing out this slot will touch first, if it is like `other`.
+    #[inline(always)]
+    fn prefetch(&self, other: &Opened) {
+        match other.cell {
+            RecordCell::Narrow(_) => bytes::prefetch_short(self.start(), other.slot_size),
+            RecordCell::Wide(_) => {
+                bytes::prefetch_short(self.start(), NARROW_LIMIT);
+                bytes::prefetch(self.start().wrapping_add(other.slot_size - 1));
+                if let Some(RecordCell::Wide(cell)) =
+                    self.region.cell(self.index as usize, Mode::PLAIN.wide_only())
+                {
+                    bytes::prefetch(cell.as_ptr().cast());
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn plan(&self, Fit { size, align, choice }: Fit, mode: Mode) -> Option<Plan> {
+        let slot = self.open(mode)?;
+        let offset = match slot.cell {
+            RecordCell::Narrow(_) => 0,
+            RecordCell::Wide(_) => {
+                class::block_offset((slot.start.addr() + 1) & (align - 1), align, choice)
+            }
         };
-        let contents = match cell {
-            // A slot that was freed with its contents passes for unwritten.
-            RecordCell::Narrow(_) if mode.is_inline() => Contents::Zero,
-            _ if record::state(cell.load()) == record::UNUSED => Contents::Untouched,
-            _ => Contents::Unknown,
-        };
+        let record = encode(slot.cell, self.region, size, offset, slot.slot_size)?;
+        Some(Plan { contents: slot.verify(mode)?, slot, record })
+    }
+
+    /// The plan is this slot's.
+    #[inline(always)]
+    fn carry_out(self, Plan { slot, record, contents }: Plan, mode: Mode) -> Claimed {
+        let Opened { cell, start, slot_size } = slot;
         // This tells a check of the whole heap that the zeros are about to go.
         cell.store(step(record, record::WIPED, Step::Take));
         fence(Release);
         // SAFETY: the slot is ours, and `encode` made sure that the block fits.
         let mut extent = Extent { contents, ..unsafe { cell.extent(record, start, slot_size) } };
         extent.set_canaries(mode, false);
-        Ok(Claimed { slot: self, cell, record, start, slot_size, extent })
+        Claimed { slot: self, cell, record, start, slot_size, extent }
     }
 
     /// Takes the slot out of use for good.
@@ -152,11 +231,10 @@ fn encode(
             (fits && offset == 0).then(|| record::narrow(size, slot_size))
         }
         RecordCell::Wide(_) => {
-            let is_in_range = size < SMALL_LIMIT && offset < 1 << 16;
-            let fits = is_in_range && offset + size + CANARY_BYTES <= slot_size;
-            let record =
-                (fits && (size == 0 || region.is_accessible())).then(|| record::wide(size, offset));
-            record.filter(|&record| record::wide_offset(record) == offset)
+            (size < SMALL_LIMIT && offset < 1 << 16).then_some(())?;
+            let record = record::wide(size, offset);
+            let fits = record::wide_offset(record) + size + CANARY_BYTES <= slot_size;
+            (fits && (size == 0 || region.is_accessible())).then_some(record)
         }
     }
 }
