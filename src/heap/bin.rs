@@ -226,8 +226,10 @@ impl Bin {
             let now = heap.ledger.competing_frees.fetch_add(own, Relaxed) + own;
             let all = now - core::mem::replace(&mut delay.heap_frees, now);
             // Going half-way evens out the chance of which class frees when.
-            let earned = delay.least + pool::earned_delay(own, all, self.shelf.slot_size);
-            delay.aim = (delay.aim + earned.min(delay.most)).div_ceil(2).min(earned.max(delay.aim));
+            let earned =
+                delay.most.min(delay.least + pool::earned_delay(own, all, self.shelf.slot_size));
+            let step = delay.aim.abs_diff(earned).div_ceil(2);
+            delay.aim = if earned < delay.aim { delay.aim - step } else { delay.aim + step };
             self.shorten_delay(self.delay.aim, heap);
         }
         let (delay, size) = (&mut self.delay, self.shelf.slot_size);

@@ -8,6 +8,8 @@ use crate::sync::Relaxed;
 
 /// A trim unmaps empty regions of this length or more. Shorter ones would soon be mapped again.
 const WORTH_UNMAPPING: usize = 1 << 20;
+/// The free bytes that a bin keeps through a trim, if it is used again after each.
+const KEPT_BETWEEN_TRIMS: usize = 256 << 10;
 
 impl HeapState {
     /// Follows slots coming back to bitmaps.
@@ -71,9 +73,11 @@ impl HeapState {
         }
     }
 
-    /// Releases every empty page, and unmaps long regions that are empty.
+    /// Releases every empty page, and unmaps long regions that are empty. A program that trims
+    /// after each request keeps what the next would fault in again.
     pub(super) fn trim(&self) {
         self.for_each_bin(None, |bin| match bin.outlasts_trim() {
+            true if bin.shelf.reported <= KEPT_BETWEEN_TRIMS => {}
             true => bin.shelf.sweep(usize::MAX, self.view()),
             false => {
                 self.wind_down(bin);
