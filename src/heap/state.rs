@@ -183,7 +183,7 @@ impl HeapState {
     }
 
     pub(crate) fn options(&self) -> Options {
-        self.with_settings(|settings| settings.options).unwrap_or(Options::new())
+        self.with_settings(|settings| settings.options).unwrap_or_default()
     }
 
     /// Waits for nothing, as a handler of `SIGSEGV` must not.

@@ -68,8 +68,13 @@ impl Context<'_> {
                 slot = slot.take().and_then(|slot| lists.freed.push_within_capacity(slot).err());
             },
         );
-        if let Some(slot) = slot {
-            put_back(self.heap, self.thread, slot);
+        match (slot, self.thread) {
+            (None, _) => {}
+            // This spares the fast copies a register.
+            (Some(slot), Some(thread)) if self.mode.is_cached() => {
+                put_back(thread.heap, self.thread, slot)
+            }
+            (Some(slot), _) => put_back(self.heap, self.thread, slot),
         }
     }
 

@@ -4,6 +4,7 @@
 //! The `//@` comments are contracts, which `scripts/prove` checks. `proofs/theorems/terms.rs`
 //! defines their words, and `docs/verification.md` their form.
 #![forbid(unsafe_code)]
+#![expect(clippy::manual_range_contains, reason = "the prover reads plain comparisons")]
 
 pub(crate) mod bitmap;
 pub(crate) mod class;
