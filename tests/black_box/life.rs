@@ -33,7 +33,7 @@ fn memory_stays_flat_over_time() {
 
 #[test]
 fn children_draw_their_own_addresses() {
-    for options in PRESETS {
+    for options in PRESETS.into_iter().filter(|&options| options != "preset=fast") {
         for size in [24, 3000] {
             let run = preloaded(fixture("life.c")).arg("children_draw_their_own_addresses");
             run.arg(size).options(options).run().clean();

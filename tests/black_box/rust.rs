@@ -98,7 +98,7 @@ fn a_no_std_program_works_and_can_refuse_the_variable() {
 #[test]
 fn a_named_heap_that_comes_first_leaves_the_global_options_in_force() {
     let run = program(rust_fixture("bare")).arg("named_heap_first");
-    let outcome = run.options("on_fault=abort,verbose=on").run();
+    let outcome = run.options("on_fault=abort").run();
     assert_eq!(outcome.succeeded().reported("double free").stdout, "499500\n");
 }
 
