@@ -1,6 +1,12 @@
 //! Runs the specification's scripts under libFuzzer.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::OnceLock;
+
+/// Most scripts are cut short, so that many are tried. An input's hash decides which ones are not:
+/// a choice that mutation kept would soon be made by the whole corpus.
+const MOST_WORK: usize = 400;
+const LONG_ONE_IN: u64 = 128;
 
 unsafe extern "C" {
     /// The linker's bounds of the section that holds the coverage counters.
@@ -24,7 +30,11 @@ pub fn run_script(input: &[u8], with_misuse: bool) {
     }) as *mut u8;
     // SAFETY: both ranges are `len` bytes long, and only this thread uses them.
     let copy = |from: *mut u8, to: *mut u8| unsafe { to.copy_from(from, len) };
-    if let Err(complaint) = slimguard::spec::run(input, with_misuse, || copy(counters, shared)) {
+    let is_long = BuildHasherDefault::<DefaultHasher>::default().hash_one(input) % LONG_ONE_IN == 0;
+    let most_work = (!is_long).then_some(MOST_WORK);
+    if let Err(complaint) =
+        slimguard::spec::run(input, with_misuse, most_work, || copy(counters, shared))
+    {
         panic!("{complaint}");
     }
     copy(shared, counters);

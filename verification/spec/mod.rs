@@ -33,18 +33,21 @@ pub(crate) mod system;
 /// Runs the script that `input` spells in a fresh process, with or without its misuse. The input
 /// decides every address and random choice; only recorded stacks and times are real.
 ///
-/// `at_end` runs in that process after the last check.
+/// With `most_work`, in units of about one short block, steps stop repeating their allocation when
+/// half of it is done, and the script ends when all is. `at_end` runs in that process after the
+/// last check.
 ///
 /// # Errors
 /// If the allocator breaks the specification, with the script and what went wrong.
 pub fn run(
     input: &[u8],
     with_misuse: bool,
+    most_work: Option<usize>,
     at_end: impl FnOnce(),
 ) -> Result<(), std::string::String> {
     let script = script::Script::decode(input, with_misuse);
     let outcome = isolate::in_child(|| {
-        model::run(&script);
+        model::run(&script, most_work);
         at_end();
     });
     outcome.map_err(|complaint| std::format!("{script}{complaint}"))

@@ -9,6 +9,7 @@
 //! - No fault is reported without misuse.
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::cell::Cell;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::Relaxed;
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use crate::{Heap, Options, SlimGuard, query, raw};
 /// Bounds on one step's blocks, and on all, which keep a case short.
 const MOST_BYTES_IN_A_STEP: usize = 3 << 20;
 const MOST_BLOCKS: usize = 10_000;
+const WORK_OF_A_MAPPING_CALL: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Live {
@@ -65,22 +67,27 @@ pub(super) struct Model {
     /// For each thread that waits for the running one, the slots in its cache.
     pub(super) waiting: Vec<Vec<audit::Listed>>,
     tags: usize,
+    /// The work that the script may do, if that is limited, and what its blocks and audits have
+    /// cost so far. The unit is about the cost of a short block.
+    most_work: Option<usize>,
+    pub(super) work: Cell<usize>,
 }
 
-pub(super) fn run(script: &Script) {
+pub(super) fn run(script: &Script, most_work: Option<usize>) {
     system::boot(script.machine);
     // A failure at the head of a script hits the allocator's start.
     if let Some(&Step::Fail { spared, count }) = script.steps.first() {
         system().fail(spared, count);
     }
-    let mut model = Model::start(&script.options);
+    let mut model = Model { most_work, ..Model::start(&script.options) };
     model.play(&script.steps);
     model.finish();
 }
 
 fn parse(text: &str) -> Options {
-    let text =
-        std::format!("{text},on_fault=report,explain_segv=off,environment=off,profile_file=");
+    let text = std::format!(
+        "{text},on_fault=report,explain_segv=off,environment=off,report_limit=1,profile_file="
+    );
     Options::new().parse(&text).unwrap()
 }
 
@@ -106,7 +113,7 @@ impl Model {
     }
 
     pub(super) fn play(&mut self, mut steps: &[Step]) {
-        while let Some(step) = steps.split_off_first() {
+        while let Some(step) = steps.split_off_first().filter(|_| !self.has_spent(4)) {
             isolate::shared().step.fetch_add(1, Relaxed);
             match *step {
                 Step::Thread { steps: count } => {
@@ -117,11 +124,21 @@ impl Model {
         }
     }
 
+    /// Whether so many quarters of the work that is allowed are done.
+    fn has_spent(&self, quarters: usize) -> bool {
+        let done = || self.work.get() + WORK_OF_A_MAPPING_CALL * system().calls;
+        self.most_work.is_some_and(|most| 4 * done() > quarters * most)
+    }
+
     /// Frees everything, and checks that the heap is then empty and still works.
     pub(super) fn finish(&mut self) {
         system().fail(0, 0);
         audit::audit(self);
-        (0..HEAPS).for_each(|heap| self.check(self.existing(heap)));
+        for heap in 0..HEAPS {
+            if self.heaps[heap].is_some() {
+                self.check(heap);
+            }
+        }
         while let Some(block) = self.block(0) {
             self.free(block, false);
         }
@@ -139,6 +156,9 @@ impl Model {
                 let count = count.min(1 + MOST_BYTES_IN_A_STEP / size.max(align));
                 for _ in 0..count.min(MOST_BLOCKS.saturating_sub(self.blocks.len())) {
                     self.allocate(heap.map(|heap| self.existing(heap)), function, size, align);
+                    if self.has_spent(2) {
+                        break;
+                    }
                 }
             }
             Step::Free { block, count, gap, is_rust } => {
@@ -274,6 +294,7 @@ impl Model {
 
     fn fill(&mut self, block: usize) {
         self.tags += 1;
+        *self.work.get_mut() += 1 + self.blocks[&block].size.min(20 << 10) / 2048;
         let live = self.blocks.get_mut(&block).unwrap();
         live.tag = self.tags;
         contents::fill(block, live.size, live.tag);

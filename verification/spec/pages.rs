@@ -32,14 +32,20 @@ pub(super) fn advise(range: &Range<usize>, advice: i32) {
     assert_eq!(unsafe { libc::madvise(range.start as _, range.len(), advice) }, 0);
 }
 
-/// The parts of a readable range that are in memory. The rest is zero, unless it was swapped out,
-/// and reading it would cost a page fault.
+/// The parts of a readable range that may not be zero. Reading the rest would cost page faults.
 pub(super) fn resident(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let page = auxiliary_value(libc::AT_PAGESZ);
     let first = range.start / page * page;
     let mut answers: Vec<u8> = std::vec![0; (range.end - first).div_ceil(page)];
-    // SAFETY: the kernel writes one byte for each page.
-    assert_eq!(unsafe { libc::mincore(first as _, range.end - first, answers.as_mut_ptr()) }, 0);
+    // SAFETY: `sysinfo` fills in the structure, and `mincore` writes one byte for each page.
+    unsafe {
+        let mut system: libc::sysinfo = core::mem::zeroed();
+        assert_eq!(libc::mincore(first as _, range.end - first, answers.as_mut_ptr()), 0);
+        // A page that was swapped out has contents too.
+        if libc::sysinfo(&mut system) != 0 || system.freeswap != system.totalswap {
+            answers.fill(1);
+        }
+    }
     let starts = answers.into_iter().zip((first..).step_by(page)).filter(|(is, _)| is & 1 == 1);
     starts.map(move |(_, start)| start.max(range.start)..(start + page).min(range.end))
 }

@@ -24,7 +24,7 @@ fn sample(with_misuse: bool, with_failures: bool) {
         runner.run(&(word(), prop::collection::vec(word(), 0..100)), |(mut head, steps)| {
             head[0] = head[0] & !1 | u8::from(with_failures);
             let input = [&head, steps.as_flattened()].concat();
-            super::run(&input, with_misuse, || {}).map_err(TestCaseError::fail)
+            super::run(&input, with_misuse, None, || {}).map_err(TestCaseError::fail)
         });
     if let Err(TestError::Fail(reason, _) | TestError::Abort(reason)) = outcome {
         panic!("{reason}");

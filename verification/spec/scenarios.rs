@@ -16,7 +16,8 @@ fn play(options: &str, steps: &[Step]) {
     for guard_regions in [GuardRegions::Work, GuardRegions::Refused] {
         let machine = Machine { guard_regions, ..Machine::USUAL };
         let script = Script { machine, options: options.into(), steps: steps.into() };
-        in_child(|| model::run(&script)).unwrap_or_else(|complaint| panic!("{script}{complaint}"));
+        in_child(|| model::run(&script, None))
+            .unwrap_or_else(|complaint| panic!("{script}{complaint}"));
     }
 }
 

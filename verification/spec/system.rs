@@ -6,6 +6,7 @@
 
 use core::ops::Range;
 use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::vec::Vec;
 
 use libc::{EFAULT, EINVAL, ENOMEM, MAP_FIXED, PROT_NONE};
 
@@ -55,7 +56,7 @@ pub(crate) struct System {
     /// What was faulted in by advice since `mlockall`.
     pub(super) populated: Ranges,
     /// The mapping calls so far, and the numbers of those that are to fail.
-    calls: usize,
+    pub(super) calls: usize,
     failing: Range<usize>,
     /// The calls that were made to fail.
     pub(crate) failures: usize,
@@ -288,9 +289,9 @@ impl System {
     fn enforce(&self, range: Range<usize>) {
         pages::protect(&range, READ_WRITE);
         let read_only = self.marked(Mark::ReadOnly).within(range.clone());
-        read_only.iter().for_each(|run| pages::protect(run, libc::PROT_READ));
+        read_only.for_each(|run| pages::protect(&run, libc::PROT_READ));
         for closed in [self.marked(Mark::Hidden), &self.denied, &self.guarded] {
-            closed.within(range.clone()).iter().for_each(|run| pages::protect(run, PROT_NONE));
+            closed.within(range.clone()).for_each(|run| pages::protect(&run, PROT_NONE));
         }
     }
 
@@ -382,12 +383,10 @@ impl System {
     fn carry(&mut self, old: Range<usize>, start: usize) {
         let moved = |run: Range<usize>| run.start - old.start + start..run.end - old.start + start;
         pages::protect(&old, libc::PROT_READ);
-        // `mincore` could be wrong here, since a page that is swapped out has contents too.
-        let all = old.clone().step_by(4096).map(|page| page..page + 4096);
-        for page in all.filter(|page| !contents::is_zero(page.clone())) {
+        for page in pages::resident(old.clone()).filter(|page| !contents::is_zero(page.clone())) {
             contents::bytes(moved(page.clone())).copy_from_slice(contents::bytes(page));
         }
-        for run in self.guarded.within(old.clone()).into_iter().map(moved) {
+        for run in self.guarded.within(old.clone()).map(moved).collect::<Vec<_>>() {
             pages::protect(&run, PROT_NONE);
             self.guarded.insert(run);
         }

@@ -103,6 +103,7 @@ pub(super) fn audit(model: &Model) -> usize {
     heap::audit::audit(&mut census);
     sys::audit::budgets(&census);
 
+    model.work.set(model.work.get() + (census.blocks.len() + census.listed.len()) / 16);
     census.blocks.sort_unstable();
     let id = |heap: usize| model.heaps[heap].unwrap().handle as u32;
     let expected = model.blocks.iter().map(|(&at, live)| (at, live.size, id(live.heap)));
