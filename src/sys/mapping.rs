@@ -225,11 +225,15 @@ impl Mapping {
                 (self.len, self.front) = (longest, longest);
             }
             let is_split = self.is_moved || self.fences.contains(&Fence::Protected);
-            let access = match may_split || is_split || self.len > LONGEST_GUARD {
+            let mut access = match may_split || is_split || self.len > LONGEST_GUARD {
                 true => Access::None,
                 false => Access::ReadWrite,
             };
-            let is_replaced = memory::replace(self.start, self.len, access);
+            let mut is_replaced = memory::replace(self.start, self.len, access);
+            // At the commit limit, Linux may refuse the new pages after it has unmapped the old.
+            if !is_replaced && memory::map_at(self.start, self.len, Access::None).is_ok() {
+                (is_replaced, access) = (true, Access::None);
+            }
             if is_replaced {
                 core::mem::take(&mut self.fences).into_iter().for_each(Fence::forget);
             } else {

@@ -172,3 +172,10 @@ fn a_write_that_a_sweep_saw_is_reported_at_exit() {
     steps.push(Step::CheckAsAtExit { heap: 1 });
     alone(|| play("", &steps));
 }
+
+/// An isolated block is freed by mapping fresh pages over it.
+#[test]
+fn a_replacement_that_fails_leaves_no_hole() {
+    let steps = [allocate(100, 1), Step::Fail { spared: 0, count: 1 }, free(1, 0)];
+    alone(|| play("isolate=1,entropy=1", &steps));
+}

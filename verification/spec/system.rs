@@ -153,6 +153,13 @@ pub(crate) unsafe fn call(
         if matches!(number, libc::SYS_mprotect | libc::SYS_madvise) && done > 0 {
             let _ = work(system, a..a + done);
         }
+        // The old pages may be gone by the time that new ones are found to pass the commit limit.
+        // An inaccessible mapping doesn't count towards that, so the next call is one that works.
+        let replaces = number == libc::SYS_mmap && d as i32 & MAP_FIXED != 0;
+        let is_last = system.failing.end == system.calls && runs <= MOST_RUNS;
+        if replaces && c as i32 == READ_WRITE && is_last && machine.follows_hints {
+            system.unmap(a..a + b);
+        }
         Err(Errno(ENOMEM))
     }))
 }
