@@ -32,6 +32,7 @@ mod fault;
 mod logic;
 mod mode;
 mod options;
+#[cfg_attr(all(test, loom), path = "../verification/models/sync.rs")]
 mod sync;
 
 // Floor 2.
@@ -71,6 +72,11 @@ pub mod spec;
 #[path = "../verification/testing.rs"]
 #[expect(unsafe_code, reason = "asks the kernel about pages")]
 mod testing;
+
+#[cfg(all(test, loom))]
+#[path = "../verification/models/mod.rs"]
+#[expect(unsafe_code, reason = "misuses the heap, and resets it between executions")]
+mod models;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

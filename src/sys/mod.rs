@@ -26,6 +26,7 @@ pub(crate) mod examine;
 mod extent;
 pub(crate) mod guard;
 #[cfg_attr(all(any(test, fuzzing), not(loom)), path = "../../verification/spec/host.rs")]
+#[cfg_attr(all(test, loom), path = "../../verification/models/host.rs")]
 mod host;
 pub(crate) mod large;
 mod large_index;

@@ -104,7 +104,11 @@ fn watch_exit(value: usize) -> bool {
     key().is_some_and(|key| keeping_errno(|| store(key)) == 0)
 }
 
-#[cfg(not(native_asm))]
+#[cfg(all(test, loom))]
+#[path = "../../verification/models/word.rs"]
+pub(crate) mod word;
+
+#[cfg(not(any(native_asm, all(test, loom))))]
 mod word {
     /// This thread's word, at first zero.
     #[inline]
@@ -118,7 +122,7 @@ mod word {
     }
 }
 
-#[cfg(native_asm)]
+#[cfg(all(native_asm, not(all(test, loom))))]
 mod word {
     use core::arch::{asm, global_asm};
 

@@ -2,11 +2,16 @@
 
 use super::process::TOO_LONG;
 use super::{
-    LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, explore_to, faults, free,
-    live_size, race, reallocate, start, write,
+    LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, explore_long, explore_to,
+    faults, free, live_size, race, reallocate, start, write,
 };
-use crate::FaultKind::{DoubleFree, InvalidFree, InvalidRealloc, Overflow, WriteAfterFree};
+use crate::FaultKind::{
+    DoubleFree, InvalidFree, InvalidRealloc, Overflow, WriteAfterFree, WrongSize,
+};
 use crate::Heap;
+use crate::logic::record;
+use crate::mode::Mode;
+use crate::sys::{Claimed, Large, Untrusted};
 
 /// Starts the heap, and gives two threads their state and a cache for `size`.
 fn prepare(options: &str, size: usize) {
@@ -37,7 +42,8 @@ for_sizes! {
     a_check_finds_nothing_in_a_slot_that_is_reused: NARROW, WIDE;
     an_overflow_is_reported_once_by_a_check_or_a_free: NARROW, WIDE, LARGE;
     a_write_after_free_is_reported_by_a_check_or_by_reuse: NARROW, WIDE;
-    a_double_free_takes_no_block_of_a_later_region: NARROW, WIDE;
+    a_stale_claim_takes_no_block_of_a_later_region: NARROW, WIDE;
+    a_double_free_is_reported_while_its_memory_serves_a_later_block: NARROW, WIDE, LARGE;
 }
 
 fn one_of_two_frees_wins(size: usize) {
@@ -59,11 +65,17 @@ fn one_of_a_free_and_a_realloc_wins(size: usize) {
     explore(2, move || {
         prepare("", size);
         let block = allocate(size);
+        if size == LARGE {
+            race::bound_stale_loads(2);
+        }
         let [_, moved] = race(move |thread| match thread {
             0 => (free(block, size), 0).1,
             _ => reallocate(block, size, 2 * size),
         });
-        assert_eq!(faults(), [if moved == 0 { InvalidRealloc } else { DoubleFree }]);
+        let faults = faults();
+        // A large block leaves the index while it moves, and its size is read after its record.
+        let has_moved = size == LARGE && matches!(faults[..], [InvalidFree | WrongSize]);
+        assert!(has_moved || faults == [if moved == 0 { InvalidRealloc } else { DoubleFree }]);
         assert_eq!((live_size(block), live_size(moved)), (None, (moved != 0).then_some(2 * size)));
         assert_sound(2, size, &[]);
         moved == 0
@@ -96,22 +108,32 @@ fn a_check_finds_nothing_in_a_block_that_is_resized(size: usize) {
     });
 }
 
-/// A freed slot that is the next that this thread gets.
-fn freed_and_next(size: usize) -> usize {
-    // After a trim, slots come in the order of their addresses, a few to a batch.
-    Heap::global().trim();
-    let blocks = [(); 2].map(|()| allocate(size));
-    blocks.into_iter().for_each(|block| free(block, size));
-    Heap::global().trim();
-    assert_eq!(allocate(size), blocks[0]);
-    blocks[1]
+/// Gives a preparation that returns a freed slot which is the next that this thread gets. All
+/// executions start alike, so a rehearsal tells how many allocations come before that one.
+fn freed_and_next(size: usize) -> impl Fn() -> usize {
+    let free_one = move || {
+        prepare("", size);
+        let blocks = [(); 2].map(|()| allocate(size));
+        blocks.into_iter().for_each(|block| free(block, size));
+        blocks[0]
+    };
+    let rehearsal = move || {
+        let slot = free_one();
+        (0..100).position(|_| allocate(size) == slot).unwrap()
+    };
+    let earlier = explore_to(0, 1, rehearsal).pop_first().unwrap();
+    move || {
+        let slot = free_one();
+        (0..earlier).for_each(|_| _ = allocate(size));
+        slot
+    }
 }
 
 /// The record ends as it began, while the program's bytes come and go.
 fn a_check_finds_nothing_in_a_slot_that_is_reused(size: usize) {
+    let prepare = freed_and_next(size);
     explore(1, move || {
-        prepare("", size);
-        let slot = freed_and_next(size);
+        let slot = prepare();
         let reuse = move || {
             let block = allocate(size);
             write(block, size, 1);
@@ -138,14 +160,29 @@ fn an_overflow_is_reported_once_by_a_check_or_a_free(size: usize) {
 }
 
 fn a_write_after_free_is_reported_by_a_check_or_by_reuse(size: usize) {
+    let prepare = freed_and_next(size);
     explore(2, move || {
-        prepare("", size);
-        write(freed_and_next(size), 1, 1);
+        write(prepare(), 1, 1);
         let [block, found] = beside_a_check(move || allocate(size));
         // Both may see it before either has marked the slot.
         assert!(matches!(faults()[..], [WriteAfterFree] | [WriteAfterFree, WriteAfterFree]));
         assert_sound(2, size, &[block]);
         found
+    });
+}
+
+/// The pages move, and the address that they left is held under a second record.
+#[test]
+fn one_of_two_reallocs_moves_a_large_block() {
+    explore(2, || {
+        prepare("", LARGE);
+        let block = allocate(LARGE);
+        race::bound_stale_loads(2);
+        let moved = race::<2, _>(move |_| reallocate(block, LARGE, 2 * LARGE));
+        assert!(matches!(faults()[..], [InvalidRealloc | WrongSize]) && moved.contains(&0));
+        assert_eq!((live_size(block), live_size(moved[0] + moved[1])), (None, Some(2 * LARGE)));
+        assert_sound(2, LARGE, &[]);
+        moved[0] == 0
     });
 }
 
@@ -163,21 +200,54 @@ fn neighbors_are_freed_at_once_while_each_checks_the_other() {
     });
 }
 
-/// When a mapping fails, empty regions are unmapped, and their records serve the next ones.
-fn a_double_free_takes_no_block_of_a_later_region(size: usize) {
+/// Frees a block, and runs `work` with it while thread 0 makes a later one. A mapping fails before
+/// that, so empty regions and held blocks are unmapped, and their records serve the next ones.
+fn beside_a_later_block<T: Send + 'static>(size: usize, work: fn(usize, usize) -> T) -> T {
+    start("");
+    as_thread(1, || allocate(1));
+    let stale = allocate(size);
+    free(stale, size);
+    let [(block, _), (_, result)] = race(move |thread| match thread {
+        0 => ((assert_eq!(allocate(TOO_LONG), 0), allocate(size)).1, None),
+        _ => (0, Some(work(stale, size))),
+    });
+    assert_sound(2, size, &[block]);
+    result.unwrap()
+}
+
+fn untrusted(address: usize) -> Untrusted {
+    // SAFETY: the models use no block that they have given back.
+    unsafe { Untrusted::new(address as *mut u8) }
+}
+
+fn a_stale_claim_takes_no_block_of_a_later_region(size: usize) {
     // Stale loads alone give every mix of the two regions' numbers, and preemptions multiply those.
     explore_to(0, 2, move || {
-        start("");
-        as_thread(1, || allocate(1));
-        let stale = allocate(size);
-        free(stale, size);
-        let [block, _] = race(move |thread| match thread {
-            0 => (assert_eq!(allocate(TOO_LONG), 0), allocate(size)).1,
-            _ => (free(stale, size), 0).1,
-        });
-        let faults = faults();
+        beside_a_later_block(size, |stale, _| {
+            let mut saw_live = false;
+            let accepts = |_, state| (saw_live = record::is_live(state), true).1;
+            assert!(Claimed::new(untrusted(stale), 0, Mode::PLAIN, accepts).is_none());
+            saw_live
+        })
+    });
+}
+
+#[test]
+fn a_stale_claim_takes_no_large_block_that_has_its_entry() {
+    explore_long(2, || {
+        beside_a_later_block(LARGE, |stale, _| {
+            let mut was_found = false;
+            assert!(Large::new(untrusted(stale), 0, |_, _| (was_found = true, true).1).is_none());
+            was_found
+        })
+    });
+}
+
+fn a_double_free_is_reported_while_its_memory_serves_a_later_block(size: usize) {
+    explore_long(2, move || {
+        race::bound_stale_loads(1);
+        let faults = beside_a_later_block(size, |stale, size| (free(stale, size), faults()).1);
         assert!(matches!(faults[..], [DoubleFree | InvalidFree]), "{faults:?}");
-        assert_sound(2, size, &[block]);
         faults[0].name()
     });
 }

@@ -5,10 +5,9 @@
 //! ```
 //!
 //! The allocator keeps its atomics in statics and in zeroed mappings, where loom's own can't live.
-//! So [`atomic`] has types of the usual layout that tell [`race`] of each access, by address, and
+//! So `sync.rs` has types of the usual layout that tell [`race`] of each access, by address, and
 //! [`process`] undoes every change after an execution.
 
-pub(crate) mod atomic;
 pub(crate) mod process;
 pub(crate) mod race;
 
@@ -52,7 +51,7 @@ fn explore_to<T: Outcome>(
     bound: usize,
     outcomes: usize,
     model: impl Fn() -> T + Send + Sync + 'static,
-) {
+) -> BTreeSet<T> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let seen = Arc::new(Mutex::new(BTreeSet::new()));
@@ -63,8 +62,9 @@ fn explore_to<T: Outcome>(
     // With a second thread, libc never again says that the process has one.
     let executions = thread::spawn(move || run_all(bound, model)).join().unwrap();
     eprintln!("{executions} executions with up to {bound} preemptions");
-    let seen = seen.lock().unwrap();
+    let seen = core::mem::take(&mut *seen.lock().unwrap());
     assert!(seen.len() >= outcomes, "the only outcomes were {seen:?}");
+    seen
 }
 
 /// Explores again for as long as that finds atomics that [`race`] was not yet modelling.
@@ -99,7 +99,7 @@ fn start(options: &str) {
 }
 
 fn options(text: &str) -> Options {
-    let base = "entropy=0,full_pools=on,arenas=1,guard_interval=1,on_fault=report";
+    let base = "entropy=0,reuse_delay=0,full_pools=on,arenas=1,guard_interval=1,on_fault=report,explain_segv=off,report_limit=1";
     Options::new().with_environment(false).parse(base).unwrap().parse(text).unwrap()
 }
 
@@ -110,7 +110,7 @@ fn layout(size: usize) -> Layout {
 /// Sizes for the fast path, the general one, and a mapping of its own.
 const NARROW: usize = 200;
 const WIDE: usize = 600;
-const LARGE: usize = 128 << 10;
+const LARGE: usize = (128 << 10) + 8;
 
 static GLOBAL: SlimGuard = SlimGuard::new();
 

@@ -32,12 +32,13 @@ loom::thread_local!(static THREAD: Cell<usize> = Cell::new(0));
 
 /// `None` means that no model is running.
 fn with<T>(work: impl FnOnce(&mut Process) -> T) -> Option<T> {
-    PROCESS.with_borrow_mut(|process| process.as_mut().map(work))
+    PROCESS.try_with(|process| process.borrow_mut().as_mut().map(work)).ok()?
 }
 
 /// Runs one execution, and takes back all that it did.
 pub(super) fn run(model: impl Fn()) {
     PROCESS.set(Some(Process::default()));
+    crate::set_fault_callback(Some(|report| _ = with(|process| process.faults.push(report.kind))));
     model();
     assert_eq!(faults(), [], "the model did not expect these");
     tls::stop();
@@ -51,11 +52,19 @@ pub(super) fn run(model: impl Fn()) {
     }
 }
 
-/// Comes before each write to an atomic or to a lock's data, which are all the state there is.
-pub(super) fn remember(address: usize, len: usize) {
+fn is_static(address: usize) -> bool {
+    // The linker puts these around the executable's data.
+    unsafe extern "C" {
+        static etext: u8;
+        static end: u8;
+    }
+    ((&raw const etext).addr()..(&raw const end).addr()).contains(&address)
+}
+
+/// Comes before each write to an atomic. All other state is reached through those.
+pub(crate) fn remember(address: usize, len: usize) {
     with(|process| {
-        let is_static = !(ZONE..ZONE + TOO_LONG).contains(&address);
-        if is_static && process.remembered.insert((address, len)) {
+        if is_static(address) && !race::is_paused() && process.remembered.insert((address, len)) {
             // SAFETY: the caller has a reference to these bytes.
             let bytes = unsafe { core::slice::from_raw_parts(address as *const u8, len) };
             process.undo.push((address, bytes.to_vec()));
@@ -71,23 +80,23 @@ pub(super) fn as_thread<T>(thread: usize, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// A number for this thread that is never zero.
-pub(crate) fn current_thread() -> Option<usize> {
-    with(|_| THREAD.with(Cell::get) + 1)
+/// A multiple of 4 that is not zero.
+pub(crate) fn current_thread() -> usize {
+    4 + 4 * with(|_| THREAD.with(Cell::get)).unwrap_or(0)
 }
 
 /// This thread's word.
-pub(crate) fn get() -> usize {
-    with(|process| process.words[THREAD.with(Cell::get)]).expect("only the models run under loom")
+pub(crate) fn word() -> usize {
+    with(|process| process.words[THREAD.with(Cell::get)]).unwrap_or(0)
 }
 
-pub(crate) fn set(value: usize) {
+pub(crate) fn set_word(value: usize) {
     with(|process| process.words[THREAD.with(Cell::get)] = value);
 }
 
 /// Keeps the handlers from libc, which would gather those of all executions.
-pub(crate) fn on_fork(prepare: extern "C" fn(), parent: extern "C" fn()) -> bool {
-    with(|process| process.fork_handlers = Some([prepare, parent])).is_some()
+pub(crate) fn at_fork(prepare: extern "C" fn(), parent: extern "C" fn(), _: extern "C" fn()) {
+    with(|process| process.fork_handlers = Some([prepare, parent]));
 }
 
 /// Runs `work` where `fork` would copy the process.
@@ -97,11 +106,6 @@ pub(super) fn while_forking<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     parent();
     result
-}
-
-/// Takes a fault in place of the report, whose rate limit depends on the time.
-pub(crate) fn catch(kind: FaultKind) -> bool {
-    with(|process| process.faults.push(kind)).is_some()
 }
 
 /// Takes the faults since the last call.
@@ -118,12 +122,18 @@ pub(crate) unsafe fn syscall(
     arguments: [usize; 6],
 ) -> Option<Result<usize, Errno>> {
     with(|_| ())?;
+    // A report finds no stack to walk, and goes nowhere.
+    if race::is_paused() {
+        return Some(Err(Errno(libc::EFAULT)));
+    }
     let [address, second, third, ..] = arguments;
     match (number, second as i32 & !libc::FUTEX_PRIVATE_FLAG) {
         (libc::SYS_futex, libc::FUTEX_WAIT) => race::sleep(address, third as u32),
         (libc::SYS_futex, libc::FUTEX_WAKE) => race::wake(address),
         // The seed stays zero.
         (libc::SYS_getrandom, _) => return Some(Ok(second)),
+        // The next execution writes the roots again.
+        (libc::SYS_mprotect, _) if is_static(address) => {}
         (libc::SYS_madvise | libc::SYS_mprotect, _) => {
             race::touch_bytes();
             return None;

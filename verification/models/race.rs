@@ -13,14 +13,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::vec::Vec;
 
-use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicUsize;
 use loom::thread::{self, JoinHandle, Thread};
 
 use super::process;
 
 /// Stands for all the bytes of all blocks.
-const BYTES: usize = 0;
+pub(super) const BYTES: usize = 0;
 
 /// What loom knows of one atomic.
 #[derive(Default)]
@@ -32,8 +31,13 @@ struct Location {
     version: AtomicUsize,
     /// Empty until the first write.
     values: RefCell<Vec<u64>>,
-    /// The data, if the atomic is a lock's.
-    guarded: UnsafeCell<()>,
+}
+
+/// A lock spins many times. After two loads, the rest see what the second did.
+struct Spin {
+    address: usize,
+    loads: usize,
+    seen: Option<u64>,
 }
 
 #[derive(Default)]
@@ -41,9 +45,16 @@ struct Race {
     known: BTreeSet<usize>,
     discovered: BTreeSet<usize>,
     is_on: bool,
+    is_paused: bool,
+    /// Loads of locks' words see older values only in the lock's own models.
+    examines_lock: bool,
+    /// How many more loads may see an older value, if the model bounds that.
+    stale_loads_left: Option<usize>,
     /// Empty when the race is not being watched.
     locations: BTreeMap<usize, Rc<Location>>,
     sleepers: Vec<(usize, Thread)>,
+    /// By thread, while it has done nothing but load an atomic that it failed to exchange.
+    spins: BTreeMap<usize, Spin>,
 }
 
 // loom runs all its threads on one of the system's, and switches between them inside its own
@@ -51,7 +62,32 @@ struct Race {
 std::thread_local!(static RACE: RefCell<Race> = RefCell::default());
 
 fn location(address: usize) -> Option<Rc<Location>> {
-    RACE.with_borrow(|race| race.locations.get(&address).cloned())
+    RACE.with_borrow(|race| race.locations.get(&address).filter(|_| !race.is_paused).cloned())
+}
+
+/// Runs `work` with no other thread in between, and unseen by the model.
+pub(crate) fn unwatched<T>(work: impl FnOnce() -> T) -> T {
+    let was_paused = RACE.with_borrow_mut(|race| core::mem::replace(&mut race.is_paused, true));
+    let result = work();
+    RACE.with_borrow_mut(|race| race.is_paused = was_paused);
+    result
+}
+
+pub(super) fn is_paused() -> bool {
+    RACE.with_borrow(|race| race.is_paused)
+}
+
+pub(super) fn examine_lock() {
+    RACE.with_borrow_mut(|race| race.examines_lock = true);
+}
+
+/// Lets only `most` loads of the next race see an older value than the newest.
+pub(super) fn bound_stale_loads(most: usize) {
+    RACE.with_borrow_mut(|race| race.stale_loads_left = Some(most));
+}
+
+pub(crate) fn is_modelled(address: usize) -> bool {
+    location(address).is_some()
 }
 
 /// Returns whether the last exploration wrote to atomics that it was not modelling.
@@ -74,6 +110,7 @@ pub(super) fn race<const N: usize, T: Send + 'static>(
     let known = RACE.with_borrow(|race| race.known.clone());
     let locations = known.into_iter().chain([BYTES]).map(|at| (at, Rc::default())).collect();
     RACE.with_borrow_mut(|race| (race.is_on, race.locations) = (true, locations));
+    RACE.with_borrow_mut(|race| race.spins.clear());
     let threads = core::array::from_fn(|n| spawn(move || process::as_thread(n, || work(n))));
     let results = threads.map(|thread| thread.join().unwrap());
     RACE.with_borrow_mut(|race| (race.is_on, race.locations) = (false, BTreeMap::new()));
@@ -81,8 +118,9 @@ pub(super) fn race<const N: usize, T: Send + 'static>(
 }
 
 /// Lets other threads run before an access to `address`.
-pub(super) fn take_turn(address: usize) {
+pub(crate) fn take_turn(address: usize) {
     if let Some(location) = location(address) {
+        RACE.with_borrow_mut(|race| race.spins.remove(&process::current_thread()));
         let _ = location.turn.compare_exchange(1, 1, Relaxed, Relaxed);
     }
 }
@@ -93,27 +131,68 @@ pub(crate) fn touch_bytes() {
 }
 
 /// The value that a load sees, or `None` for the one in place.
-pub(super) fn load(address: usize, order: Ordering) -> Option<u64> {
+#[track_caller]
+pub(crate) fn load(address: usize, order: Ordering) -> Option<u64> {
+    location(address)?;
+    let thread = process::current_thread();
+    let spin = RACE.with_borrow_mut(|race| race.spins.remove(&thread));
+    let spin = spin.filter(|spin| spin.address == address && order == Relaxed);
+    let seen = match spin {
+        Some(Spin { loads: 2.., seen, .. }) => seen,
+        _ => load_in_turn(address, order),
+    };
+    if let Some(spin) = spin {
+        let spin = Spin { loads: spin.loads + 1, seen, ..spin };
+        RACE.with_borrow_mut(|race| race.spins.insert(thread, spin));
+    }
+    seen
+}
+
+#[track_caller]
+fn load_in_turn(address: usize, order: Ordering) -> Option<u64> {
+    let is_lock = core::panic::Location::caller().file().ends_with("sys/lock.rs");
     take_turn(address);
-    let version = location(address)?.version.load(order);
-    location(address)?.values.borrow().get(version).copied()
+    let location = location(address)?;
+    let version = match RACE
+        .with_borrow(|race| race.stale_loads_left == Some(0) || is_lock && !race.examines_lock)
+    {
+        true => location.newest(order),
+        false => location.version.load(order),
+    };
+    let values = location.values.borrow();
+    if version + 1 < values.len() {
+        RACE.with_borrow_mut(|race| {
+            race.stale_loads_left.iter_mut().for_each(|left| *left = left.saturating_sub(1))
+        });
+    }
+    values.get(version).copied()
+}
+
+impl Location {
+    fn newest(&self, order: Ordering) -> usize {
+        at_once(|| self.version.compare_exchange(usize::MAX, 0, order, order)).unwrap_err()
+    }
 }
 
 /// Completes an access in the turn that it has taken.
-fn at_once(access: impl FnOnce()) {
+fn at_once<T>(access: impl FnOnce() -> T) -> T {
     loom::stop_exploring();
-    access();
+    let result = access();
     loom::explore();
+    result
 }
 
-pub(super) fn wrote(address: usize, old: u64, new: u64, order: Ordering) {
+#[track_caller]
+pub(crate) fn wrote(address: usize, old: u64, new: u64, order: Ordering) {
     // No load could tell this write from the one before it.
-    if old == new && order == Relaxed {
+    if old == new && order == Relaxed || is_paused() {
         return;
     }
     let Some(location) = location(address) else {
+        // Diagnostics only count faults here.
+        let writer = core::panic::Location::caller().file();
         return RACE.with_borrow_mut(|race| {
-            if race.is_on && !race.known.contains(&address) {
+            if race.is_on && !race.known.contains(&address) && !writer.contains("src/inspect/") {
                 race.discovered.insert(address);
                 race.locations.clear();
             }
@@ -127,23 +206,17 @@ pub(super) fn wrote(address: usize, old: u64, new: u64, order: Ordering) {
     values.push(new);
 }
 
-pub(super) fn read_newest(address: usize, order: Ordering) {
+pub(crate) fn read_newest(address: usize, order: Ordering) {
     if let Some(location) = location(address) {
-        at_once(|| _ = location.version.compare_exchange(usize::MAX, 0, order, order));
+        location.newest(order);
+        let spin = Spin { address, loads: 0, seen: None };
+        RACE.with_borrow_mut(|race| race.spins.insert(process::current_thread(), spin));
     }
 }
 
 pub(crate) fn fence(order: Ordering) {
     if location(BYTES).is_some() {
         loom::sync::atomic::fence(order);
-    }
-}
-
-/// Notes a use of the data under the lock at `word`. loom fails unless the last use happened before.
-pub(crate) fn use_guarded<T>(word: *mut u32, data: *mut T) {
-    process::remember(data.addr(), size_of::<T>());
-    if let Some(location) = location(word.addr()) {
-        location.guarded.with_mut(|_| ());
     }
 }
 

@@ -5,13 +5,8 @@ use super::{
     LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, explore_long, free, layout,
     live_size, options, race, start,
 };
-use crate::heap::thread;
+use crate::sys::tls::word::end_thread;
 use crate::{Heap, SlimGuard};
-
-/// What libc does when a thread ends.
-fn exit() {
-    thread::on_exit(process::get() as *mut _);
-}
 
 #[test]
 fn two_first_calls_start_one_heap() {
@@ -43,6 +38,7 @@ fn swap_blocks(options: &'static str) {
         // Slots this long are cached one or two at a time.
         const SIZE: usize = 20_000;
         let blocks = [0, 1].map(|thread| as_thread(thread, || [(); 3].map(|()| allocate(SIZE))));
+        race::bound_stale_loads(1);
         let kept = race::<2, _>(move |thread| {
             blocks[1 - thread].into_iter().for_each(|block| free(block, SIZE));
             allocate(SIZE)
@@ -98,11 +94,12 @@ fn a_thread_ends_while_another_starts_and_frees_its_block() {
         start("arenas=2");
         let left = allocate(NARROW);
         free(allocate(NARROW), NARROW);
-        let old_state = process::get();
+        let old_state = process::word();
+        race::bound_stale_loads(1);
         let [late, new] = race(move |thread| {
             // Later destructors may still allocate.
             if thread == 0 {
-                exit();
+                end_thread();
             }
             let block = allocate(NARROW);
             if thread == 1 {
@@ -111,7 +108,7 @@ fn a_thread_ends_while_another_starts_and_frees_its_block() {
             block
         });
         assert_sound(2, NARROW, &[late, new]);
-        as_thread(1, process::get) == old_state
+        as_thread(1, process::word) == old_state
     });
 }
 
