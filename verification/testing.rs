@@ -1,11 +1,13 @@
 //! What the unit tests share.
 
+use core::ops::Range;
 use core::ptr::NonNull;
 use std::borrow::ToOwned;
 use std::process::Command;
 use std::string::String;
 
-use crate::sys::{self, Random};
+use crate::mode::Mode;
+use crate::sys::{self, Held, Large, Mapping, Random};
 
 pub(crate) fn seeded(seed: u8) -> Random {
     Random::from_seed([seed; 32])
@@ -30,14 +32,21 @@ pub(crate) fn alone(body: impl FnOnce()) {
     assert!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
 }
 
-/// Whether the page at `page` is in memory.
-pub(crate) fn is_resident(page: usize) -> bool {
-    let mut answer = 0;
-    // SAFETY: the kernel writes one byte for one page.
-    let is_answered = unsafe { libc::mincore(page as *mut _, 1, &mut answer) } == 0;
-    // qemu refuses to answer for a page that can't be read.
-    assert!(is_answered || is_mapped(page) && !crate::inspect::os::probe::is_readable(page));
-    answer & 1 != 0
+/// A large block's mapping, with `len` bytes of data.
+pub(crate) fn mapping(len: usize) -> Mapping {
+    let unfenced = Mapping::map(len + 2 * sys::page_size()).unwrap();
+    let start = unfenced.start() + sys::page_size();
+    unfenced.enclose(start..start + len).unwrap()
+}
+
+/// A large block of `len` bytes that was freed, and its addresses.
+pub(crate) fn held(len: usize) -> (Held, Range<usize>) {
+    // This makes the index, if it is the first call.
+    Random::new().unwrap();
+    let mapping = mapping(len);
+    let range = mapping.range();
+    let block = Large::arm(mapping, (0, len), false, 0, Mode::PLAIN).unwrap();
+    (block.release(false, usize::MAX, true).0, range)
 }
 
 /// Whether anything is mapped at `page`, accessible or not.

@@ -40,6 +40,10 @@ pub(crate) mod thread;
 mod upkeep;
 mod watch;
 
+#[cfg(test)]
+#[path = "../../verification/unit/heap/mod.rs"]
+mod tests;
+
 pub(crate) use large::data_len_for;
 pub(crate) use observer::{Event, Handle};
 pub(crate) use state::{HeapState, MAX_NAME, Name};

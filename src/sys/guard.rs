@@ -178,3 +178,7 @@ fn regions_work() -> bool {
     }
     GUARD_REGIONS.load(Relaxed) == WORKING
 }
+
+#[cfg(test)]
+#[path = "../../verification/unit/sys/guard.rs"]
+mod tests;

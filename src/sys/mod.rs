@@ -48,6 +48,13 @@ pub(crate) mod store;
 pub(crate) mod tls;
 pub(crate) mod upper;
 
+#[cfg(test)]
+#[path = "../../verification/exhaustive/mod.rs"]
+mod exhaustive;
+#[cfg(test)]
+#[path = "../../verification/unit/sys/mod.rs"]
+mod tests;
+
 pub(crate) use canary::has_aes;
 pub(crate) use cell::{HistoryCell, Link, SetOnce};
 pub(crate) use extent::{Abandoned, Extent, Untrusted};

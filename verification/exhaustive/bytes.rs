@@ -2,20 +2,21 @@
 
 use std::vec;
 
-use crate::bytes;
+use crate::sys::bytes;
+use crate::sys::memory::pointer;
 use crate::testing::Fenced;
 
 const FILL: u8 = 0x5a;
 /// Beyond the longest narrow slot, so that the loops run several times.
 const LONGEST: usize = 288;
 
-fn check_wipe(memory: &mut Fenced, start: usize, len: usize, wipe: unsafe fn(usize, usize)) {
+fn check_wipe(memory: &mut Fenced, start: usize, len: usize, wipe: unsafe fn(*mut u8, usize)) {
     let (first, all) = (memory.start(), memory.len);
     let mut expected = vec![FILL; all];
     memory.at(first, all).copy_from_slice(&expected);
     expected[start - first..][..len].fill(0);
     // SAFETY: the range lies inside the memory.
-    unsafe { wipe(start, len) };
+    unsafe { wipe(pointer(start), len) };
     assert!(memory.at(first, all) == expected, "{len} bytes at {}", start - first);
 }
 
@@ -39,7 +40,7 @@ fn verifying_a_long_range_finds_each_byte_and_no_other() {
     for len in [511, 512, 513, 4095, 4096, 4097, 2 * 4096 + 1] {
         for start in memory.ends(len) {
             // SAFETY: the range lies inside the memory.
-            let is_zero = || unsafe { bytes::is_zero(start, len) };
+            let is_zero = || unsafe { bytes::is_zero(pointer(start), len) };
             memory.at(first, all).fill(FILL);
             memory.at(start, len).fill(0);
             assert!(is_zero(), "{len} bytes");
@@ -59,22 +60,21 @@ fn verifying_every_short_length_finds_each_byte_and_no_other() {
     for len in 0..=LONGEST {
         for start in memory.ends(len) {
             // SAFETY: the range lies inside the memory.
-            let look = || unsafe {
-                let found = bytes::first_nonzero(start, len);
-                assert!(len < 8 || bytes::is_zero_short(start, len) == found.is_none());
-                assert_eq!(bytes::is_zero(start, len), found.is_none());
-                found
+            let is_zero = || unsafe {
+                let is_zero = bytes::is_zero(pointer(start), len);
+                assert!(len < 8 || bytes::is_zero_short(pointer(start), len) == is_zero);
+                is_zero
             };
             memory.at(first, all).fill(FILL);
             memory.at(start, len).fill(0);
-            assert_eq!(look(), None);
+            assert!(is_zero());
             for at in 0..len {
                 memory.at(start, len)[at] = 1 << (at % 8);
-                assert_eq!(look(), Some(at), "in {len} bytes");
+                assert!(!is_zero(), "byte {at} of {len}");
                 memory.at(start, len)[at] = 0;
             }
             memory.at(start, len).fill(FILL);
-            assert_eq!(look(), (len > 0).then_some(0));
+            assert_eq!(is_zero(), len == 0);
         }
     }
 }
@@ -96,7 +96,7 @@ fn a_long_wipe_zeroes_every_pattern_of_written_pages() {
                 memory.at(first, 5 * PAGE)[page * PAGE + at] = FILL;
             }
             // SAFETY: the range lies inside the memory.
-            unsafe { bytes::wipe(first + head, len) };
+            unsafe { bytes::wipe(pointer(first + head), len) };
             assert!(memory.at(first, 5 * PAGE) == expected, "{head} {tail} {pattern:b} {at}");
         }
     }
@@ -113,7 +113,7 @@ fn a_long_wipe_writes_to_no_page_that_is_zero() {
         for zero in [first, first + 2 * page, first + 3 * page] {
             assert_eq!(libc::mprotect(zero as *mut _, page, libc::PROT_READ), 0);
         }
-        bytes::wipe(first, 4 * page);
+        bytes::wipe(pointer(first), 4 * page);
     }
     assert_eq!(memory.at(first + page, 2), [0, 0]);
 }

@@ -1,15 +1,11 @@
-//! Checks that go through every value of a finite domain. Those of size classes are in
-//! `heap::exhaustive`.
+//! Checks that go through every value of a finite domain. It is a child of `sys`.
 //!
 //! The long ones are ignored by default, and each has a quick form that is not:
 //!
 //! ```text
-//! cargo test --lib --profile exhaustive exhaustive:: -- --include-ignored
+//! cargo test -p slimguard --lib --profile exhaustive exhaustive:: -- --include-ignored
 //! ```
 
-mod blocks;
 mod bytes;
 mod canaries;
-mod geometry;
 mod modes;
-mod records;
