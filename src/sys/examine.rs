@@ -132,9 +132,11 @@ impl Free {
     #[cold]
     pub(crate) fn damage(&self, mode: Mode) -> Option<Damage> {
         let place = self.region.place(self.base(), Mode::PLAIN)?;
+        // A check of the whole heap may mark the record meanwhile, so it is read once.
+        let record = place.cell.load();
         // SAFETY: the slot is ours.
-        let address = unsafe { stray_write(&place, place.cell.load(), mode) }?;
-        Some(Damage { address, block: place.block() })
+        let address = unsafe { stray_write(&place, record, mode) }?;
+        Some(Damage { address, block: place.block_in(record) })
     }
 
     /// As a check of the whole heap does to this slot.
