@@ -27,17 +27,27 @@ fn check(options: &Options, has_history: bool, has_aes: bool) {
     assert_eq!(mode.cached().map(Mode::general), (!is_watched).then_some(mode));
     assert!(mode.cached().is_none_or(|cached| cached.is_cached() && !cached.is_inline()));
 
-    // The inline copy runs on a constant, which must agree in all that it does to a narrow block.
+    // The inline copy keeps only the sizes. Its other options are constants, which must agree.
     let on_any_call = |mode: Mode| {
-        let is_small = mode.large_threshold() > NARROW_LIMIT;
         [mode.canary(), mode.wipe(), mode.verifies_narrow(), mode.uses_aes(), mode.is_watched()]
             .into_iter()
-            .chain([is_small, mode.junk(), mode.trace(), mode.keeps_history()])
+            .chain([mode.junk(), mode.trace(), mode.keeps_history()])
     };
+    let inline = mode.inline();
+    assert_eq!(
+        (inline.verify(), inline.large_threshold()),
+        (mode.verify(), mode.large_threshold())
+    );
     let on_a_free = |mode: Mode| [mode.check_neighbors(), mode.check_delete()];
-    let agrees = on_any_call(mode).eq(on_any_call(Mode::INLINE));
+    let agrees = on_any_call(mode).eq(on_any_call(inline));
     assert_eq!(mode.allocates_inline(), agrees);
-    assert_eq!(mode.frees_inline(), agrees && on_a_free(mode) == on_a_free(Mode::INLINE));
+    assert_eq!(mode.frees_inline(), agrees && on_a_free(mode) == on_a_free(inline));
+
+    for copy in [inline, mode] {
+        assert!(!copy.is_narrow_only() && !copy.is_wide_only());
+        assert_eq!([copy.narrow_only(), copy.wide_only()].map(Mode::general), [copy.general(); 2]);
+        assert_eq!(copy.narrow_only().wide_only().large_threshold(), options.large_threshold);
+    }
 
     let detour = Mode(mode.0 | Mode::DETOUR.0);
     assert!(!detour.allocates_inline() && !detour.frees_inline() && detour.cached().is_none());
