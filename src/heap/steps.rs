@@ -246,7 +246,7 @@ impl Context<'_> {
 
 impl Owned {
     #[inline(always)]
-    pub(super) fn extent(&mut self) -> &mut Extent {
+    pub(super) fn extent(&mut self) -> &Extent {
         match self {
             Self::Small(block) => block.extent(),
             Self::Large(block) => block.extent(),

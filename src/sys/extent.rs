@@ -73,6 +73,8 @@ static TAILS: [Tail; 17] = {
 
 /// Whatever lends one owns these bytes, which are accessible: the block, `room` bytes after it, the
 /// byte before it if it `has_lead`, and if there is room, the eight bytes before the room's end.
+///
+/// It is lent only by shared reference, so that no caller can swap those of two blocks.
 pub(crate) struct Extent {
     pub(super) block: NonNull<u8>,
     pub(super) size: usize,
@@ -171,7 +173,7 @@ impl Extent {
 
     /// Zeroes a new block.
     #[inline(always)]
-    pub(crate) fn zero(&mut self) {
+    pub(crate) fn zero(&self) {
         let (start, size) = (self.block.as_ptr(), self.size);
         let head = start.addr().wrapping_neg() % bytes::PAGE;
         // SAFETY: the ranges lie inside the block.
@@ -189,7 +191,7 @@ impl Extent {
     }
 
     /// Sets the block's bytes from `from` on.
-    pub(crate) fn fill(&mut self, from: usize, byte: u8) {
+    pub(crate) fn fill(&self, from: usize, byte: u8) {
         if from < self.size {
             // SAFETY: the range lies inside the block.
             unsafe { self.block.add(from).write_bytes(byte, self.size - from) };
@@ -198,12 +200,12 @@ impl Extent {
 
     /// Copies as much of another block as fits. Pages that are zero on both sides stay untouched.
     #[inline(always)]
-    pub(crate) fn copy_from(&mut self, other: &Self) {
+    pub(crate) fn copy_from(&self, other: &Self) {
         let (from, to, len) =
             (other.block.as_ptr(), self.block.as_ptr(), self.size.min(other.size));
-        // SAFETY: both blocks are ours, distinct, and at least this long.
+        // SAFETY: both blocks are ours, and at least this long.
         unsafe {
-            let copy = |at: usize, len| to.add(at).copy_from_nonoverlapping(from.add(at), len);
+            let copy = |at: usize, len| to.add(at).copy_from(from.add(at), len);
             match self.contents {
                 Contents::Zero if len > bytes::PAGE => bytes::for_each_written(from, len, copy),
                 _ => copy(0, len),

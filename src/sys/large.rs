@@ -148,8 +148,8 @@ impl Large {
         Some(Self { entry, state, extent: unsafe { entry.extent(address) } })
     }
 
-    pub(crate) fn extent(&mut self) -> &mut Extent {
-        &mut self.extent
+    pub(crate) fn extent(&mut self) -> &Extent {
+        &self.extent
     }
 
     /// The state that the block had while it was live.

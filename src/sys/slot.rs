@@ -275,8 +275,8 @@ impl Claimed {
     }
 
     #[inline(always)]
-    pub(crate) fn extent(&mut self) -> &mut Extent {
-        &mut self.extent
+    pub(crate) fn extent(&mut self) -> &Extent {
+        &self.extent
     }
 
     /// The state that the block had while it was live.
