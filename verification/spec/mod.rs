@@ -10,6 +10,7 @@
 //! | `sampled`, `bounded`, `scenarios` | Random scripts, every short one, and a few long ones |
 //!
 //! Only tests and fuzz targets have this module.
+#![cfg_attr(loom, allow(dead_code, reason = "the models stand in for the system"))]
 
 pub(crate) mod audit;
 #[cfg(test)]
