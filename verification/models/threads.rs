@@ -26,6 +26,7 @@ fn two_arenas_map_their_first_regions_at_once() {
     explore(1, || {
         start("arenas=2");
         as_thread(1, || allocate(1));
+        race::bound_stale_loads(1);
         let blocks = race::<2, _>(|_| allocate(WIDE));
         assert_sound(2, WIDE, &blocks);
     });
@@ -117,6 +118,7 @@ fn a_fork_handler_allocates_while_another_thread_adds_a_bin() {
     explore(2, || {
         start("");
         as_thread(1, || allocate(1));
+        race::bound_stale_loads(1);
         let blocks = race::<2, _>(|thread| match thread {
             0 => while_forking(|| allocate(WIDE)),
             _ => allocate(WIDE),
