@@ -136,7 +136,7 @@ fn statistics_are_exact() {
 #[test]
 fn a_check_finds_damage_once_and_counts_it_for_its_class() {
     let heap = Heap::new("damaged", Options::new().with_on_fault(OnFault::Report)).unwrap();
-    for size in [40, 300_000] {
+    for size in [40, 300_001] {
         // SAFETY: this is the canary, which is mapped and ours to spoil.
         unsafe { black_box(filled(&heap, size)).add(size).write_volatile(0) };
     }

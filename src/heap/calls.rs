@@ -7,14 +7,14 @@
 
 use core::ptr::{NonNull, null_mut};
 
-use super::diagnose::{Verdict, heap_at};
+use super::diagnose::{Diagnosis, heap_at};
 use super::observer::{Handle, Inspector, Observer};
 use super::process;
 use super::registry::Entered;
 pub(crate) use super::steps::Given;
 use super::steps::{Refused, Request};
 use super::thread::{Process, Thread};
-use super::watch::Context;
+use super::watch::Attempt;
 use crate::call::Call;
 use crate::fault::{Fault, FaultKind};
 use crate::logic::class::{NARROW_LIMIT, QUANTUM};
@@ -32,14 +32,14 @@ fn inline<T>(
     applies: impl FnOnce(Mode) -> bool,
     width: impl FnOnce(Mode) -> Mode,
     call: Call,
-    steps: impl FnOnce(Context) -> Result<T, Refused>,
+    steps: impl FnOnce(Attempt) -> Result<T, Refused>,
 ) -> Option<T> {
     tls::with(
         #[inline(always)]
         |thread| {
             let (thread, mode) = thread.map(|thread| (thread, thread.mode()))?;
             applies(mode).then_some(())?;
-            steps(Context::cached(thread, width(mode.inline()), call)).ok()
+            steps(Attempt::cached(thread, width(mode.inline()), call)).ok()
         },
     )
 }
@@ -48,14 +48,14 @@ fn inline<T>(
 fn cached<T>(
     width: impl FnOnce(Mode) -> Mode,
     call: Call,
-    steps: impl FnOnce(Context) -> Result<T, Refused>,
+    steps: impl FnOnce(Attempt) -> Result<T, Refused>,
 ) -> Option<T> {
     tls::with(
         #[inline(always)]
         |thread| {
             let thread = thread?;
             let result =
-                steps(Context::cached(thread, width(thread.mode().cached()?), call)).ok()?;
+                steps(Attempt::cached(thread, width(thread.mode().cached()?), call)).ok()?;
             thread.process.settle_suspicion(thread.heap, Some(thread), call);
             Inspector::call_ended();
             Some(result)
@@ -74,7 +74,7 @@ pub(crate) fn allocate(request: Request, call: Call, options: &Options) -> *mut 
         Mode::narrow_only,
         call,
         #[inline(always)]
-        |context| context.allocate(request),
+        |attempt| attempt.allocate(request),
     )
     .map_or_else(|| allocate_narrow(request, call, options), NonNull::as_ptr)
 }
@@ -85,7 +85,7 @@ fn allocate_narrow(request: Request, call: Call, options: &Options) -> *mut u8 {
         Mode::narrow_only,
         call,
         #[inline(always)]
-        |context| context.allocate(request),
+        |attempt| attempt.allocate(request),
     )
     .map_or_else(|| allocate_cached(request, call, options), NonNull::as_ptr)
 }
@@ -99,7 +99,7 @@ fn allocate_wide(request: Request, call: Call, options: &Options) -> *mut u8 {
         Mode::wide_only,
         call,
         #[inline(always)]
-        |context| context.allocate(aligned),
+        |attempt| attempt.allocate(aligned),
     )
     .map_or_else(|| allocate_cached(request, call, options), NonNull::as_ptr)
 }
@@ -110,7 +110,7 @@ fn allocate_cached(request: Request, call: Call, options: &Options) -> *mut u8 {
         Mode::wide_only,
         call,
         #[inline(always)]
-        |context| context.allocate(request),
+        |attempt| attempt.allocate(request),
     )
     .map_or_else(|| allocate_in(None, request, call, options), NonNull::as_ptr)
 }
@@ -127,7 +127,7 @@ pub(crate) fn allocate_in(
     let enter = |thread: Option<&Thread>| {
         process.enter(heap.or(thread.map(Thread::current)).unwrap_or(Handle::DEFAULT), thread)
     };
-    persist(process, call, (None, Some(request)), enter, |context| context.allocate(request))
+    persist(process, call, (None, Some(request)), enter, |attempt| attempt.allocate(request))
         .map_or(null_mut(), NonNull::as_ptr)
 }
 
@@ -139,7 +139,7 @@ pub(crate) fn free(given: Given, call: Call, options: &Options) {
         Mode::narrow_only,
         call,
         #[inline(always)]
-        |context| context.free(given),
+        |attempt| attempt.free(given),
     )
     .is_none()
         && given.pointer.address() != 0
@@ -155,7 +155,7 @@ fn free_wide(pointer: Untrusted, size: Option<usize>, call: Call, options: &Opti
         Mode::wide_only,
         call,
         #[inline(always)]
-        |context| context.free(Given { pointer, size }),
+        |attempt| attempt.free(Given { pointer, size }),
     )
     .is_none()
     {
@@ -170,14 +170,14 @@ fn free_cached(pointer: Untrusted, size: Option<usize>, call: Call, options: &Op
         Mode::narrow_only,
         call,
         #[inline(always)]
-        |context| context.free(given),
+        |attempt| attempt.free(given),
     )
     .is_none()
         && cached(
             Mode::wide_only,
             call,
             #[inline(always)]
-            |context| context.free(given),
+            |attempt| attempt.free(given),
         )
         .is_none()
     {
@@ -189,7 +189,7 @@ fn free_cached(pointer: Untrusted, size: Option<usize>, call: Call, options: &Op
 fn free_general(given: Given, call: Call, options: &Options) {
     if let Some(process) = process::start_to_free(options) {
         let enter = |thread: Option<&Thread>| enter_owner(process, given, thread);
-        persist(process, call, (Some(given), None), enter, |context| context.free(given));
+        persist(process, call, (Some(given), None), enter, |attempt| attempt.free(given));
     }
 }
 
@@ -202,7 +202,7 @@ pub(crate) fn resize(given: Given, request: Request, call: Call, options: &Optio
         Mode::narrow_only,
         call,
         #[inline(always)]
-        |context| context.resize(given, request),
+        |attempt| attempt.resize(given, request),
     ) {
         Some(block) => block.as_ptr(),
         None => resize_cached(given, request, call, options),
@@ -215,7 +215,7 @@ fn resize_cached(given: Given, request: Request, call: Call, options: &Options) 
         |both| both,
         call,
         #[inline(always)]
-        |context| context.resize(given, request),
+        |attempt| attempt.resize(given, request),
     ) {
         Some(block) => block.as_ptr(),
         None => resize_general(given, request, call, options),
@@ -226,8 +226,8 @@ fn resize_cached(given: Given, request: Request, call: Call, options: &Options) 
 fn resize_general(given: Given, request: Request, call: Call, options: &Options) -> *mut u8 {
     let Some(process) = process::start(options) else { return null_mut() };
     let enter = |thread: Option<&Thread>| enter_owner(process, given, thread);
-    persist(process, call, (Some(given), Some(request)), enter, |context| {
-        context.resize(given, request)
+    persist(process, call, (Some(given), Some(request)), enter, |attempt| {
+        attempt.resize(given, request)
     })
     .map_or(null_mut(), NonNull::as_ptr)
 }
@@ -253,15 +253,15 @@ fn persist<T>(
     call: Call,
     (given, request): (Option<Given>, Option<Request>),
     enter: impl Fn(Option<&Thread>) -> Result<Entered, Fault>,
-    steps: impl Fn(&Context) -> Result<T, Refused>,
+    steps: impl Fn(&Attempt) -> Result<T, Refused>,
 ) -> Option<T> {
     let mut has_reclaimed = false;
     let result = tls::with(|thread| {
         loop {
             let entered =
                 enter(thread).inspect_err(|fault| process.raise(None, fault, call)).ok()?;
-            let context = Context::general(&entered, entered.arena, thread, call);
-            let outcome = match steps(&context) {
+            let attempt = Attempt::general(&entered, entered.arena, thread, call);
+            let outcome = match steps(&attempt) {
                 Ok(result) => Ok(result),
                 Err(Refused::OutOfMemory) if !has_reclaimed => {
                     drop(entered);
@@ -274,17 +274,17 @@ fn persist<T>(
                         (&refused, request)
                     {
                         let old_address = given.map_or(0, |given| given.pointer.address());
-                        context
-                            .trace(|| context.event(0, old_address, request.size, request.align));
+                        attempt
+                            .trace(|| attempt.event(0, old_address, request.size, request.align));
                     }
-                    Err(context.diagnose(refused, given))
+                    Err(attempt.diagnose(refused, given))
                 }
             };
             let heap = entered.leave();
             process.settle_suspicion(heap, thread, call);
             match outcome {
                 Ok(result) => return Some(result),
-                Err(Verdict { fault, retries }) => {
+                Err(Diagnosis { fault, retries }) => {
                     fault.inspect(|fault| process.raise(Some(heap), fault, call));
                     retries.then_some(())?;
                 }

@@ -5,7 +5,7 @@ use super::registry::DESTROYED;
 use super::state::{HeapState, Name};
 use super::steps::{Given, Owned, Refused};
 use super::thread::Process;
-use super::watch::Context;
+use super::watch::Attempt;
 use crate::block::{self, Block};
 use crate::call::{Call, Family};
 use crate::fault::{Detail, Fault, FaultKind};
@@ -19,7 +19,7 @@ use crate::sys::large;
 use crate::sys::region::{self, Place, Region};
 
 /// What follows a refusal.
-pub(super) struct Verdict {
+pub(super) struct Diagnosis {
     pub(super) fault: Option<Fault>,
     /// Damage is set aside as it is found, so the next attempt gets past it. A bad call is over.
     pub(super) retries: bool,
@@ -64,10 +64,10 @@ impl Damage {
     }
 }
 
-impl Context<'_> {
+impl Attempt<'_> {
     /// `given` is the block that the call was to free, if any.
     #[cold]
-    pub(super) fn diagnose(&self, refused: Refused, given: Option<Given>) -> Verdict {
+    pub(super) fn diagnose(&self, refused: Refused, given: Option<Given>) -> Diagnosis {
         let (fault, retries) = match (refused, given) {
             (Refused::Written(slot), _) => {
                 let damage = slot.damage(self.mode);
@@ -82,7 +82,7 @@ impl Context<'_> {
             },
             _ => (None, false),
         };
-        Verdict { fault, retries }
+        Diagnosis { fault, retries }
     }
 
     /// Marks the block that has damaged canaries, which is the given one or a neighbour.

@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 
 pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
-use super::watch::Context;
+use super::watch::Attempt;
 use crate::block;
 use crate::logic::record;
 use crate::sync::{AtomicBool, Relaxed};
@@ -47,7 +47,7 @@ pub(super) enum Owned {
     Large(Large),
 }
 
-impl Context<'_> {
+impl Attempt<'_> {
     #[inline(always)]
     pub(super) fn allocate(&self, request: Request) -> Result<NonNull<u8>, Refused> {
         self.admit(request, request.size)?;

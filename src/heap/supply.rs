@@ -4,11 +4,11 @@ use super::cache::{Cache, Lists};
 use super::large::Request;
 use super::state::{HeapState, Route};
 use super::thread::{Thread, with_random};
-use super::watch::Context;
+use super::watch::Attempt;
 use crate::logic::class;
 use crate::sys::{Claimed, Fit, Free, Large};
 
-impl Context<'_> {
+impl Attempt<'_> {
     /// Runs `work` on the thread's lists for a class, if it has any.
     #[inline(always)]
     fn with_lists<T>(&self, class: usize, work: impl FnOnce(&mut Lists) -> T) -> Option<T> {

@@ -19,7 +19,7 @@ const NOT_COUNTING: usize = 1 << 62;
 
 /// One call on one heap, which can't be destroyed meanwhile.
 #[derive(Clone, Copy)]
-pub(super) struct Context<'a> {
+pub(super) struct Attempt<'a> {
     pub(super) heap: &'a HeapState,
     pub(super) thread: Option<&'a Thread>,
     pub(super) arena: usize,
@@ -29,7 +29,7 @@ pub(super) struct Context<'a> {
     pub(super) stack: StackId,
 }
 
-impl<'a> Context<'a> {
+impl<'a> Attempt<'a> {
     /// For the default heap, in a mode that [`is_cached`](Mode::is_cached).
     #[inline(always)]
     pub(super) fn cached(thread: &'a Thread, mode: Mode, call: Call) -> Self {

@@ -15,9 +15,9 @@ struct Setting<'a> {
 }
 
 /// The text that is still to be read.
-struct Settings<'a>(&'a [u8]);
+struct Pairs<'a>(&'a [u8]);
 
-impl<'a> Settings<'a> {
+impl<'a> Pairs<'a> {
     const fn next(&mut self) -> Option<Setting<'a>> {
         while let [first, rest @ ..] = self.0 {
             if !is_separator(*first) {
@@ -75,13 +75,13 @@ impl Id {
 
 /// Applies a text's settings, presets first, and pauses at each mistake.
 pub(crate) struct Parser<'a> {
-    presets: Settings<'a>,
-    others: Settings<'a>,
+    presets: Pairs<'a>,
+    others: Pairs<'a>,
 }
 
 impl<'a> Parser<'a> {
     pub(crate) const fn new(text: &'a [u8]) -> Self {
-        Self { presets: Settings(text), others: Settings(text) }
+        Self { presets: Pairs(text), others: Pairs(text) }
     }
 
     /// Goes on to the next mistake, which changes nothing, or to the end.

@@ -1,10 +1,10 @@
 //! Wiping and verifying memory.
 
 /// Sixteen bytes: one vector register on every supported processor.
-type Lane = [u64; 2];
-const LANE: usize = size_of::<Lane>();
-/// Four lanes, the unit of the loops.
-const LINE: usize = 4 * LANE;
+type Vector = [u64; 2];
+const VECTOR: usize = size_of::<Vector>();
+/// Four vectors, the unit of the loops.
+const LINE: usize = 4 * VECTOR;
 /// The smallest page size.
 pub(super) const PAGE: usize = 4096;
 
@@ -24,16 +24,16 @@ pub(super) fn opaque(mut number: usize) -> usize {
     number
 }
 
-/// Calls `visit` with the offsets of lanes, which may overlap, that cover `len >= LANE` bytes.
+/// Calls `visit` with the offsets of vectors, which may overlap, that cover `len >= LANE` bytes.
 /// Up to a line that takes no branch, since a processor can't predict a program's sizes.
 #[inline(always)]
 fn cover(len: usize, mut visit: impl FnMut(usize)) {
     if len <= LINE {
-        // One lane further in from each end, if two lanes are not enough.
-        let (last, inner) = (len - LANE, ((len - 1) / 2) & LANE);
+        // One vector further in from each end, if two vectors are not enough.
+        let (last, inner) = (len - VECTOR, ((len - 1) / 2) & VECTOR);
         [0, inner, last - inner, last].into_iter().for_each(visit);
     } else {
-        let mut line = |at: usize| (0..4).for_each(|lane| visit(at + lane * LANE));
+        let mut line = |at: usize| (0..4).for_each(|vector| visit(at + vector * VECTOR));
         let mut at = 0;
         while at < len - LINE {
             line(at);
@@ -51,10 +51,10 @@ fn cover(len: usize, mut visit: impl FnMut(usize)) {
 pub(super) unsafe fn wipe_short(start: *mut u8, len: usize) {
     // SAFETY: every store lies inside the range.
     unsafe {
-        if len < LANE {
+        if len < VECTOR {
             [0, len - 8].into_iter().for_each(|at| start.add(at).cast::<u64>().write_unaligned(0));
         } else {
-            cover(len, |at| start.add(at).cast::<Lane>().write_unaligned([0; 2]));
+            cover(len, |at| start.add(at).cast::<Vector>().write_unaligned([0; 2]));
         }
     }
 }
@@ -67,7 +67,7 @@ pub(super) unsafe fn wipe_short(start: *mut u8, len: usize) {
 pub(super) unsafe fn is_zero_short(start: *const u8, len: usize) -> bool {
     // SAFETY: every load lies inside the range.
     unsafe {
-        if len < LANE {
+        if len < VECTOR {
             let word = |at: usize| start.add(at).cast::<u64>().read_unaligned();
             return word(0) | word(len - 8) == 0;
         }
@@ -82,10 +82,10 @@ pub(super) unsafe fn is_zero_short(start: *const u8, len: usize) -> bool {
         }
         #[cfg(not(target_arch = "x86_64"))]
         {
-            let mut any: Lane = [0; 2];
+            let mut any: Vector = [0; 2];
             cover(len, |at| {
-                let lane = start.add(at).cast::<Lane>().read_unaligned();
-                any = [any[0] | lane[0], any[1] | lane[1]];
+                let vector = start.add(at).cast::<Vector>().read_unaligned();
+                any = [any[0] | vector[0], any[1] | vector[1]];
             });
             any[0] | any[1] == 0
         }

@@ -18,13 +18,13 @@ const WINDOW: usize = 16 << 30;
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// A start and an end. A start of zero is a vacant entry.
-type Entry = [AtomicUsize; 2];
+type Listed = [AtomicUsize; 2];
 
 static FIRST_HINT: AtomicUsize = AtomicUsize::new(0);
 static EVER_MAPPED: AtomicUsize = AtomicUsize::new(0);
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
-static FIRST_ENTRIES: [Entry; 32] = [const { [const { AtomicUsize::new(0) }; 2] }; 32];
-static CHUNKS: [AtomicPtr<Entry>; 64] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 64];
+static FIRST_ENTRIES: [Listed; 32] = [const { [const { AtomicUsize::new(0) }; 2] }; 32];
+static CHUNKS: [AtomicPtr<Listed>; 64] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 64];
 
 pub(super) fn start_at(address: usize) {
     FIRST_HINT.store(address, Relaxed);
@@ -86,18 +86,18 @@ pub(crate) fn metadata_ranges() -> impl Iterator<Item = [usize; 2]> {
         .filter(|[start, end]| 0 < *start && start < end)
 }
 
-fn entries() -> impl Iterator<Item = &'static Entry> {
+fn entries() -> impl Iterator<Item = &'static Listed> {
     let chunks =
         CHUNKS.iter().map(|chunk| chunk.load(Acquire)).take_while(|start| !start.is_null());
     // SAFETY: `list` mapped each chunk for good, and zeros are entries.
     let chunk =
-        |start| unsafe { core::slice::from_raw_parts(start, CHUNK_BYTES / size_of::<Entry>()) };
-    FIRST_ENTRIES.iter().chain(chunks.map(<*mut Entry>::cast_const).flat_map(chunk))
+        |start| unsafe { core::slice::from_raw_parts(start, CHUNK_BYTES / size_of::<Listed>()) };
+    FIRST_ENTRIES.iter().chain(chunks.map(<*mut Listed>::cast_const).flat_map(chunk))
 }
 
 /// If there is no memory to list a mapping, it is searched like the program's own.
 fn list(start: usize, end: usize) -> Option<()> {
-    let claim = |entry: &&Entry| {
+    let claim = |entry: &&Listed| {
         entry[0].load(Relaxed) == 0 && entry[0].compare_exchange(0, start, AcqRel, Relaxed).is_ok()
     };
     loop {

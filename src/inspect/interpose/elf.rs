@@ -28,12 +28,12 @@ struct Relocation {
 
 /// A symbol's name, with the hash that modules file it under.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Name<'a> {
+pub(super) struct ElfName<'a> {
     hash: u32,
     pub(super) text: &'a [u8],
 }
 
-impl<'a> Name<'a> {
+impl<'a> ElfName<'a> {
     pub(super) const fn new(text: &'a [u8]) -> Self {
         let (mut hash, mut rest) = (5381u32, text);
         while let [byte, others @ ..] = rest {
@@ -58,7 +58,7 @@ pub(super) struct Tables<'a> {
 
 /// The place of a symbol in its module's table.
 #[derive(Clone, Copy)]
-pub(super) struct Index(usize);
+pub(super) struct ElfIndex(usize);
 
 impl<'a> Tables<'a> {
     pub(super) fn of(module: &Module<'a>) -> Option<Self> {
@@ -88,11 +88,11 @@ impl<'a> Tables<'a> {
         self.symbols.addr()
     }
 
-    fn symbol(&self, index: Index) -> *mut Elf64_Sym {
+    fn symbol(&self, index: ElfIndex) -> *mut Elf64_Sym {
         self.symbols.wrapping_add(index.0).cast_mut()
     }
 
-    pub(super) fn name(&self, index: Index) -> &'a [u8] {
+    pub(super) fn name(&self, index: ElfIndex) -> &'a [u8] {
         // SAFETY: an index comes from these tables, and a name is a C string.
         unsafe { CStr::from_ptr(self.names.add((*self.symbol(index)).st_name as usize)) }.to_bytes()
     }
@@ -114,7 +114,7 @@ impl<'a> Tables<'a> {
     }
 
     /// Each version of a symbol that the module defines.
-    fn definitions(&self, name: Name) -> impl Iterator<Item = Index> {
+    fn definitions(&self, name: ElfName) -> impl Iterator<Item = ElfIndex> {
         // SAFETY: the lowest bit of a hash marks the end of its chain, and each has a symbol.
         unsafe {
             let next = |&(index, hash): &(usize, *const u32)| {
@@ -122,22 +122,23 @@ impl<'a> Tables<'a> {
             };
             core::iter::successors(self.chain(name.hash as usize), next)
                 .filter(move |&(_, hash)| *hash | 1 == name.hash | 1)
-                .map(|(index, _)| Index(index))
-                .chain((0..self.unhashed).map(Index))
+                .map(|(index, _)| ElfIndex(index))
+                .chain((0..self.unhashed).map(ElfIndex))
                 .filter(move |&i| (*self.symbol(i)).st_shndx != 0 && self.name(i) == name.text)
         }
     }
 
-    pub(super) fn defines(&self, name: Name) -> bool {
+    pub(super) fn defines(&self, name: ElfName) -> bool {
         self.definitions(name).next().is_some()
     }
 
     /// The address that a new program gets for a function of this module.
-    pub(super) fn resolve(&self, name: Name) -> Option<usize> {
+    pub(super) fn resolve(&self, name: ElfName) -> Option<usize> {
         // SAFETY: each symbol has a version, if any has. A resolver takes the processor's
         // capabilities, or nothing.
         unsafe {
-            let is_current = |i: &Index| self.versions.is_none_or(|v| *v.add(i.0) < VERSYM_HIDDEN);
+            let is_current =
+                |i: &ElfIndex| self.versions.is_none_or(|v| *v.add(i.0) < VERSYM_HIDDEN);
             let symbol = *self.symbol(self.definitions(name).find(is_current)?);
             let address = self.bias.wrapping_add(symbol.st_value as usize);
             if symbol.st_info & 0xf != STT_GNU_IFUNC {
@@ -153,7 +154,7 @@ impl<'a> Tables<'a> {
     ///
     /// # Safety
     /// The table is writable, and the function can stand in for the symbol.
-    pub(super) unsafe fn redefine(&self, name: Name, function: usize, resolver: Option<usize>) {
+    pub(super) unsafe fn redefine(&self, name: ElfName, function: usize, resolver: Option<usize>) {
         for index in self.definitions(name) {
             let symbol = self.symbol(index);
             // SAFETY: the entry is aligned and writable.
@@ -169,13 +170,13 @@ impl<'a> Tables<'a> {
     }
 
     /// The words that are bound to a symbol's very address, at once or lazily, with that symbol.
-    pub(super) fn slots(&self) -> impl Iterator<Item = (&'a AtomicUsize, Index)> {
+    pub(super) fn slots(&self) -> impl Iterator<Item = (&'a AtomicUsize, ElfIndex)> {
         self.relocations.into_iter().flatten().filter_map(|relocation| {
             let (address, index) =
                 (self.bias.wrapping_add(relocation.offset), relocation.info >> 32);
             let is_slot = index != 0 && relocation.addend == 0 && address.is_multiple_of(8);
             // SAFETY: the loader wrote here, and an aligned word lies within one page.
-            is_slot.then(|| (unsafe { &*(address as *const AtomicUsize) }, Index(index)))
+            is_slot.then(|| (unsafe { &*(address as *const AtomicUsize) }, ElfIndex(index)))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The functions that this module exports under libc's names: finding the one that each displaced,
 //! and pointing libc's own symbols at them. `dlsym` may allocate, and changes what `dlerror` says.
 
-use super::elf::{Name, Tables};
+use super::elf::{ElfName, Tables};
 use super::pages::Unlocked;
 use crate::inspect::stack::module::{self, Module};
 
@@ -10,7 +10,7 @@ fn is_ours(module: &Module) -> bool {
 }
 
 fn definition(module: &Module, name: &str) -> Option<usize> {
-    Tables::of(module)?.resolve(Name::new(name.as_bytes()))
+    Tables::of(module)?.resolve(ElfName::new(name.as_bytes()))
 }
 
 /// The function that the program would reach if this module didn't define `name`: the first one
@@ -34,7 +34,7 @@ pub fn next_definition(name: &str) -> Option<usize> {
 pub fn is_defined_earlier(name: &str) -> bool {
     let answer = |module: &Module| match is_ours(module) {
         true => Some(false),
-        false => Tables::of(module)?.defines(Name::new(name.as_bytes())).then_some(true),
+        false => Tables::of(module)?.defines(ElfName::new(name.as_bytes())).then_some(true),
     };
     module::find_map(answer) == Some(true)
 }
@@ -61,7 +61,7 @@ pub fn redirect_libc<const N: usize>(names: &[&str; N]) -> bool {
         };
         for (name, address) in names.iter().zip(ours).filter_map(|(n, a)| Some((n, a?))) {
             // SAFETY: the table is writable for now, and ours has the contract of its name.
-            unsafe { libc.redefine(Name::new(name.as_bytes()), address, None) };
+            unsafe { libc.redefine(ElfName::new(name.as_bytes()), address, None) };
         }
         Some(true)
     });

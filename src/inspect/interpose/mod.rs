@@ -19,7 +19,7 @@ mod pages;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use elf::{Name, Tables};
+use elf::{ElfName, Tables};
 use pages::Unlocked;
 
 use super::os::probe;
@@ -27,16 +27,17 @@ use super::stack::loader;
 use super::stack::module::{self, Module};
 
 /// A function that only libc defines, and that nobody has reason to wrap.
-const LIBC_MARK: Name = Name::new(b"__ctype_b_loc");
+const LIBC_MARK: ElfName = ElfName::new(b"__ctype_b_loc");
 /// What the compiler calls on our behalf, to wipe and copy slots that hold no live block.
-const OWN_CALLS: [Name; 3] = [Name::new(b"memcpy"), Name::new(b"memmove"), Name::new(b"memset")];
+const OWN_CALLS: [ElfName; 3] =
+    [ElfName::new(b"memcpy"), ElfName::new(b"memmove"), ElfName::new(b"memset")];
 /// How much of a wrapper's data is searched for its pointers.
 const WRAPPER_DATA: usize = 256 << 10;
 const LEAST_PAGE: usize = 4096;
 
 /// A function of libc's, and its replacement.
 pub struct Hook {
-    name: Name<'static>,
+    name: ElfName<'static>,
     /// Gives the replacement. Where libc's symbol is an `IFUNC`, this becomes its resolver.
     resolver: Option<extern "C" fn() -> *const ()>,
     original: AtomicUsize,
@@ -46,12 +47,12 @@ impl Hook {
     /// A hook that replaces nothing.
     #[expect(clippy::declare_interior_mutable_const, reason = "it is the filler of a new table")]
     pub const NONE: Self =
-        Self { name: Name::new(b""), resolver: None, original: AtomicUsize::new(0) };
+        Self { name: ElfName::new(b""), resolver: None, original: AtomicUsize::new(0) };
 
     /// Replaces `name` with the function that `resolver` gives.
     pub const fn new(name: &'static str, resolver: extern "C" fn() -> *const ()) -> Self {
         Self {
-            name: Name::new(name.as_bytes()),
+            name: ElfName::new(name.as_bytes()),
             resolver: Some(resolver),
             original: AtomicUsize::new(0),
         }
@@ -128,7 +129,7 @@ fn fill_in(own: &Module, hooks: &[Hook], libc: &Tables, prepare: impl Fn()) -> O
     Some(())
 }
 
-fn is_wrapped(name: Name) -> bool {
+fn is_wrapped(name: ElfName) -> bool {
     let wraps = |tables: &Tables| tables.defines(name) && !tables.defines(LIBC_MARK);
     module::find_map(|module| Tables::of(module).filter(wraps).map(drop)).is_some()
 }
@@ -166,7 +167,7 @@ fn replace_slots(
 ) -> Option<()> {
     let mut unlocked = None;
     for (slot, symbol) in tables.slots().filter(|(slot, _)| libc.contains(&slot.load(Relaxed))) {
-        let name = Name::new(tables.name(symbol));
+        let name = ElfName::new(tables.name(symbol));
         if let Some(resolver) = hooks.iter().find(|hook| hook.name == name).and_then(Hook::resolver)
             && !(OWN_CALLS.contains(&name) && is_own(module, hooks))
             && pages::is_data(module, slot)

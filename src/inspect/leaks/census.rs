@@ -18,7 +18,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct Occupant {
     pub(super) address: usize,
     pub(super) size: usize,
     pub(super) heap: u32,
@@ -27,11 +27,11 @@ pub(super) struct Entry {
     pub(super) verdict: Verdict,
 }
 
-pub(super) struct Census(pub(super) MappedVec<Entry>);
+pub(super) struct Census(pub(super) MappedVec<Occupant>);
 
 impl Census {
     fn add(&mut self, block: &Block) -> Option<()> {
-        self.0.push(Entry {
+        self.0.push(Occupant {
             address: block.address,
             size: block.size,
             heap: block.heap,

@@ -4,7 +4,7 @@ use core::cmp::Reverse;
 use core::fmt::{self, Write};
 
 use super::Amount;
-use super::census::{Census, Entry};
+use super::census::{Census, Occupant};
 use crate::HeapId;
 use crate::call::{Family, Function};
 use crate::heap::calls::{self, Given};
@@ -76,7 +76,7 @@ impl Group {
 impl Leaks {
     pub(super) fn new(
         Census(mut entries): Census,
-        wanted: impl FnMut(&Entry) -> bool,
+        wanted: impl FnMut(&Occupant) -> bool,
         are_lost: bool,
     ) -> Option<Self> {
         entries.retain(wanted);
@@ -84,7 +84,7 @@ impl Leaks {
         let mut list = Self { groups: MappedVec::new(), addresses: MappedVec::new(), are_lost };
         list.addresses.reserve(entries.len())?;
         for same in entries.chunk_by(|a, b| (a.heap, a.stack) == (b.heap, b.stack)) {
-            let Entry { heap, stack, .. } = *same.first()?;
+            let Occupant { heap, stack, .. } = *same.first()?;
             list.groups.push(Group {
                 heap: heap::process::handle_of(heap),
                 name: heap::process::state(heap)?.name(),

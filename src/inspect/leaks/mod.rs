@@ -34,7 +34,7 @@ use census::{Census, Verdict};
 pub use list::{Leaks, Site};
 
 use crate::heap::CHECKPOINT;
-use crate::inspect::os::threads::{Saved, Thread};
+use crate::inspect::os::threads::{Saved, StillThread};
 use crate::inspect::stack;
 use crate::inspect::text::Plural;
 use crate::sync::Relaxed;
@@ -78,7 +78,7 @@ impl core::error::Error for Error {}
 /// The live blocks of all heaps that came after `since`.
 pub fn live(since: Checkpoint) -> Result<Leaks, Error> {
     let census = Census::of_each_heap().ok_or(Error::OutOfMemory)?;
-    let wanted = |entry: &census::Entry| entry.verdict != Verdict::Busy && entry.since >= since;
+    let wanted = |entry: &census::Occupant| entry.verdict != Verdict::Busy && entry.since >= since;
     Leaks::new(census, wanted, false).ok_or(Error::OutOfMemory)
 }
 
@@ -90,9 +90,10 @@ pub fn lost(since: Checkpoint) -> Result<Leaks, Error> {
 }
 
 pub(crate) fn lost_from(stack: usize, since: Checkpoint) -> Result<Leaks, Error> {
-    let census = search::run(Thread::this(stack, Saved::OnStack));
-    let wanted =
-        |entry: &census::Entry| matches!(entry.verdict, Verdict::Lost(_)) && entry.since >= since;
+    let census = search::run(StillThread::this(stack, Saved::OnStack));
+    let wanted = |entry: &census::Occupant| {
+        matches!(entry.verdict, Verdict::Lost(_)) && entry.since >= since
+    };
     Leaks::new(census?, wanted, true).ok_or(Error::OutOfMemory)
 }
 

@@ -2,11 +2,11 @@
 
 use core::fmt::{self, Write};
 
-use super::census::{Census, Entry, Verdict};
+use super::census::{Census, Occupant, Verdict};
 use super::{Amount, Error, Leaks, Site, search};
 use crate::heap::process;
 use crate::inspect::os::context::Context;
-use crate::inspect::os::threads::{Saved, Thread};
+use crate::inspect::os::threads::{Saved, StillThread};
 use crate::inspect::os::{identity, sandbox};
 use crate::inspect::program;
 use crate::inspect::stack::{self, StackId};
@@ -17,14 +17,14 @@ use crate::sys::MappedVec;
 static REQUESTS: AtomicU32 = AtomicU32::new(0);
 
 /// The heap and the stack, which make a group.
-type Key = (u32, StackId);
+type GroupKey = (u32, StackId);
 
 /// A block that is lost indirectly.
 #[derive(Clone, Copy)]
 struct Indirect {
-    group: Key,
+    group: GroupKey,
     /// The group of the directly lost block that leads to it.
-    through: Key,
+    through: GroupKey,
     size: usize,
 }
 
@@ -54,7 +54,7 @@ pub(in crate::inspect) fn at_exit(stack: usize, may_wait: bool) {
     if !may_wait {
         return write_failure("exit interrupted the allocator");
     }
-    let me = stack::exit::caller(stack).unwrap_or(Thread::this(stack, Saved::OnStack));
+    let me = stack::exit::caller(stack).unwrap_or(StillThread::this(stack, Saved::OnStack));
     write(search::run(me), None, wants_report);
 }
 
@@ -64,7 +64,9 @@ pub(in crate::inspect) fn on_request(context: Option<Context>) {
         return;
     }
     let census = stack::below_the_program(|stack| {
-        search::run(context.map_or(Thread::this(stack, Saved::OnStack), Thread::interrupted))
+        search::run(
+            context.map_or(StillThread::this(stack, Saved::OnStack), StillThread::interrupted),
+        )
     });
     let request = REQUESTS.fetch_add(1, Relaxed).wrapping_add(1);
     write(census, Some(request), if any_wants_report() { wants_report } else { |_| true });
@@ -89,10 +91,10 @@ struct Report {
     /// In the order of their keys.
     indirect: MappedVec<Indirect>,
     /// Each group's place in `lost`, counted from 1, in the order of the keys.
-    numbers: MappedVec<(Key, usize)>,
+    numbers: MappedVec<(GroupKey, usize)>,
 }
 
-fn key_of(site: &Site<'_>) -> Key {
+fn key_of(site: &Site<'_>) -> GroupKey {
     (site.heap.0.0 as u32, site.stack.0)
 }
 
@@ -100,7 +102,7 @@ impl Report {
     fn new(census: Census, is_wanted: fn(u32) -> bool) -> Option<Self> {
         // Asking takes a lock, and most blocks are in the same heap as the one before.
         let mut last = None;
-        let mut is_wanted = |entry: &Entry| {
+        let mut is_wanted = |entry: &Occupant| {
             let known = last.filter(|&(heap, _)| heap == entry.heap);
             last.insert(known.unwrap_or_else(|| (entry.heap, is_wanted(entry.heap)))).1
         };
@@ -117,7 +119,7 @@ impl Report {
             }
         }
         indirect.sort_unstable_by_key(|block| (block.group, block.through));
-        let is_listed = |e: &Entry| matches!(e.verdict, Verdict::Lost(_)) && is_wanted(e);
+        let is_listed = |e: &Occupant| matches!(e.verdict, Verdict::Lost(_)) && is_wanted(e);
         let (lost, mut numbers) = (Leaks::new(census, is_listed, true)?, MappedVec::new());
         lost.sites().zip(1..).try_for_each(|(site, n)| numbers.push((key_of(&site), n)))?;
         numbers.sort_unstable();
@@ -140,7 +142,7 @@ impl Report {
         writeln!(out, "{}slimguard: end of leak report (pid {pid})", self.lost.footer())
     }
 
-    fn write_indirect(&self, out: &mut dyn Write, group: Key) -> fmt::Result {
+    fn write_indirect(&self, out: &mut dyn Write, group: GroupKey) -> fmt::Result {
         let start = self.indirect.partition_point(|block| block.group < group);
         let end = self.indirect.partition_point(|block| block.group <= group);
         let blocks = self.indirect.get(start..end).unwrap_or_default();

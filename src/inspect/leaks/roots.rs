@@ -6,7 +6,7 @@ use core::ops::Range;
 use super::Error;
 use crate::inspect::os::maps::{self, Backing, Pages};
 use crate::inspect::os::tasks;
-use crate::inspect::os::threads::{self, Pause, Thread};
+use crate::inspect::os::threads::{self, Pause, StillThread};
 use crate::query;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{MappedVec, metadata};
@@ -16,7 +16,7 @@ pub(super) static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Shows `visit` readable ranges.
 pub(super) fn visit(
-    me: Thread,
+    me: StillThread,
     pause: &Pause,
     pages: &Pages,
     mut visit: impl FnMut(Range<usize>),
@@ -77,14 +77,14 @@ pub(super) fn visit(
     Ok(())
 }
 
-fn deepest(stack: &Range<usize>, threads: impl Iterator<Item = Thread>) -> Option<usize> {
+fn deepest(stack: &Range<usize>, threads: impl Iterator<Item = StillThread>) -> Option<usize> {
     threads.map(|thread| thread.stack_pointer).filter(|pointer| stack.contains(pointer)).min()
 }
 
 /// If `range` is a stack that libc made for a thread: where the part begins that is in use.
 fn used_part_of_stack(
     range: &Range<usize>,
-    mut threads: impl Iterator<Item = Thread> + Clone,
+    mut threads: impl Iterator<Item = StillThread> + Clone,
     all_are_known: bool,
 ) -> Option<usize> {
     let descriptor = threads::descriptor_atop(range.clone())?;

@@ -2,11 +2,11 @@
 
 use core::ops::Range;
 
-use super::census::{Census, Entry, Verdict};
+use super::census::{Census, Occupant, Verdict};
 use super::{Error, roots};
 use crate::heap::process;
 use crate::inspect::os::maps::Pages;
-use crate::inspect::os::threads::{Pause, Thread};
+use crate::inspect::os::threads::{Pause, StillThread};
 use crate::inspect::stack::StackId;
 use crate::sys::{MappedVec, page_size, racy};
 
@@ -16,7 +16,7 @@ const SPAN_BITS: u32 = 12;
 
 /// Takes a census and gives each block its verdict.
 #[inline(never)]
-pub(super) fn run(me: Thread) -> Result<Census, Error> {
+pub(super) fn run(me: StillThread) -> Result<Census, Error> {
     // With the locks held first, no thread is paused half-way through changing a heap's shape.
     process::holding_all_locks(|| {
         let pause = Pause::begin();
@@ -36,7 +36,7 @@ pub(super) fn run(me: Thread) -> Result<Census, Error> {
 
 struct Search<'a> {
     /// In the order of their addresses.
-    entries: &'a mut [Entry],
+    entries: &'a mut [Occupant],
     /// From the first block to the end of the last.
     bounds: Range<usize>,
     /// A hash table from each span that a block starts in to the first such block, plus one.
@@ -48,7 +48,7 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(entries: &'a mut [Entry]) -> Option<Self> {
+    fn new(entries: &'a mut [Occupant]) -> Option<Self> {
         u32::try_from(entries.len() + 1).ok()?;
         entries.sort_unstable_by_key(|entry| entry.address);
         let end = entries.last().map_or(0, |last| last.address + last.size + 1);
@@ -71,7 +71,7 @@ impl<'a> Search<'a> {
 
     /// The last block that starts at or before `address`.
     fn find(&self, address: usize) -> Option<usize> {
-        let is_before = |entry: &Entry| entry.address <= address;
+        let is_before = |entry: &Occupant| entry.address <= address;
         // The table saves most cache misses. It has collisions, and spans where no block starts.
         let first = (*self.spans.get(cell(address, self.spans.len()))? as usize).wrapping_sub(1);
         let (skipped, rest) = match self.entries.get(first..) {
@@ -145,7 +145,7 @@ impl<'a> Search<'a> {
     /// If a block is unreached, makes it lost with all that it leads to, and returns true.
     fn lose_from(&mut self, index: u32, pages: &Pages) -> bool {
         let entry = self.entries.get(index as usize).filter(|e| e.verdict == Verdict::Unreached);
-        let Some(&Entry { address, .. }) = entry else { return false };
+        let Some(&Occupant { address, .. }) = entry else { return false };
         self.verdict = Verdict::Lost(index);
         self.reach(address);
         self.follow(pages);

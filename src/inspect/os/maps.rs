@@ -10,7 +10,7 @@ use crate::sys::{MappedVec, page_size};
 
 /// A line of `/proc/self/maps`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Mapping {
+pub(crate) struct MapsLine {
     pub(crate) start: usize,
     pub(crate) end: usize,
     pub(crate) readable: bool,
@@ -32,7 +32,7 @@ pub(crate) enum Backing {
 /// How the names begin that the kernel gives to memory with no file on any disk.
 const NAMED_MEMORY: [&[u8]; 4] = [b"[anon", b"/SYSV", b"/memfd:", b"/anon_hugepage"];
 
-impl Mapping {
+impl MapsLine {
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
         let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
@@ -52,12 +52,12 @@ impl Mapping {
 }
 
 /// The mappings in the order of their addresses.
-pub(crate) fn mappings() -> Option<MappedVec<Mapping>> {
+pub(crate) fn mappings() -> Option<MappedVec<MapsLine>> {
     // The first is empty once the first thread has ended, and emulators provide only the first.
     read_mappings(c"/proc/self/maps").or_else(|| read_mappings(c"/proc/thread-self/maps"))
 }
 
-fn read_mappings(path: &CStr) -> Option<MappedVec<Mapping>> {
+fn read_mappings(path: &CStr) -> Option<MappedVec<MapsLine>> {
     let file = Descriptor::open(path, libc::O_RDONLY).ok()?;
     let (mut mappings, mut buffer) = (MappedVec::new(), [0; 2048]);
     // The start of a name is enough.
@@ -69,7 +69,7 @@ fn read_mappings(path: &CStr) -> Option<MappedVec<Mapping>> {
         }
         for &byte in buffer.get(..len)? {
             if byte == b'\n' {
-                mappings.push(Mapping::parse(line.get(..core::mem::take(&mut used))?)?)?;
+                mappings.push(MapsLine::parse(line.get(..core::mem::take(&mut used))?)?)?;
             } else if let Some(next) = line.get_mut(used) {
                 *next = byte;
                 used += 1;
@@ -193,7 +193,7 @@ impl Drop for Pages {
 fn lines_are_classified_by_their_names() {
     let backing = |name| {
         let line = std::format!("7f00-8f00 rw-s 00000000 00:01 7     {name}");
-        let mapping = Mapping::parse(line.as_bytes()).unwrap();
+        let mapping = MapsLine::parse(line.as_bytes()).unwrap();
         assert_eq!((mapping.start, mapping.end, mapping.shared), (0x7f00, 0x8f00, true));
         mapping.backing
     };

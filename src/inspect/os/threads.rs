@@ -29,7 +29,7 @@ type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 /// A thread that is standing still.
 #[derive(Clone, Copy)]
-pub(crate) struct Thread {
+pub(crate) struct StillThread {
     /// Its stack is in use from here up.
     pub(crate) stack_pointer: usize,
     /// Its `pthread_t`.
@@ -47,7 +47,7 @@ pub(crate) enum Saved {
     BySignal(Context),
 }
 
-impl Thread {
+impl StillThread {
     pub(crate) fn this(stack_pointer: usize, registers: Saved) -> Self {
         Self { stack_pointer, descriptor: process::current_thread(), registers }
     }
@@ -144,11 +144,14 @@ impl Pause {
         pause
     }
 
-    pub(crate) fn threads(&self) -> impl Iterator<Item = Thread> + Clone {
+    pub(crate) fn threads(&self) -> impl Iterator<Item = StillThread> + Clone {
         THREADS.iter().take(CLAIMED.load(Relaxed)).filter_map(|[descriptor, context]| {
             // SAFETY: it is null, or that of a handler which waits until this pause is dropped.
             let context = unsafe { Context::new(context.load(Acquire) as *const c_void) }?;
-            Some(Thread { descriptor: descriptor.load(Relaxed), ..Thread::interrupted(context) })
+            Some(StillThread {
+                descriptor: descriptor.load(Relaxed),
+                ..StillThread::interrupted(context)
+            })
         })
     }
 }

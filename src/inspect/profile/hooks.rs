@@ -4,7 +4,7 @@
 
 use core::fmt::Write;
 
-use super::ledger::{Ledger, Sample};
+use super::ledger::{Sample, Samples};
 use super::turn::Turn;
 use super::{Error, file, format::Snapshot, sampling};
 use crate::heap::{self, Handle};
@@ -20,7 +20,7 @@ const LEAST_GROWTH: u64 = 8 << 20;
 static RECORDING: Turn = Turn::new();
 static SAVING: Turn = Turn::new();
 /// Only ever tried, with `RECORDING`. That fails if this thread was interrupted while using it.
-static STATE: Lock<State> = Lock::new(State { ledger: Ledger::new(), saved_peak: 0 });
+static STATE: Lock<State> = Lock::new(State { ledger: Samples::new(), saved_peak: 0 });
 
 /// The longest mean interval of any sample, or zero before the first.
 static INTERVAL: AtomicUsize = AtomicUsize::new(0);
@@ -36,7 +36,7 @@ static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
 
 struct State {
-    ledger: Ledger,
+    ledger: Samples,
     /// The peak when its growth last led to a file.
     saved_peak: u64,
 }

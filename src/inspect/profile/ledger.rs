@@ -33,7 +33,7 @@ impl Site {
     }
 }
 
-pub(super) struct Ledger {
+pub(super) struct Samples {
     /// By address.
     samples: Table<Sample>,
     /// By stack.
@@ -50,7 +50,7 @@ fn key(number: u32) -> u64 {
     u64::from(number) + 1
 }
 
-impl Ledger {
+impl Samples {
     pub(super) const fn new() -> Self {
         Self {
             samples: Table::new(),

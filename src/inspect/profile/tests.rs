@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::vec::Vec;
 
-use super::ledger::{Ledger, Sample};
+use super::ledger::{Sample, Samples};
 use super::sampling::{Amount, ONE_BLOCK, next_interval, weight};
 use super::turn::Turn;
 use crate::inspect::stack::StackId;
@@ -84,7 +84,7 @@ fn a_site_of_64_mib_is_estimated_without_bias_and_within_three_standard_errors()
 #[test]
 fn the_ledger_agrees_with_a_plain_model() {
     const STACKS: usize = 300;
-    let (mut ledger, mut random) = (Ledger::new(), seeded(1));
+    let (mut ledger, mut random) = (Samples::new(), seeded(1));
     let mut samples = BTreeMap::<usize, Sample>::new();
     let [mut live, mut peak, mut allocated] = [[0u64; STACKS]; 3];
     for step in 1..=20_000 {

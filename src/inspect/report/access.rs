@@ -18,7 +18,7 @@ static LAST: AtomicUsize = AtomicUsize::new(0);
 
 /// A read or write that led to a segmentation fault.
 #[derive(Clone, Copy)]
-struct Access {
+struct BadAccess {
     context: Context,
     /// The access itself worked, and read a null pointer.
     gave_null: bool,
@@ -33,14 +33,19 @@ pub(crate) fn install_segv_handler() {
         if let Some((fault, heap)) = found {
             let name = heap.map_or(Name::EMPTY, HeapState::name_if_unlocked);
             let depth = heap.or(process::state(0)).map_or(0, HeapState::stack_depth);
-            explain(&fault, Access { context, gave_null: origin.is_some() }, name.as_str(), depth);
+            explain(
+                &fault,
+                BadAccess { context, gave_null: origin.is_some() },
+                name.as_str(),
+                depth,
+            );
         }
     });
 }
 
 /// Reports an access, from the handler of `SIGSEGV`.
 #[cold]
-fn explain(fault: &Fault, access: Access, heap_name: &str, stack_depth: u8) {
+fn explain(fault: &Fault, access: BadAccess, heap_name: &str, stack_depth: u8) {
     let is_inside = fault.offset.zip(fault.size).is_some_and(|(at, size)| (at as usize) < size);
     let is_misuse = match fault.kind {
         FaultKind::UseAfterFree => is_inside || !access.gave_null,

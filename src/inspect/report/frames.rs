@@ -16,7 +16,7 @@ pub(crate) fn write_frames(
 
 fn write_frame(out: &mut dyn Write, index: usize, frame: Location) -> fmt::Result {
     match frame.module {
-        Some(module) => write!(out, "      #{index} {}+{:#x}", Name(module), frame.offset()),
+        Some(module) => write!(out, "      #{index} {}+{:#x}", FrameName(module), frame.offset()),
         None => write!(out, "      #{index} {:#x}", frame.instruction),
     }?;
     let symbol = frame.with_symbol(|name, into| write!(out, " ({}+{into:#x})", Escaped(name)));
@@ -26,9 +26,9 @@ fn write_frame(out: &mut dyn Write, index: usize, frame: Location) -> fmt::Resul
 
 /// A module's path, marked if that has led to another build since. So within a report a name
 /// stands for one build, and a tool that ignores build ids finds no file rather than a wrong one.
-struct Name(&'static KnownModule);
+struct FrameName(&'static KnownModule);
 
-impl Display for Name {
+impl Display for FrameName {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         Escaped(self.0.path).fmt(f)?;
         if self.0.is_superseded() { write!(f, "[replaced:{}]", self.0.id.number()) } else { Ok(()) }
@@ -59,7 +59,7 @@ impl Footer {
 impl Display for Footer {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for module in self.modules.iter() {
-            write!(f, "    module {}, ", Name(module))?;
+            write!(f, "    module {}, ", FrameName(module))?;
             if module.build_id.is_empty() {
                 let (seconds, milliseconds) = (module.seen.0 / 1000, module.seen.0 % 1000);
                 write!(f, "no build id, loaded by Unix time {seconds}.{milliseconds:03}")?;

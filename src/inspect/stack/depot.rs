@@ -42,7 +42,7 @@ struct Header {
 /// A frame is in a module that `dlclose` can unload.
 const MAY_BE_UNLOADED: u64 = 1 << 40;
 
-struct Entry {
+struct StoredStack {
     header: &'static Header,
     frames: &'static [usize],
     modules: &'static [ModuleId],
@@ -55,7 +55,7 @@ const fn words_for(frames: usize) -> usize {
 
 /// The entry with this id, if there is one and this thread can see all of it.
 #[inline]
-fn entry(id: StackId) -> Option<Entry> {
+fn entry(id: StackId) -> Option<StoredStack> {
     let index = (id.0 as usize).checked_sub(1)?;
     let chunk = NonNull::new(STORAGE.get(index / CHUNK_WORDS)?.load(Acquire))?;
     // SAFETY: a chunk is never unmapped, and has room for the longest entry after any index. The
@@ -65,7 +65,7 @@ fn entry(id: StackId) -> Option<Entry> {
         let header = start.cast::<Header>().as_ref();
         let seal = header.seal.load(Acquire);
         let (frames, len) = (start.add(HEADER_WORDS).as_ptr(), usize::from((seal >> 32) as u8));
-        (seal as u32 == id.0).then(|| Entry {
+        (seal as u32 == id.0).then(|| StoredStack {
             header,
             frames: from_raw_parts(frames, len),
             modules: from_raw_parts(frames.add(len).cast(), len),

@@ -5,7 +5,7 @@
 
 use super::{Frame, Location, unwind};
 use crate::inspect::os::probe;
-use crate::inspect::os::threads::{Saved, Thread};
+use crate::inspect::os::threads::{Saved, StillThread};
 
 const WORD: usize = size_of::<usize>();
 /// `exit` only calls a function that runs the handlers.
@@ -22,7 +22,7 @@ const START_UP_FRAMES: usize = 3;
 /// This thread as it was when it called `exit`, if it did and that can be told. The frames of the
 /// destructor that runs this end at `stack`.
 #[inline(never)]
-pub(crate) fn caller(stack: usize) -> Option<Thread> {
+pub(crate) fn caller(stack: usize) -> Option<StillThread> {
     let (mut exit, mut callers, mut count) = (None::<Frame>, [(0, 0); START_UP_FRAMES + 1], 0);
     unwind::walk(|frame| {
         if exit.is_some() {
@@ -48,20 +48,20 @@ pub(crate) fn caller(stack: usize) -> Option<Thread> {
         && inner.iter().all(|(address, _)| libc.contains(address));
     let (_, innermost) = callers[0];
     if is_start_up && is_apart {
-        Some(Thread::this(outermost, Saved::OnStack))
+        Some(StillThread::this(outermost, Saved::OnStack))
     } else if KNOWS_FRAMES {
         Some(from_pushes(exit.stack_pointer - WORD, innermost))
     } else {
-        is_start_up.then(|| Thread::this(innermost, Saved::OnStack))
+        is_start_up.then(|| StillThread::this(innermost, Saved::OnStack))
     }
 }
 
 /// `at` is where the address is that returns to `exit`, and `outside` is past the frame of `exit`.
-fn from_pushes(at: usize, outside: usize) -> Thread {
+fn from_pushes(at: usize, outside: usize) -> StillThread {
     // A libc that keeps frame pointers has its caller's register in the frame of `exit`.
     let has_frame_pointer = probe::read_word(at - WORD) == Some(at + WORD);
     let start = if has_frame_pointer { at + WORD } else { outside };
-    Thread::this(start, Saved::At(at - PUSHED_BYTES, PUSHED_BYTES))
+    StillThread::this(start, Saved::At(at - PUSHED_BYTES, PUSHED_BYTES))
 }
 
 fn is_in_exit(return_address: usize) -> bool {

@@ -133,7 +133,7 @@ pub(crate) fn executable() -> &'static [u8] {
 /// This holds a lock of the loader's, under which the loader calls `free`. So the caller must
 /// hold no lock of the allocator's.
 pub(crate) fn find_map<T>(mut visit: impl FnMut(&Module) -> Option<T>) -> Option<T> {
-    type Step<'a> = &'a mut dyn FnMut(&Module) -> bool;
+    type ModuleStep<'a> = &'a mut dyn FnMut(&Module) -> bool;
 
     unsafe extern "C" fn step(info: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and the data that `find_map` gave it.
@@ -144,12 +144,12 @@ pub(crate) fn find_map<T>(mut visit: impl FnMut(&Module) -> Option<T>) -> Option
                 false => slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
             };
             let module = Module::new(info.dlpi_addr as usize, info.dlpi_name, headers);
-            c_int::from((*data.cast::<Step>())(&module))
+            c_int::from((*data.cast::<ModuleStep>())(&module))
         }
     }
 
     let mut result = None;
-    let mut closure: Step = &mut |module| {
+    let mut closure: ModuleStep = &mut |module| {
         result = visit(module);
         result.is_some()
     };

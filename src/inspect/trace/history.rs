@@ -6,7 +6,7 @@ use crate::inspect::os::window::Window;
 const SLOTS: usize = 128;
 
 /// A ring of the contents of full buffers. All zero bytes are an empty one.
-pub(super) struct History {
+pub(super) struct RecentEvents {
     memory: Option<Window>,
     /// The bytes and the events in each slot.
     held: [(u16, u16); SLOTS],
@@ -14,7 +14,7 @@ pub(super) struct History {
     current: usize,
 }
 
-impl History {
+impl RecentEvents {
     pub(super) const fn new() -> Self {
         Self { memory: None, held: [(0, 0); SLOTS], current: 0 }
     }

@@ -3,7 +3,7 @@
 //! Locks are taken in this order, after any of the heap's: a lane, then the sink.
 
 use super::file::File;
-use super::history::History;
+use super::history::RecentEvents;
 use super::lane::{BUFFER_BYTES, Lane};
 use super::path::{self, Path};
 use super::{Event, clock, format};
@@ -19,7 +19,7 @@ use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicU64, Relaxed, Release};
 use crate::sys::{AnyLock, Lock, SetOnce};
 
 static LANES: [Shared; 16] = [const { Shared { lane: Lock::new(Lane::new()) } }; 16];
-static SINK: Lock<Sink> = Lock::new(Sink { pid: 0, file: None, history: History::new() });
+static SINK: Lock<Sink> = Lock::new(Sink { pid: 0, file: None, history: RecentEvents::new() });
 
 /// Set once this process has started its own trace. A child finds it clear even if it was made
 /// without the fork handlers, and so never writes to buffers that are part of its parent's file.
@@ -45,7 +45,7 @@ struct Shared {
 struct Sink {
     pid: u32,
     file: Option<File>,
-    history: History,
+    history: RecentEvents,
 }
 
 impl Sink {
@@ -168,7 +168,7 @@ pub(in crate::inspect) fn start() {
     }
     let forked = sink.pid != 0;
     lanes.iter_mut().for_each(|lane| **lane = Lane::new());
-    (sink.pid, sink.file, sink.history) = (identity::process_id(), None, History::new());
+    (sink.pid, sink.file, sink.history) = (identity::process_id(), None, RecentEvents::new());
     DROPPED.store(0, Relaxed);
     REFUSED.store(0, Relaxed);
     STARTED.set();
@@ -229,7 +229,7 @@ pub(super) fn read(mut visit: impl FnMut(Event) -> Option<()>) -> Option<()> {
 pub(super) fn clear() {
     if is_usable() {
         LANES.iter().for_each(|shared| drain(&mut shared.lane.lock()));
-        SINK.lock().history = History::new();
+        SINK.lock().history = RecentEvents::new();
         DROPPED.store(0, Relaxed);
     }
 }

@@ -2,7 +2,7 @@ use std::vec::Vec;
 
 use proptest::prelude::*;
 
-use super::history::History;
+use super::history::RecentEvents;
 use super::lane::{BUFFER_BYTES, Lane};
 use super::*;
 use crate::heap::Handle;
@@ -68,7 +68,7 @@ proptest! {
 
 #[test]
 fn the_history_holds_the_newest_events_and_counts_the_rest() {
-    let (mut lane, mut history, mut displaced) = (lane(), History::new(), 0);
+    let (mut lane, mut history, mut displaced) = (lane(), RecentEvents::new(), 0);
     let (function, stack, total) = (Function::Free, Stack(StackId::NONE), 400_000);
     for address in 0..total {
         let (time, thread, heap, alignment, old_address, size) =

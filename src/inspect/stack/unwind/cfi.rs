@@ -4,7 +4,7 @@
 use super::machine::{FP, SP};
 use super::reader::Reader;
 use super::rule::{Base, Rule, Saved};
-use super::tables::Entry;
+use super::tables::FrameEntry;
 
 const OP_DEREF: u8 = 0x06;
 const OP_BREG0: u8 = 0x70;
@@ -21,7 +21,7 @@ struct Row {
 }
 
 struct Machine<'a> {
-    entry: &'a Entry,
+    entry: &'a FrameEntry,
     location: usize,
     row: Row,
     /// The row that the shared program left, which "restore" goes back to.
@@ -32,7 +32,7 @@ struct Machine<'a> {
 
 /// The rule at `instruction`, or none if the tables make no sense.
 #[inline(never)]
-pub(super) fn rule(entry: Entry, instruction: usize) -> Option<Rule> {
+pub(super) fn rule(entry: FrameEntry, instruction: usize) -> Option<Rule> {
     let unchanged = Some(Saved::Unchanged);
     let row = Row { base: SP, offset: 0, indirect: false, fp: unchanged, pc: unchanged };
     let location = entry.function;

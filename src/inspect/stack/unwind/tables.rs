@@ -14,7 +14,7 @@ pub(super) struct Tables {
 }
 
 /// A function's description (an FDE), with what it shares with others (its CIE).
-pub(super) struct Entry {
+pub(super) struct FrameEntry {
     pub(super) function: usize,
     pub(super) code_alignment: u64,
     pub(super) data_alignment: i64,
@@ -60,7 +60,7 @@ impl Tables {
         cell(2 * low.checked_sub(1)? + 1)
     }
 
-    pub(super) fn entry(&self, instruction: usize) -> Option<Entry> {
+    pub(super) fn entry(&self, instruction: usize) -> Option<FrameEntry> {
         let mut own = Self::record(self.search(instruction)?)?;
         let mut shared = Self::record(own.address().checked_sub(own.u32()? as usize)?)?;
         let (0, version @ (1 | 3)) = (shared.u32()?, shared.u8()?) else { return None };
@@ -78,7 +78,7 @@ impl Tables {
         if augmented {
             own.block()?;
         }
-        Some(Entry {
+        Some(FrameEntry {
             function,
             code_alignment,
             data_alignment,
