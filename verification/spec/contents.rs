@@ -43,7 +43,7 @@ pub(super) fn are_kept(block: usize, size: usize, tag: usize, kept: usize) -> bo
     spans.iter().all(|span| bytes(block + span.start..block + span.end) == pattern(tag, span))
 }
 
-pub(super) fn is_zero(range: Range<usize>) -> bool {
+pub(crate) fn is_zero(range: Range<usize>) -> bool {
     bytes(range).chunks(PERIOD).all(|chunk| chunk == &ZEROS[..chunk.len()])
 }
 

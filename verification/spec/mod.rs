@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `script` | The calls that a program can make, valid or not, and how bytes spell them |
-//! | `model`, `misuse`, `bounds`, `marks` | What each call must do |
+//! | `model`, `heaps`, `misuse`, `bounds`, `marks` | What each call must do |
 //! | `audit` | The invariants of the allocator's own data, and their agreement with the model |
 //! | `system`, `host` | A simulated operating system that may fail at any call |
 //! | `isolate` | A fresh process for each case |
@@ -16,7 +16,8 @@ pub(crate) mod audit;
 #[cfg(test)]
 mod bounded;
 mod bounds;
-mod contents;
+pub(crate) mod contents;
+mod heaps;
 mod isolate;
 mod machine;
 mod marks;

@@ -48,7 +48,7 @@ pub(super) struct Known {
 }
 
 impl Known {
-    fn new(handle: u64, options: Options) -> Self {
+    pub(super) fn new(handle: u64, options: Options) -> Self {
         Self { handle, options, bytes: 0, has_litter: !options.wipe }
     }
 }
@@ -63,7 +63,7 @@ pub(super) struct Model {
     pub(super) destroyed: Option<u64>,
     pub(super) harm: Harm,
     /// The running thread's current heap.
-    current: usize,
+    pub(super) current: usize,
     /// For each thread that waits for the running one, the slots in its cache.
     pub(super) waiting: Vec<Vec<audit::Listed>>,
     tags: usize,
@@ -84,7 +84,7 @@ pub(super) fn run(script: &Script, most_work: Option<usize>) {
     model.finish();
 }
 
-fn parse(text: &str) -> Options {
+pub(super) fn parse(text: &str) -> Options {
     let text = std::format!(
         "{text},on_fault=report,explain_segv=off,environment=off,report_limit=1,profile_file="
     );
@@ -169,7 +169,7 @@ impl Model {
             Step::Reallocate { block, size, align, is_rust } => {
                 self.block(block).inspect(|&block| self.reallocate(block, size, align, is_rust));
             }
-            Step::Create { heap, ref options } => self.create(heap, parse(options)),
+            Step::Create { heap, ref options } => self.create(heap, options),
             Step::Configure { heap, ref options } => self.configure(self.existing(heap), options),
             Step::Reset { heap } => self.clear(heap, false),
             Step::Destroy { heap } => self.clear(heap, true),
@@ -310,7 +310,7 @@ impl Model {
         );
     }
 
-    fn forget(&mut self, block: usize) {
+    pub(super) fn forget(&mut self, block: usize) {
         let live = self.blocks.remove(&block).unwrap();
         self.known(live.heap).bytes -= live.size;
         self.order.remove(self.order.iter().rposition(|&other| other == block).unwrap());
@@ -382,71 +382,5 @@ impl Model {
         self.expect_no_litter(old.heap, new + old.size.min(size)..new + size, false);
         self.harm.cover(new..new + size);
         self.fill(new);
-    }
-
-    fn create(&mut self, heap: usize, options: Options) {
-        self.clear(heap, true);
-        let failures = system().failures;
-        match Heap::new("named", options) {
-            Ok(new) => self.heaps[heap] = Some(Known::new(raw::into_handle(new), options)),
-            Err(error) => assert!(system().failures > failures, "{error}"),
-        }
-    }
-
-    /// A change is made whole, unless it alters the shape of slots or the options are locked.
-    fn configure(&mut self, heap: usize, text: &str) {
-        let old = self.known(heap).options;
-        let new = old.parse(text).unwrap();
-        let shape = |o: &Options| {
-            (
-                o.entropy,
-                o.reuse_delay,
-                o.full_pools,
-                o.guard_interval,
-                o.overprovision,
-                o.canary,
-                o.arenas,
-            )
-        };
-        let is_allowed = new == old || !old.lock && shape(&new) == shape(&old);
-        assert_eq!(self.heap(heap).configure(text).is_ok(), is_allowed);
-        self.known(heap).options = if is_allowed { new } else { old };
-        assert_eq!(self.heap(heap).options(), self.known(heap).options);
-        self.known(heap).has_litter |= !self.known(heap).options.wipe;
-        self.harm.excuse_stray_writes(heap);
-    }
-
-    fn make_current(&mut self, heap: usize) {
-        if heap != self.current {
-            // SAFETY: the model forgets a heap's blocks when it clears it.
-            if let Some(before) = unsafe { raw::set_current(self.known(heap).handle) } {
-                assert_eq!(before, self.known(self.current).handle);
-                self.current = heap;
-            }
-        }
-    }
-
-    fn clear(&mut self, heap: usize, destroy: bool) {
-        let Some(Known { handle, .. }) = self.heaps[heap] else { return };
-        let own = |block: &&usize| self.blocks[block].heap == heap;
-        let blocks: Vec<usize> = self.order.iter().rev().filter(own).copied().collect();
-        for &block in &blocks {
-            self.expect_contents(block);
-            self.forget(block);
-            self.harm.forget(block);
-        }
-        self.harm.excuse_stray_writes(heap);
-        if destroy {
-            self.make_current(if self.current == heap { 0 } else { self.current });
-            drop(ManuallyDrop::into_inner(self.heap(heap)));
-            (self.heaps[heap], self.destroyed) = (None, Some(handle));
-        } else {
-            self.heap(heap).reset();
-            *self.known(heap) = Known::new(handle, self.known(heap).options);
-        }
-        assert!(
-            !blocks.iter().any(|&block| query::can_free(block as *const u8)),
-            "outlived its heap"
-        );
     }
 }

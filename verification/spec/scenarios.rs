@@ -179,3 +179,17 @@ fn a_replacement_that_fails_leaves_no_hole() {
     let steps = [allocate(100, 1), Step::Fail { spared: 0, count: 1 }, free(1, 0)];
     alone(|| play("isolate=1,entropy=1", &steps));
 }
+
+/// A call that closes many pages fails after some of them, and later they are all needed again.
+#[test]
+fn guards_that_are_half_made() {
+    let mut steps = Vec::new();
+    // Failures take turns in how much of their work they do.
+    for spared in (0..6).flat_map(|spared| [spared; 3]) {
+        let fail = Step::Fail { spared, count: 1 };
+        steps.extend([allocate(300_000, 1), fail.clone(), resize(400_000), resize(590_000)]);
+        steps.extend([resize(800_000), Step::Audit]);
+        steps.extend([allocate(3000, 60), fail, free(61, 0), Step::Trim { heap: 0 }, Step::Audit]);
+    }
+    alone(|| play("quarantine=1,entropy=2", &steps));
+}

@@ -149,7 +149,8 @@ pub(crate) unsafe fn call(
         }
         system.failures += 1;
         // These two go through a range in order, and keep what they did before they failed.
-        let done = [b - page, b / page / 2 * page, 0][system.calls % 3];
+        let done =
+            [b - page, b / page / 2 * page, 0][(system.failures + usize::from(machine.seed)) % 3];
         if matches!(number, libc::SYS_mprotect | libc::SYS_madvise) && done > 0 {
             let _ = work(system, a..a + done);
         }

@@ -4,6 +4,7 @@ use super::{Fence, Slabs, bitmap, page_size, record};
 use crate::logic::geometry::LONGEST_INTERVAL;
 use crate::mode::Mode;
 use crate::spec::audit::{Census, Listed, guards_are_complete};
+use crate::spec::contents::is_zero;
 use crate::spec::system::system;
 use crate::sys::region::{self, Owner, RecordCell};
 
@@ -16,17 +17,20 @@ impl Slabs {
         }
         assert_eq!((region.owner(), region.geometry()), (owner, self.geometry));
         census.mappings.push(start..start + self.mapped);
-        let records = match region.cell(0, Mode::PLAIN).unwrap() {
-            RecordCell::Narrow(cell) => core::ptr::from_ref(cell).addr(),
-            RecordCell::Wide(cell) => core::ptr::from_ref(cell).addr(),
-        };
-        census.metadata.extend([core::ptr::from_ref(region).addr(), records]);
+        census.metadata.extend([core::ptr::from_ref(region).addr(), self.record_address(0)]);
         census.metadata.push(self.free.as_ptr().addr());
         for (index, slab) in self.slabs.iter().enumerate() {
             self.audit_access(index, guard_interval);
             self.audit_slots(index, census);
             let fences = slab.fence.into_iter().chain([slab.guard]);
             census.splits += fences.filter(|&fence| fence == Fence::Protected).count();
+        }
+    }
+
+    fn record_address(&self, index: usize) -> usize {
+        match self.region.cell(index, Mode::PLAIN).unwrap() {
+            RecordCell::Narrow(cell) => cell.as_ptr().expose_provenance(),
+            RecordCell::Wide(cell) => cell.as_ptr().expose_provenance(),
         }
     }
 
@@ -61,7 +65,15 @@ impl Slabs {
         assert!(start < first && first + slots * size <= start + len);
         free.iter().for_each(|&word| census.note(word as usize));
         let mut next_listed = census.listed.partition_point(|listed| listed.base < start);
-        for slot in 0..slots {
+        // Most of the time would go to the slots that were never used.
+        let is_used = |word: &usize| {
+            let (first, count) = (index * slots + 64 * word, (slots - 64 * word).min(64));
+            let records = self.record_address(first)..self.record_address(first + count - 1);
+            let last = self.region.cell(first + count - 1, Mode::PLAIN).unwrap().load();
+            free[*word].count_ones() as usize != count || last != 0 || !is_zero(records)
+        };
+        let used = (0..self.words).filter(is_used);
+        for slot in used.flat_map(|word| 64 * word..slots.min(64 * word + 64)) {
             let (low, number) = (first + slot * size, index * slots + slot);
             let found = self.region.cell(number, Mode::PLAIN).unwrap().load();
             let in_bitmap = bitmap::contains(free, slot);
