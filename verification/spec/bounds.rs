@@ -38,7 +38,7 @@ impl Model {
             let after = (block + size).next_multiple_of(page);
             assert!(system().is_closed(after..after + page), "no guard follows it");
             let is_behind_guard = system().is_closed(first - page..first);
-            assert!(is_behind_guard || block % page == 0, "no guard comes before it");
+            assert!(is_behind_guard || block.is_multiple_of(page), "no guard comes before it");
         }
     }
 
@@ -47,14 +47,14 @@ impl Model {
         if !audit::is_small(block) {
             let gap = (block + size).next_multiple_of(page) - (block + size);
             assert!(gap < align.max(16), "it ends {gap} bytes before its guard");
-            let starts_page = size != 0 && block % page == 0 && guards_are_complete();
+            let starts_page = size != 0 && block.is_multiple_of(page) && guards_are_complete();
             assert!(!starts_page || system().is_closed(block - 1..block), "no guard before it");
         }
     }
 
     /// Whether a byte beside a block is on another page of its mapping, and so is no canary.
     pub(super) fn is_guard_of(&self, block: usize, at: usize) -> bool {
-        !audit::is_small(block) && at.max(block) % machine().page_size == 0
+        !audit::is_small(block) && at.max(block).is_multiple_of(machine().page_size)
     }
 
     /// Does what the C library does for a copy to `address` that is one byte too long.

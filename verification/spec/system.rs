@@ -23,6 +23,9 @@ const MADV_GUARD_REMOVE: i32 = 103;
 pub(super) const LONGEST_MAPPING: usize = 1 << 30;
 const MOST_RUNS: usize = 28_000;
 
+/// A result, or an error number.
+type Outcome = Result<usize, i32>;
+
 /// What a program can do to pages. It lasts until they are unmapped or replaced, moves with them,
 /// and makes them a mapping of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +115,7 @@ pub(crate) unsafe fn call(
         unsafe { (start as *mut u8).write_bytes(byte, len) };
         Some(Ok(len))
     };
-    let work: &dyn Fn(&mut System, Range<usize>) -> Result<usize, i32> = match number {
+    let work: &dyn Fn(&mut System, Range<usize>) -> Outcome = match number {
         libc::SYS_getrandom => return fill(a, b, machine.seed),
         libc::SYS_sched_getaffinity => return fill(c, 1, 0b111),
         libc::SYS_prlimit64 if b == libc::RLIMIT_AS as usize => {
@@ -248,7 +251,7 @@ impl System {
         range.start != 0 && range.end <= top() && !self.mapped.meets(range)
     }
 
-    fn map(&mut self, hint: usize, len: usize, access: i32, is_fixed: bool) -> Result<usize, i32> {
+    fn map(&mut self, hint: usize, len: usize, access: i32, is_fixed: bool) -> Outcome {
         if len > LONGEST_MAPPING {
             return Err(ENOMEM);
         }
@@ -313,7 +316,7 @@ impl System {
         }
     }
 
-    fn advise(&mut self, range: Range<usize>, advice: i32) -> Result<usize, i32> {
+    fn advise(&mut self, range: Range<usize>, advice: i32) -> Outcome {
         // Advice that drops pages is refused at the first one that is locked.
         let locked = self.marked(Mark::Locked).first_in(range.clone());
         let unlocked = range.start..locked.unwrap_or(range.end);
@@ -346,7 +349,7 @@ impl System {
         Ok(0)
     }
 
-    fn remap(&mut self, old: Range<usize>, len: usize, flags: i32) -> Result<usize, i32> {
+    fn remap(&mut self, old: Range<usize>, len: usize, flags: i32) -> Outcome {
         let keeps_old = flags != libc::MREMAP_MAYMOVE;
         if keeps_old && (!machine().moves_pages || len != old.len()) {
             return Err(EINVAL);
