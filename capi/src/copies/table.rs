@@ -17,6 +17,7 @@ macro_rules! table {
     ($($(#[$only:meta])? $module:ident::$function:ident $parameters:tt: $($name:ident)+;)*) => {
         /// A place in the table.
         #[expect(non_camel_case_types, reason = "each is named as its function")]
+        #[allow(dead_code, reason = "without assembly, some functions have no replacement")]
         pub(super) enum Id { $($($name,)+)* End }
 
         const fn hooks() -> [Hook; Id::End as usize] {
