@@ -33,10 +33,10 @@ fn resize(size: usize) -> Step {
     Step::Reallocate { block: 0, size: Size::Exactly(size), align: 16, is_rust: false }
 }
 
-/// Guards thin out, and freed mappings are kept for reuse rather than unmapped.
+/// Without guard regions, these need more guards than are granted before they thin out.
 #[test]
 fn a_crowd_of_large_blocks() {
-    let mut steps = vec![allocate(100, 8800), free(200, 9), Step::Audit, allocate(100, 50)];
+    let mut steps = vec![allocate(100, 4400), free(200, 9), Step::Audit, allocate(100, 50)];
     steps.extend([Step::Fail { spared: 3, count: 20 }, allocate(100, 50), resize(9000)]);
     alone(|| play("large_threshold=1", &steps));
 }
