@@ -6,7 +6,7 @@
 //! | Copy | Serves | Gives up on |
 //! |---|---|---|
 //! | [`Mode::inline`] | Slots of one width in the thread's cache, with the checks of `default` and `fast` | Anything else, even a refill |
-//! | [`Mode::cached`] | Slots of one width or both that go through the cache, with any checks | Faults, and options that watch each call |
+//! | [`Mode::cached`] | Slots that go through the cache, and resizing a large block, with any checks | Faults, and options that watch each call |
 //! | [`Mode::general`] | Everything | |
 
 use crate::logic::class::{Entropy, NARROW_LIMIT, SMALL_LIMIT};

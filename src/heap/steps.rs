@@ -182,7 +182,7 @@ impl Attempt<'_> {
         };
         match Claimed::new(given.pointer, self.heap.id, self.mode, accepts) {
             Some(block) => Ok(Owned::Small(block)),
-            None if self.mode.is_cached() => Err(Refused::Unusual),
+            None if self.mode.is_narrow_only() || self.mode.is_wide_only() => Err(Refused::Unusual),
             None => Large::new(given.pointer, self.heap.id, accepts)
                 .map(Owned::Large)
                 .ok_or(Refused::Pointer),

@@ -50,7 +50,7 @@ fn the_preset_applies_first_and_leaves_other_options() {
 #[test]
 fn a_complaint_names_the_key_and_what_is_allowed() {
     assert_eq!(complaint("entropy=16"), "bad value \"16\" for entropy; allowed: 0 to 15");
-    assert!(complaint("preset=hard").ends_with("light, default, strict or debug"));
+    assert!(complaint("preset=hard").ends_with("light, default, strict, debug or fast"));
     assert!(complaint("entrpy=1").starts_with("unknown option \"entrpy\"; allowed: preset, ent"));
     assert!(complaint("log=\"/a").contains("closing quote"));
     assert!(complaint("wipe=\"a\nb\"").contains("a\\nb"));

@@ -33,6 +33,7 @@ pub(super) fn hash(address: usize, keys: &'static Keys, uses_aes: bool) -> u64 {
 #[inline(always)]
 fn aes(address: usize, keys: &'static Keys) -> u64 {
     let hash;
+    // It is not marked as pure, which keeps it where its caller put it.
     // SAFETY: this reads only the keys, which start a page.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -46,7 +47,7 @@ fn aes(address: usize, keys: &'static Keys) -> u64 {
             "movq {hash}, {state}",
             address = in(reg) address, keys = in(reg) keys,
             state = out(xmm_reg) _, hash = lateout(reg) hash,
-            options(pure, readonly, nostack, preserves_flags),
+            options(readonly, nostack, preserves_flags),
         );
         #[cfg(target_arch = "aarch64")]
         core::arch::asm!(
@@ -64,7 +65,7 @@ fn aes(address: usize, keys: &'static Keys) -> u64 {
             "fmov {hash}, {state:d}",
             address = in(reg) address, keys = in(reg) keys,
             state = out(vreg) _, key = out(vreg) _, hash = lateout(reg) hash,
-            options(pure, readonly, nostack, preserves_flags),
+            options(readonly, nostack, preserves_flags),
         );
     }
     hash

@@ -94,11 +94,20 @@ impl Extent {
         self.size
     }
 
+    /// What the canaries of a block at `address` are made from.
+    #[inline(always)]
+    pub(super) fn hash(address: usize, mode: Mode) -> u64 {
+        // SAFETY: a slot or a block exists, and so the roots do.
+        if mode.canary() {
+            canary::hash(address, unsafe { roots::keys() }, mode.uses_aes())
+        } else {
+            0
+        }
+    }
+
     /// The leading canary, and the trailing one as part of its word.
     #[inline(always)]
-    fn canaries(&self, mode: Mode) -> (u8, u64) {
-        // SAFETY: a block exists.
-        let hash = canary::hash(self.address(), unsafe { roots::keys() }, mode.uses_aes());
+    fn canaries(&self, hash: u64) -> (u8, u64) {
         (hash as u8 | 0x80, hash | self.tail().top_bit)
     }
 
@@ -118,11 +127,17 @@ impl Extent {
     /// it reads nothing, since reading an untouched page first would cost a second page fault.
     #[inline(always)]
     pub(super) fn set_canaries(&mut self, mode: Mode, keeps_contents: bool) {
+        self.plant(Self::hash(self.address(), mode), mode, keeps_contents);
+    }
+
+    /// The same, when the block's [`hash`](Self::hash) is known.
+    #[inline(always)]
+    pub(super) fn plant(&mut self, hash: u64, mode: Mode, keeps_contents: bool) {
         if !mode.canary() {
             return;
         }
         let ((leading, trailing), word, mask) =
-            (self.canaries(mode), self.trailing_word(), self.tail().mask);
+            (self.canaries(hash), self.trailing_word(), self.tail().mask);
         // SAFETY: both lie inside the extent. In an 8-byte slot the word covers the leading byte.
         unsafe {
             if self.room > 0 {
@@ -139,7 +154,8 @@ impl Extent {
     /// may be writing.
     #[inline(always)]
     fn errors(&self, mode: Mode) -> (u8, u64) {
-        let ((leading, trailing), word) = (self.canaries(mode), self.trailing_word());
+        let ((leading, trailing), word) =
+            (self.canaries(Self::hash(self.address(), mode)), self.trailing_word());
         // SAFETY: both lie inside the extent.
         unsafe {
             let before = match self.has_lead {

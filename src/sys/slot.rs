@@ -55,6 +55,8 @@ struct Plan {
     slot: Opened,
     record: usize,
     contents: Contents,
+    /// For the block's canaries.
+    hash: u64,
 }
 
 /// The bytes of a free slot that must still be zero, as a start in the slot and a length.
@@ -183,19 +185,22 @@ impl Free {
             }
         };
         let record = encode(slot.cell, self.region, size, offset, slot.slot_size)?;
-        Some(Plan { contents: slot.verify(mode)?, slot, record })
+        // This comes first, so that it runs while the slot is being read.
+        let hash =
+            Extent::hash(slot.start.addr() + 1 + slot.cell.bounds(record, slot.slot_size).0, mode);
+        Some(Plan { contents: slot.verify(mode)?, slot, record, hash })
     }
 
     /// The plan is this slot's.
     #[inline(always)]
-    fn carry_out(self, Plan { slot, record, contents }: Plan, mode: Mode) -> Claimed {
+    fn carry_out(self, Plan { slot, record, contents, hash }: Plan, mode: Mode) -> Claimed {
         let Opened { cell, start, slot_size } = slot;
         // This tells a check of the whole heap that the zeros are about to go.
         cell.store(step(record, record::WIPED, Step::Take));
         fence(Release);
         // SAFETY: the slot is ours, and `encode` made sure that the block fits.
         let mut extent = Extent { contents, ..unsafe { cell.extent(record, start, slot_size) } };
-        extent.set_canaries(mode, false);
+        extent.plant(hash, mode, false);
         Claimed { slot: self, cell, record, start, slot_size, extent }
     }
 
@@ -268,6 +273,8 @@ impl Claimed {
             cell.replace(claimed, record);
             return None;
         }
+        // The same pointer, but what reads through it need not wait for the lookup.
+        let start = start.with_addr(pointer.address() - 1 - block_offset);
         // SAFETY: the record was live, and no other thread can have taken it, so the slot is ours.
         let extent = unsafe { cell.extent(record, start, slot_size) };
         let slot = Free { region, offset: offset as u32, index: index as u32 };
