@@ -97,8 +97,8 @@ impl Extent {
     /// What the canaries of a block at `address` are made from.
     #[inline(always)]
     pub(super) fn hash(address: usize, mode: Mode) -> u64 {
-        // SAFETY: a slot or a block exists, and so the roots do.
         if mode.canary() {
+            // SAFETY: a slot or a block exists, and so the roots do.
             canary::hash(address, unsafe { roots::keys() }, mode.uses_aes())
         } else {
             0
