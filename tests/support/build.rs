@@ -76,15 +76,15 @@ pub fn compiler(source: &str) -> Command {
 /// `tests/fixtures/rust/<name>.rs`, built with LTO against `slimguard` and `libc`.
 /// It is a `cdylib` if the name ends in `plugin`, and otherwise a program.
 pub fn rust_fixture(name: &str) -> PathBuf {
-    rust_product("tests/fixtures/rust", name)
+    rust_product("tests/fixtures/rust", name, "lto = true")
 }
 
-/// `examples/<name>.rs`, built in the same way.
+/// `examples/<name>.rs`, built without optimisation, as `cargo run --example` builds it.
 pub fn rust_example(name: &str) -> PathBuf {
-    rust_product("examples", name)
+    rust_product("examples", name, "opt-level = 0")
 }
 
-fn rust_product(folder: &str, name: &str) -> PathBuf {
+fn rust_product(folder: &str, name: &str, profile: &str) -> PathBuf {
     once(&format!("rust-{name}"), |product| {
         let _lock = lock("rust");
         let (kind, file) = match name.ends_with("plugin") {
@@ -101,7 +101,7 @@ fn rust_product(folder: &str, name: &str) -> PathBuf {
              slimguard = {{ path = {root:?}, features = {features:?} }}\n\
              libc = {{ version = '0.2', default-features = false }}\n\
              [[example]]\nname = {name:?}\npath = {source:?}\ncrate-type = [{kind:?}]\n\
-             [profile.release]\npanic = 'abort'\nlto = true\n",
+             [profile.release]\npanic = 'abort'\n{profile}\n",
             root = root(),
         );
         fs::create_dir_all(&package).unwrap();
