@@ -169,9 +169,11 @@ impl LargeBlocks {
         let (held, recycled) =
             large.release(recycles, self.longest_held, !is_isolated && !hold::is_crowded());
         self.isolated.fetch_sub(is_isolated.into(), Relaxed);
-        if let Some(mapping) = recycled {
-            let evicted =
-                self.freed.lock_unless_held().map(|mut freed| freed.stock.add(mapping, len));
+        if let Some((mapping, written)) = recycled {
+            let evicted = self.freed.lock_unless_held().map(|mut freed| {
+                freed.stock.note_written(len, written);
+                freed.stock.add(mapping, len)
+            });
             drop(evicted);
             self.shrink_stock(usize::MAX);
         }

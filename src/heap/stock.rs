@@ -11,6 +11,39 @@ use crate::sys::Mapping;
 
 const SLOTS: usize = 16;
 const MOST_BYTES: usize = 32 << 20;
+/// Moving a block with less written, and under a quarter of it, costs more than its faults would.
+const LEAST_WORTH_MOVING: usize = 64 << 10;
+const LONGEST_PAUSE: usize = 63;
+
+/// After a block that was barely touched, some more of about its length are not offered a place.
+#[derive(Default)]
+struct Pause {
+    len: usize,
+    /// How many blocks are passed over, which doubles with each barely touched one in a row.
+    blocks: usize,
+    passed: usize,
+}
+
+impl Pause {
+    fn passes_over(&mut self, len: usize) -> bool {
+        let is_passed = self.passed < self.blocks && is_near(self.len, len);
+        self.passed += usize::from(is_passed);
+        is_passed
+    }
+
+    fn note(&mut self, len: usize, written: usize) {
+        if written < LEAST_WORTH_MOVING.min(len / 4) {
+            *self = Self { len, blocks: (2 * self.blocks + 1).min(LONGEST_PAUSE), passed: 0 };
+        } else if is_near(self.len, len) {
+            *self = Self::default();
+        }
+    }
+}
+
+/// Whether two lengths are within a factor of four.
+fn is_near(one: usize, other: usize) -> bool {
+    one / 4 <= other && other / 4 <= one
+}
 
 #[derive(Default)]
 pub(super) struct Stock {
@@ -19,6 +52,7 @@ pub(super) struct Stock {
     allowance: usize,
     /// Bytes that were dropped and not yet mapped again.
     dropped: usize,
+    pause: Pause,
 }
 
 impl Stock {
@@ -31,7 +65,12 @@ impl Stock {
         if len > self.allowance && len <= MOST_BYTES {
             self.note_dropped(len);
         }
-        len <= self.allowance
+        len <= self.allowance && !self.pause.passes_over(len)
+    }
+
+    /// Learns how much had been written in a block of `len` bytes that it wanted.
+    pub(super) fn note_written(&mut self, len: usize, written: usize) {
+        self.pause.note(len, written);
     }
 
     fn note_dropped(&mut self, len: usize) {
@@ -50,7 +89,7 @@ impl Stock {
     /// Takes the mapping whose block was nearest to `len` bytes, within a factor of four.
     pub(super) fn take(&mut self, len: usize) -> Option<Mapping> {
         let lengths = self.mappings.iter().flatten().map(|&(_, had)| had);
-        let near = lengths.enumerate().filter(|&(_, had)| had / 4 <= len && len / 4 <= had);
+        let near = lengths.enumerate().filter(|&(_, had)| is_near(had, len));
         let Some((position, _)) = near.min_by_key(|&(_, had)| had.abs_diff(len)) else {
             if len <= self.dropped {
                 self.dropped -= len;

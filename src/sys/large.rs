@@ -239,7 +239,7 @@ impl Large {
         recycles: bool,
         longest: usize,
         may_split: bool,
-    ) -> (Held, Option<Mapping>) {
+    ) -> (Held, Option<(Mapping, usize)>) {
         self.set_state(Step::Release(true));
         // SAFETY: the entry stays ours, since no step but a pin leads on from that state, and
         // `check` pins only live blocks.

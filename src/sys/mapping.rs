@@ -191,8 +191,9 @@ impl Mapping {
     /// Moves the pages to a new address and wipes them, to save a later block its page faults.
     /// This mapping is left empty. `None` means that they have marks, or the kernel refused.
     ///
-    /// The cost follows the pages that were touched: the result ends where those seem to.
-    pub(super) fn recycle(&mut self) -> Option<Self> {
+    /// The cost follows the pages that were touched: the result ends where those seem to. With it
+    /// come the bytes of the pages that had been written.
+    pub(super) fn recycle(&mut self) -> Option<(Self, usize)> {
         let (data, page) = (self.data(), page_size());
         let mut moved = Self::bare(0, 0);
         // SAFETY: the range is ours. Discarding a guard fails only if all memory is locked, which
@@ -207,11 +208,11 @@ impl Mapping {
         moved.close_guards();
         let data = moved.data();
         // SAFETY: the data is ours and has no marks, and is accessible without guards of the program's.
-        let kept = unsafe {
+        let (kept, written) = unsafe {
             guard::remove_regions(data.start, data.len()).then_some(())?;
-            wipe_while_written(memory::pointer(data.start), data.len()).next_multiple_of(page)
+            wipe_while_written(memory::pointer(data.start), data.len())
         };
-        moved.set_data_len(kept, 0).then_some(moved)
+        moved.set_data_len(kept, 0).then_some((moved, written))
     }
 
     /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. At
@@ -293,12 +294,13 @@ impl Unfenced {
 }
 
 /// Zeroes pages from `start` for as long as enough of them are written, and returns the bytes that
-/// it dealt with. Reading an untouched page costs a fault, so it doesn't look at them all.
+/// it dealt with, and those that it zeroed. Reading an untouched page costs a fault, so it doesn't
+/// look at them all.
 ///
 /// # Safety
 /// The range is whole pages that are writable, and the caller's alone.
-unsafe fn wipe_while_written(start: *mut u8, len: usize) -> usize {
-    let (mut at, mut from, mut patience) = (0, 0, BLANK_PAGES);
+unsafe fn wipe_while_written(start: *mut u8, len: usize) -> (usize, usize) {
+    let (mut at, mut from, mut written, mut patience) = (0, 0, 0, BLANK_PAGES);
     // SAFETY: each page, and each run of them, lies inside the range.
     unsafe {
         while at < len && patience > 0 {
@@ -306,12 +308,12 @@ unsafe fn wipe_while_written(start: *mut u8, len: usize) -> usize {
                 start.add(from).write_bytes(0, at - from);
                 (from, patience) = (at + bytes::PAGE, patience - 1);
             } else {
-                patience += BLANK_PER_WRITTEN;
+                (written, patience) = (written + bytes::PAGE, patience + BLANK_PER_WRITTEN);
             }
             at += bytes::PAGE;
         }
         let end = at.next_multiple_of(page_size());
         start.add(from).write_bytes(0, end - from);
-        end
+        (end, written)
     }
 }

@@ -58,3 +58,19 @@ fn the_oldest_leaves_first_and_none_is_lost() {
     assert!(left.iter().map(|mapping| mapping.range()).eq(ranges));
     assert!(stock.take(MIB).is_none() && stock.wants(3 * MIB), "the excess counts as dropped");
 }
+
+#[test]
+fn barely_touched_blocks_pause_their_size_until_one_is_filled() {
+    let mut stock = Stock::default();
+    churn(&mut stock, 16 * MIB);
+    let passed_over = |stock: &mut Stock| (0..100).take_while(|_| !stock.wants(MIB)).count();
+    for expected in [1, 3, 7, 15, 31, 63, 63] {
+        stock.note_written(MIB, 8 << 10);
+        assert!(stock.wants(8 * MIB));
+        assert_eq!(passed_over(&mut stock), expected);
+    }
+    stock.note_written(MIB, MIB);
+    assert_eq!(passed_over(&mut stock), 0);
+    stock.note_written(MIB, 8 << 10);
+    assert_eq!(passed_over(&mut stock), 1);
+}
