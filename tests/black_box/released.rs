@@ -8,7 +8,7 @@ use serde_json::Value;
 use std::collections::HashSet;
 use std::mem::discriminant;
 
-const PROGRAM: &str = "../released/program.c";
+const PROGRAM: &str = "../released/c3ef182/program.c";
 
 fn released_program() -> Run {
     program(linked_fixture(PROGRAM))
@@ -16,16 +16,16 @@ fn released_program() -> Run {
 
 #[test]
 fn every_symbol_is_still_exported() {
-    let names = include_str!("../released/exports.txt").lines();
+    let names = include_str!("../released/c3ef182/exports.txt").lines();
     let names = names.filter(|name| !(portable() && name.starts_with("_Z")));
     assert_eq!(released_program().arg("symbols").args(names).run().clean().stdout, "");
 }
 
 #[test]
 fn the_program_calls_every_function_of_the_header() {
-    let names = include_str!("../released/exports.txt").lines();
+    let names = include_str!("../released/c3ef182/exports.txt").lines();
     for name in names.filter(|name| name.starts_with("slimguard_")) {
-        assert!(include_str!("../released/program.c").contains(&format!("{name}(")), "{name}");
+        assert!(include_str!("../released/c3ef182/program.c").contains(&format!("{name}(")), "{name}");
     }
 }
 
@@ -40,7 +40,7 @@ fn the_program_runs_and_its_statistics_have_every_key() {
             .collect()
     };
     let current = keys(&released_program().run().succeeded().stdout);
-    for key in keys(include_str!("../released/stats.json")) {
+    for key in keys(include_str!("../released/c3ef182/stats.json")) {
         assert!(current.contains(&key), "{key:?} is gone");
     }
 }
@@ -53,7 +53,7 @@ fn the_program_builds_with_the_current_header() {
 
 #[test]
 fn every_setting_reads_back_as_it_did() {
-    for line in include_str!("../released/options.txt").lines() {
+    for line in include_str!("../released/c3ef182/options.txt").lines() {
         let (setting, value) = line.split_once(' ').unwrap();
         let key = setting.split('=').next().unwrap();
         let outcome = released_program().args(["option", key]).options(setting).run();

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 macro_rules! released {
     ($name:literal) => {
-        include_str!(concat!("../../../tests/released/", $name))
+        include_str!(concat!("../../../tests/released/c3ef182/", $name))
     };
 }
 
@@ -47,7 +47,7 @@ fn every_command_and_flag_gives_its_status_and_files() {
 #[test]
 fn its_trace_opens_whole() {
     let folder = Folder::new();
-    folder.write("sample.trace", include_bytes!("../../../tests/released/sample.trace"));
+    folder.write("sample.trace", include_bytes!("../../../tests/released/c3ef182/sample.trace"));
     let shown = folder.slimguard("show --stacks sample.trace").exits(0);
     assert_eq!(shown.err, "");
     assert_lines_kept(released!("sample.txt"), &shown.out);
