@@ -29,3 +29,11 @@ pub fn assert_lines_kept(released: &str, current: &str) {
         assert!(kept, "{line:?} is missing from:\n{current}");
     }
 }
+
+/// Asserts that `current` has every value of `released`, in the same place.
+#[track_caller]
+pub fn assert_values_kept(released: &str, current: &Value) {
+    for (path, value) in leaves(&serde_json::from_str(released).unwrap()) {
+        assert_eq!(current.pointer(&path), Some(value), "{path}");
+    }
+}
