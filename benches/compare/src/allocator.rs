@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 const PRESETS: [&str; 4] = ["fast", "default", "light", "strict"];
 
 /// The peers of a full run, each with its title in the README.
-const PEERS: [(&str, &str); 4] = [
+const PEERS: [(&str, &str); 5] = [
     ("hardened_malloc", "hardened_malloc"),
     ("hardened_light", "hardened_malloc, light"),
     ("scudo", "Scudo"),
     ("mimalloc_secure", "mimalloc secure"),
+    ("snmalloc_checks", "snmalloc, checks"),
 ];
 
 /// These run only when they are named.
-const OTHER_PEERS: [&str; 4] = ["snmalloc_checks", "compatmalloc", "jemalloc", "mimalloc"];
+const OTHER_PEERS: [&str; 3] = ["compatmalloc", "jemalloc", "mimalloc"];
 
 /// Where an allocator's code comes from.
 #[derive(Clone, PartialEq)]
