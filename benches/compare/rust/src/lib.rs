@@ -8,8 +8,9 @@ pub fn run() -> io::Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("nodes") => nodes(),
         Some("json") => documents()?,
+        Some("pairs") => pairs()?,
         Some("owner") => owner(),
-        _ => return Err(io::Error::other("expected nodes, json or owner")),
+        _ => return Err(io::Error::other("expected nodes, json, pairs or owner")),
     }
     Ok(())
 }
@@ -71,6 +72,15 @@ fn documents() -> io::Result<()> {
         store.insert(key, serde_json::from_str::<Value>(&text)?);
     }
     println!("{} {bytes}", store.len());
+    Ok(())
+}
+
+/// Allocates and frees 32 bytes, as many times as the second argument says.
+fn pairs() -> io::Result<()> {
+    let steps = std::env::args().nth(2).and_then(|text| text.parse::<u64>().ok());
+    for _ in 0..steps.ok_or_else(|| io::Error::other("expected a count of steps"))? {
+        drop(black_box(Box::<[u64; 4]>::new_uninit()));
+    }
     Ok(())
 }
 
