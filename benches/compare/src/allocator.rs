@@ -58,6 +58,10 @@ impl Allocator {
         Self::new(name, Source::Slimguard, options)
     }
 
+    pub fn preset(name: &str) -> Self {
+        Self::slimguard(name, &format!("preset={name}"))
+    }
+
     /// Reads `[LIBRARY][@OPTIONS]`.
     pub fn parse(text: &str) -> Result<Self> {
         let (path, options) = text.split_once('@').unwrap_or((text, ""));
@@ -73,7 +77,7 @@ impl Allocator {
 
     /// Those of a full run, with glibc first.
     pub fn published() -> Vec<Self> {
-        let presets = PRESETS.map(|name| Self::slimguard(name, &format!("preset={name}")));
+        let presets = PRESETS.map(Self::preset);
         [&[Self::glibc()][..], &presets, &PEERS.map(|(name, _)| Self::peer(name))].concat()
     }
 

@@ -1,18 +1,20 @@
 //! Compares slimguard with glibc and other allocators. See `benches/README.md`.
 
 mod allocator;
+mod budget;
 mod grid;
 mod manual;
 mod run;
 mod sections;
 mod setup;
+mod steps;
 mod summary;
 mod table;
 mod workload;
 
 use allocator::{Allocator, Source};
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use grid::Grid;
 use sections::Section;
 use setup::Setup;
@@ -20,7 +22,10 @@ use std::path::PathBuf;
 
 /// Compares slimguard with glibc and other allocators, and prints the tables.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
+    #[command(subcommand)]
+    task: Option<Task>,
     /// Run only these sections
     #[arg(short, long, value_delimiter = ',')]
     sections: Vec<String>,
@@ -46,7 +51,7 @@ struct Arguments {
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     /// Where peers and workloads are built and kept [default: benches/compare/target/cache]
-    #[arg(long, env = "SLIMGUARD_BENCH_CACHE")]
+    #[arg(long, env = "SLIMGUARD_BENCH_CACHE", global = true)]
     cache: Option<PathBuf>,
     /// Put the tables of a full run into README.md and docs/performance.md
     #[arg(long)]
@@ -58,6 +63,12 @@ struct Arguments {
     /// List the allocators, the sections and their commands, and run nothing
     #[arg(long)]
     list: bool,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Count the instructions of single steps, and fail if one is over its budget
+    Budgets(steps::Arguments),
 }
 
 impl Arguments {
@@ -116,6 +127,9 @@ fn list(sections: &[Section]) {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if let Some(Task::Budgets(budgets)) = &arguments.task {
+        return steps::run(budgets, arguments.cache.as_deref());
+    }
     let (sections, allocators) = (arguments.sections()?, arguments.allocators()?);
     if arguments.list {
         list(&sections);

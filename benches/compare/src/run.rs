@@ -10,6 +10,9 @@ use std::process::Command;
 const STARTS: u32 = 100;
 /// The status that `launch.c` ends with when time runs out.
 const TIMED_OUT: i32 = 124;
+/// Its log goes to standard output, which leaves standard error to the workload.
+const CALLGRIND: [&str; 5] =
+    ["valgrind", "--tool=callgrind", "--callgrind-out-file=/dev/null", "--log-fd=1", "--vgdb=no"];
 
 /// What a run printed.
 #[derive(Default)]
@@ -52,21 +55,35 @@ fn finish(command: &mut Command) -> Result<Sample> {
     }
 }
 
+/// The launcher's command for `job`, which runs under `tool` unless that is empty.
+fn launcher(setup: &Setup, job: &Job, allocator: &Allocator, tool: &[&str]) -> Command {
+    let repeats = if matches!(job, Job::StartUp) { STARTS } else { 1 };
+    let mut command = Command::new(setup.binary("launch"));
+    command.args([setup.timeout, repeats].map(|number| number.to_string())).args(tool);
+    setup.configure(&mut command, job, allocator);
+    match job {
+        Job::Installed(line) => command.args(line.split(' ')),
+        Job::C(name, words) => command.arg(setup.binary(name)).args(words.split_whitespace()),
+        Job::Rust(name) => command.arg(setup.rust_binary(allocator)).arg(name),
+        Job::StartUp => command.arg("/bin/true"),
+    };
+    command
+}
+
 pub fn once(setup: &Setup, job: &Job, allocator: &Allocator) -> Result<Sample> {
     if let Some(why) = setup.objection(&allocator.source) {
         bail!("{why}");
     }
-    let repeats = if matches!(job, Job::StartUp) { STARTS } else { 1 };
-    let mut command = Command::new(setup.binary("launch"));
-    command.args([setup.timeout, repeats].map(|number| number.to_string()));
-    setup.configure(&mut command, job, allocator);
-    finish(match job {
-        Job::Installed(line) => command.args(line.split(' ')),
-        Job::C(name, arguments) => {
-            let scale = (*name != "measure").then(|| setup.scale.to_string());
-            command.arg(setup.binary(name)).args(arguments.split(' ')).args(scale)
-        }
-        Job::Rust(name) => command.arg(setup.rust_binary(allocator)).arg(name),
-        Job::StartUp => command.arg("/bin/true"),
-    })
+    let mut command = launcher(setup, job, allocator, &[]);
+    if matches!(job, Job::C(name, _) if *name != "measure") {
+        command.arg(setup.scale.to_string());
+    }
+    finish(&mut command)
+}
+
+/// The instructions of a whole process that does `steps` steps of `job`.
+pub fn instructions(setup: &Setup, job: &Job, allocator: &Allocator, steps: u32) -> Result<u64> {
+    let log = finish(launcher(setup, job, allocator, &CALLGRIND).arg(steps.to_string()))?.output;
+    let total = log.lines().find_map(|line| line.split_once("Collected :")?.1.trim().parse().ok());
+    total.with_context(|| format!("callgrind reported no count:\n{log}"))
 }

@@ -28,6 +28,12 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(HERE).join("../..").join(path)
 }
 
+fn require(program: &str) -> Result<()> {
+    let found = PATH.split(':').any(|folder| Path::new(folder).join(program).exists());
+    ensure!(found, "{program} is not in {PATH}; benches/README.md lists the packages");
+    Ok(())
+}
+
 fn build(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(status.success(), "{command:?} ended with {status}");
@@ -59,8 +65,7 @@ impl Setup {
         for job in jobs() {
             let Job::Installed(line) = job else { continue };
             let program = line.split(' ').next().unwrap_or(line);
-            let found = PATH.split(':').any(|folder| Path::new(folder).join(program).exists());
-            ensure!(found, "{program} is not in {PATH}; benches/README.md lists the packages");
+            require(program)?;
         }
         let over_slimguard = allocators.iter().any(|a| a.source == Source::Slimguard);
         if over_slimguard {
@@ -80,12 +85,31 @@ impl Setup {
         Ok(())
     }
 
+    /// Builds what counting instructions needs. The Rust programs are built only with slimguard.
+    pub fn prepare_steps(&self, allocators: &[Allocator]) -> Result<()> {
+        require("valgrind")?;
+        let over_slimguard = allocators.iter().any(|a| a.source == Source::Slimguard);
+        if over_slimguard {
+            self.build_slimguard()?;
+        }
+        self.build_workloads(over_slimguard, over_slimguard)?;
+        self.compile("cc", "steps.c", "-pthread")?;
+        self.compile("c++", "new_delete.cc", "-fsized-deallocation")?;
+        allocators.iter().try_for_each(|allocator| self.confirm(allocator))
+    }
+
+    /// Builds a file of `workloads` into the program of the same name.
+    fn compile(&self, compiler: &str, file: &str, flag: &str) -> Result<()> {
+        let mut command = Command::new(compiler);
+        command.args(["-O2", "-g", "-Wall", "-Wextra", "-fno-builtin", "-D_GNU_SOURCE", flag]);
+        let program = self.binary(file).with_extension("");
+        build(command.arg(format!("{HERE}/workloads/{file}")).arg("-o").arg(program))
+    }
+
     fn build_workloads(&self, rust: bool, over_slimguard: bool) -> Result<()> {
         for name in ["launch", "stress", "cliffs", "measure"] {
             let link = if name == "launch" { "-static" } else { "-pthread" };
-            let mut cc = Command::new("cc");
-            cc.args(["-O2", "-g", "-Wall", "-Wextra", "-fno-builtin", "-D_GNU_SOURCE", link]);
-            build(cc.arg(format!("{HERE}/workloads/{name}.c")).arg("-o").arg(self.binary(name)))?;
+            self.compile("cc", &format!("{name}.c"), link)?;
         }
         if !rust {
             return Ok(());

@@ -10,7 +10,7 @@ const PATTERNS: [&str; 8] =
 pub enum Job {
     /// An installed program, run in `workloads/scripts`.
     Installed(&'static str),
-    /// One of the C programs in `workloads`, and its arguments.
+    /// One of the C or C++ programs in `workloads`, and its arguments.
     C(&'static str, String),
     /// One of the programs in `rust`.
     Rust(&'static str),
@@ -84,4 +84,24 @@ pub fn cliffs() -> Vec<Workload> {
         ("context", 2 << 20),
     ];
     patterns.map(|(name, number)| Workload::c("cliffs", name, number)).into()
+}
+
+/// The steps that have instruction budgets. Each job takes a count of steps as its last argument.
+pub fn steps() -> Vec<Workload> {
+    let kinds = [
+        ("pair", 32),
+        ("pair", 200),
+        ("pair", 1000),
+        ("calloc", 64),
+        ("replace", 256),
+        ("threaded", 256),
+        ("batch", 48),
+        ("realloc", 120),
+        ("memcpy", 24),
+        ("memcpy", 200),
+    ];
+    let mut steps = Vec::from(kinds.map(|(kind, size)| Workload::c("steps", kind, size)));
+    steps.push(Workload::new("new/32", Job::C("new_delete", String::new())));
+    steps.push(Workload::new("rust/32", Job::Rust("pairs")));
+    steps
 }
