@@ -37,6 +37,58 @@ pub(crate) fn family(state: usize) -> Option<Family> {
     families.get(state % record::SAMPLED).copied().filter(|_| state >= record::LIVE)
 }
 
+/// One of the live states, and never any other.
+#[derive(Clone, Copy)]
+pub(crate) struct Live {
+    /// What the state adds to [`record::LIVE`].
+    marks: u8,
+}
+
+impl Live {
+    #[inline(always)]
+    pub(crate) fn new(family: Family, is_sampled: bool) -> Self {
+        Self::of(family as usize + if is_sampled { record::SAMPLED } else { 0 })
+    }
+
+    /// The live state that has the marks of `state`.
+    #[inline(always)]
+    pub(crate) fn of(state: usize) -> Self {
+        Self { marks: (state % record::LIVE) as u8 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_damaged(self) -> bool {
+        record::is_damaged(self.state())
+    }
+
+    pub(crate) fn damaged(self) -> Self {
+        Self::of(self.state() | record::DAMAGED)
+    }
+
+    #[inline(always)]
+    pub(crate) fn state(self) -> usize {
+        record::LIVE + usize::from(self.marks) % record::LIVE
+    }
+}
+
+/// What a block has to be like, for a call to take it from the program.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Expected {
+    pub(crate) size: Option<usize>,
+    pub(crate) family: Option<Family>,
+    /// Neither damaged nor sampled.
+    pub(crate) is_plain: bool,
+}
+
+impl Expected {
+    #[inline(always)]
+    pub(crate) fn accepts(self, size: usize, state: usize) -> bool {
+        (!self.is_plain || record::is_plainly_live(state))
+            && self.size.is_none_or(|expected| expected == size)
+            && self.family.is_none_or(|expected| family(state).is_none_or(|own| own == expected))
+    }
+}
+
 impl Block {
     pub(crate) fn is_live(&self) -> bool {
         record::is_live(self.state)

@@ -90,10 +90,10 @@ pub(crate) enum Family {
 /// One call by the program. It fits in two registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
-    /// What was called.
-    pub function: Function,
     /// The return address, or 0 if it must be found by unwinding.
     pub caller: usize,
+    /// What was called.
+    pub function: Function,
 }
 
 impl Call {

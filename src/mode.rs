@@ -1,13 +1,4 @@
-//! The options that every call consults, packed so that one load reads them all.
-//!
-//! A mode is also the policy from which the compiler makes copies of each call's steps. Where its
-//! bits are constants, the tests of options drop out:
-//!
-//! | Copy | Serves | Gives up on |
-//! |---|---|---|
-//! | [`Mode::inline`] | Slots of one width in the thread's cache, with the checks of `default` and `fast` | Anything else, even a refill |
-//! | [`Mode::cached`] | Slots that go through the cache, and resizing a large block, with any checks | Faults, and options that watch each call |
-//! | [`Mode::general`] | Everything | |
+//! The options that calls consult, packed so that one load reads them all.
 
 use crate::logic::class::{Entropy, NARROW_LIMIT, SMALL_LIMIT};
 use crate::options::Options;
@@ -16,66 +7,94 @@ use crate::options::Options;
 pub(crate) struct Mode(pub(crate) u64);
 
 macro_rules! flags {
-    ($($(#[$doc:meta])* $name:ident, $constant:ident = $bit:literal;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident, $constant:ident = $bit:literal $(, $hint:ident)?;)*) => {$(
         const $constant: u64 = 1 << $bit;
         impl Mode {
             $(#[$doc])*
             #[inline(always)]
             pub(crate) fn $name(self) -> bool {
-                self.0 & $constant != 0
+                $($hint)?(self.0 & $constant != 0)
             }
         }
     )*};
 }
 
-// The low byte decides whether the inline copy applies.
-flags! {
-    canary, CANARY = 0;
-    wipe, WIPE = 1;
-    /// Slots with narrow records are verified from end to end.
-    verifies_narrow, VERIFIES_NARROW = 2;
-    uses_aes, AES = 3;
-    /// Each call has more to do: for a limit, isolation, junk, stacks or a trace.
-    is_watched, WATCHED = 4;
-    check_neighbors, CHECK_NEIGHBORS = 5;
-    check_delete, CHECK_DELETE = 6;
-
-    is_inline, INLINE = 8;
-    is_cached, CACHED = 9;
-    release, RELEASE = 10;
-    junk, JUNK = 11;
-    trace, TRACE = 12;
-    keeps_history, KEEPS_HISTORY = 13;
-    profile, PROFILE = 14;
-    full_pools, FULL_POOLS = 15;
-    is_narrow_only, NARROW_ONLY = 38;
-    is_wide_only, WIDE_ONLY = 39;
+/// Has the compiler lay out the code for `true` in a straight line.
+#[inline(always)]
+pub(crate) fn usually(condition: bool) -> bool {
+    #[cold]
+    #[inline]
+    fn rarely() {}
+    if !condition {
+        rarely();
+    }
+    condition
 }
 
-/// The bits that say which copy this is.
-const COPY: u64 = INLINE | CACHED | NARROW_ONLY | WIDE_ONLY;
+// The lowest two bits are those of `Use`.
+flags! {
+    canary, CANARY = 2, usually;
+    wipe, WIPE = 3, usually;
+    /// `verify` is not zero.
+    verifies, VERIFIES = 4, usually;
+    /// The processor has no instructions for AES.
+    lacks_aes, LACKS_AES = 5;
+    /// Each call has more to do: for a limit, isolation, junk, stacks or a trace.
+    is_watched, WATCHED = 6;
+    check_neighbors, CHECK_NEIGHBORS = 7;
+    check_delete, CHECK_DELETE = 8;
+    release, RELEASE = 9;
+    junk, JUNK = 10;
+    trace, TRACE = 11;
+    keeps_history, KEEPS_HISTORY = 12;
+    profile, PROFILE = 13;
+    full_pools, FULL_POOLS = 14;
+}
+
+/// A kind of call, which a mode may allow on the cached path.
+#[derive(Clone, Copy)]
+pub(crate) enum Use {
+    Allocate,
+    /// Any call that takes a block from the program.
+    Free,
+}
+
+impl Use {
+    pub(crate) const fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
 const ENTROPY_SHIFT: u32 = 16;
-const THRESHOLD_SHIFT: u32 = 20;
-const VERIFY_SHIFT: u32 = 40;
+const VERIFY_SHIFT: u32 = 20;
+const VERIFY_MASK: usize = (1 << 20) - 1;
+const THRESHOLD_SHIFT: u32 = 40;
+
+/// The cached path is built around AES wherever a processor may have it, because the other function
+/// is a call, which would make that path save registers.
+const CACHED_PATH_USES_AES: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
 
 impl Mode {
-    /// For lookups, which no option affects.
-    pub(crate) const PLAIN: Self = Self(0);
-    /// Keeps a thread off both fast copies.
-    pub(crate) const DETOUR: Self = Self(WATCHED);
-    /// The checks of `default` and `fast`.
-    const USUAL: u64 = CANARY | WIPE | VERIFIES_NARROW | if cfg!(native_asm) { AES } else { 0 };
+    /// Keeps a thread off the cached path.
+    pub(crate) const GENERAL_ONLY: Self = Self(0);
 
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool, has_aes: bool) -> Self {
         let intervenes = options.junk || options.isolate != 0 || options.limit != 0;
+        let is_watched = has_history || intervenes;
+        let checks_neighbors = options.check_neighbors && options.canary;
+        let is_cached = !is_watched
+            && options.large_threshold > NARROW_LIMIT
+            && has_aes == CACHED_PATH_USES_AES;
         let flags = [
+            (Use::Allocate.bit().into(), is_cached),
+            (Use::Free.bit().into(), is_cached && !checks_neighbors && !options.check_delete),
             (CANARY, options.canary),
             (WIPE, options.wipe),
-            (VERIFIES_NARROW, options.verify >= NARROW_LIMIT),
-            (AES, has_aes),
-            (WATCHED, has_history || intervenes || options.large_threshold <= NARROW_LIMIT),
-            (CHECK_NEIGHBORS, options.check_neighbors && options.canary),
+            (VERIFIES, options.verify != 0),
+            (LACKS_AES, !has_aes),
+            (WATCHED, is_watched),
+            (CHECK_NEIGHBORS, checks_neighbors),
             (CHECK_DELETE, options.check_delete),
             (RELEASE, options.release),
             (JUNK, options.junk),
@@ -96,47 +115,25 @@ impl Mode {
         options.stack_depth > 0 || options.leaks || options.trace
     }
 
-    /// Whether the inline copy does all that this mode asks of an allocation.
     #[inline(always)]
-    pub(crate) fn allocates_inline(self) -> bool {
-        (self.0 & !(CHECK_NEIGHBORS | CHECK_DELETE)) as u8 == Self::USUAL as u8
+    pub(crate) fn allows(self, kind: Use) -> bool {
+        self.0 as u8 & kind.bit() != 0
     }
 
-    #[inline(always)]
-    pub(crate) fn frees_inline(self) -> bool {
-        self.0 as u8 == Self::USUAL as u8
+    /// The same mode, but it keeps every call off the cached path.
+    pub(crate) fn general_only(self) -> Self {
+        Self(self.0 & !u64::from(Use::Allocate.bit() | Use::Free.bit()))
     }
 
-    /// For a mode that allocates or frees inline. Only the sizes are left to read.
+    /// The same mode, if it allows the cached path. This shows the compiler which hash that uses.
     #[inline(always)]
-    pub(crate) fn inline(self) -> Self {
-        let sizes = self.0 & !COPY & u64::MAX << THRESHOLD_SHIFT;
-        Self(Self::USUAL | INLINE | CACHED | sizes)
-    }
-
-    #[inline(always)]
-    pub(crate) fn cached(self) -> Option<Self> {
-        (!self.is_watched()).then_some(Self(self.0 & !(COPY | WATCHED) | CACHED))
-    }
-
-    #[inline(always)]
-    pub(crate) fn narrow_only(self) -> Self {
-        Self(self.0 | NARROW_ONLY)
-    }
-
-    #[inline(always)]
-    pub(crate) fn wide_only(self) -> Self {
-        Self(self.0 | WIDE_ONLY)
-    }
-
-    #[inline(always)]
-    pub(crate) fn general(self) -> Self {
-        Self(self.0 & !COPY)
+    pub(crate) fn on_cached_path(self) -> Self {
+        Self(if CACHED_PATH_USES_AES { self.0 & !LACKS_AES } else { self.0 })
     }
 
     /// The mode of a check of the whole heap, which looks at all of each freed block.
     pub(crate) fn verifying_all(self) -> Self {
-        Self(self.0 | VERIFIES_NARROW | u64::MAX << VERIFY_SHIFT)
+        Self(self.0 | VERIFIES | (VERIFY_MASK as u64) << VERIFY_SHIFT)
     }
 
     #[inline(always)]
@@ -146,11 +143,11 @@ impl Mode {
 
     #[inline(always)]
     pub(crate) fn large_threshold(self) -> usize {
-        (self.0 >> THRESHOLD_SHIFT) as usize & 0x3_ffff
+        (self.0 >> THRESHOLD_SHIFT) as usize
     }
 
     #[inline(always)]
     pub(crate) fn verify(self) -> usize {
-        (self.0 >> VERIFY_SHIFT) as usize
+        (self.0 >> VERIFY_SHIFT) as usize & VERIFY_MASK
     }
 }

@@ -158,7 +158,7 @@ impl Heap {
     #[inline(always)]
     fn allocate_as(&self, function: Function, layout: Layout) -> Option<NonNull<u8>> {
         NonNull::new(calls::allocate_in(
-            Some(self.handle),
+            self.handle,
             layout.into(),
             call(function),
             self.first_options(),

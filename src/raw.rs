@@ -1,14 +1,15 @@
 //! What the C library is built on. This is not part of the public interface.
 //!
-//! Nothing here changes `errno`. An alignment is a power of two, or the request may fail.
-//! Failure is a null pointer.
+//! An alignment is a power of two, or the request may fail. Failure is a null pointer with `errno`
+//! set to `ENOMEM`, and nothing else changes `errno`.
 
 use core::fmt::{self, Write};
+use core::ptr::NonNull;
 
 pub use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::heap::calls::{self, Given};
-use crate::heap::{FAMILIES_ARE_MIXED, Handle, Request, diagnose, process};
+use crate::heap::{CACHES_ARE_FORGONE, FAMILIES_ARE_MIXED, Handle, Request, diagnose, process};
 pub use crate::inspect::interpose::family::{
     is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
 };
@@ -21,11 +22,10 @@ pub use crate::inspect::startup::{PRESETS, option_table, read_config};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
 use crate::inspect::text::Message;
 use crate::leaks::{self, Checkpoint, Leaks};
-use crate::mode::Mode;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
 use crate::sync::Relaxed;
-use crate::sys::{Untrusted, large, region};
+use crate::sys::{Untrusted, Width, large, region};
 
 static OPTIONS: crate::Options = BUILT_IN;
 
@@ -45,20 +45,43 @@ pub fn log(line: fmt::Arguments<'_>) {
     let _ = writeln!(Message::new(), "slimguard: {line}");
 }
 
-/// Allocates in the thread's current heap. The block is zeroed if the function says so.
+/// The first half of allocating in the thread's current heap, which serves most calls and calls
+/// nothing. The block is zeroed if the function says so.
 #[inline(always)]
-pub fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
-    calls::allocate(Request { size, align }, call, &OPTIONS)
+pub fn allocate_narrow(size: usize, align: usize, call: Call) -> Option<NonNull<u8>> {
+    calls::allocate_narrow(Request { size, align }, call)
 }
 
-/// Frees a block of any heap, or does nothing for null. `size` is what the caller claims.
+/// The second half.
+#[inline(always)]
+pub fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
+    calls::allocate_other(Request { size, align }, call, &OPTIONS)
+}
+
+/// A pointer that [`free_narrow`] has left to [`free_other`].
+pub struct Pending(calls::Pending);
+
+impl Pending {
+    /// The address that was given.
+    pub fn address(&self) -> usize {
+        self.0.pointer.address()
+    }
+}
+
+/// The first half of freeing a block of any heap. `size` is what the caller claims.
 ///
 /// # Safety
-/// If `block` is a live block, nothing uses it afterwards.
+/// If `block` is a live block, nothing uses it once either half has freed it.
 #[inline(always)]
-pub unsafe fn free(block: *mut u8, size: Option<usize>, call: Call) {
+pub unsafe fn free_narrow(block: *mut u8, size: Option<usize>, call: Call) -> Result<(), Pending> {
     // SAFETY: as the caller promised.
-    calls::free(Given { pointer: unsafe { Untrusted::new(block) }, size }, call, &OPTIONS);
+    calls::free_narrow(unsafe { Untrusted::new(block) }, size, call).map_err(Pending)
+}
+
+/// The second half. It does nothing for null.
+#[inline(always)]
+pub fn free_other(pending: Pending, size: Option<usize>, call: Call) {
+    calls::free_other(pending.0, size, call, &OPTIONS);
 }
 
 /// Resizes a block, which is not null, within its heap. Size zero makes an empty block.
@@ -86,10 +109,24 @@ pub fn copy_checks() -> Option<crate::CheckCopies> {
 /// memory that is not ours, and zero in memory of ours that is in no live block.
 #[inline(always)]
 pub fn room(address: usize) -> usize {
-    match region::near(address).map(|region| (region, region.place(address, Mode::PLAIN))) {
+    match region::near(address).map(|region| (region, region.place(address))) {
         Some((_, Some(place))) => place.room(),
         Some((region, None)) if region.contains(address) => 0,
         _ => large::find(address).map_or(usize::MAX, |entry| entry.room(address)),
+    }
+}
+
+/// Whether `len` bytes at `address` are within its [`room`], as far as a lookup that calls nothing
+/// can tell.
+#[inline(always)]
+pub fn surely_fits(address: usize, len: usize) -> bool {
+    let Some(region) = region::near(address) else { return large::surely_fits(address, len) };
+    match region.known(Width::Narrow) {
+        Some(narrow) => narrow.holds(address, len),
+        None => region.known(Width::Wide).is_some_and(
+            #[inline(always)]
+            |wide| wide.holds(address, len),
+        ),
     }
 }
 
@@ -116,6 +153,11 @@ pub fn report_range(
         Call { function: Function::Check, caller },
     );
     process::get().inspect(|process| process.raise(heap, &fault, call));
+}
+
+/// Keeps every thread's lists empty from now on, so that [`allocate_narrow`] serves nothing.
+pub fn forgo_caches() {
+    CACHES_ARE_FORGONE.store(true, Relaxed);
 }
 
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
@@ -160,7 +202,7 @@ pub fn handle_of(heap: crate::HeapId) -> u64 {
 
 /// Allocates in the heap with this handle.
 pub fn allocate_in(handle: u64, size: usize, align: usize, call: Call) -> *mut u8 {
-    calls::allocate_in(Some(Handle(handle)), Request { size, align }, call, &OPTIONS)
+    calls::allocate_in(Handle(handle), Request { size, align }, call, &OPTIONS)
 }
 
 /// Makes a heap this thread's current one, and returns the one before. `None` means that the

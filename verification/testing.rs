@@ -7,10 +7,16 @@ use std::process::Command;
 use std::string::String;
 
 use crate::mode::Mode;
+use crate::options::{Options, Preset};
 use crate::sys::{self, Held, Large, Mapping, Random};
 
 pub(crate) fn seeded(seed: u8) -> Random {
     Random::from_seed([seed; 32])
+}
+
+/// That of the default options.
+pub(crate) fn usual_mode() -> Mode {
+    Mode::new(&Options::new().with_preset(Preset::Default), false, sys::roots::has_aes())
 }
 
 /// Runs the body of the calling test in a process of its own, because it counts or changes
@@ -45,7 +51,7 @@ pub(crate) fn held(len: usize) -> (Held, Range<usize>) {
     Random::new().unwrap();
     let mapping = mapping(len);
     let range = mapping.range();
-    let block = Large::arm(mapping, (0, len), false, 0, Mode::PLAIN).unwrap();
+    let block = Large::arm(mapping, (0, len), false, 0, usual_mode()).unwrap();
     (block.release(false, usize::MAX, true).0, range)
 }
 

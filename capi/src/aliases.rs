@@ -7,6 +7,7 @@ use core::ffi::{c_int, c_void};
 
 use super::extras::{Mallinfo, describe};
 use super::malloc;
+use super::stub::Caller;
 
 macro_rules! aliases {
     ($($name:ident = $inner:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $(, $block:ident)?;)*) => {$(
@@ -16,7 +17,7 @@ macro_rules! aliases {
             with_caller!($inner($($argument),*))
         }
 
-        unsafe extern "C" fn $inner($($argument: $type,)* caller: usize) $(-> $result)? {
+        unsafe extern "C" fn $inner($($argument: $type,)* caller: Caller) $(-> $result)? {
             hand_back!($name($($argument: $type),*) $(-> $result)? $(, unless ours $block)?);
             #[allow(unused_unsafe, reason = "only some of the functions are unsafe")]
             // SAFETY: the contract is the same.

@@ -1,15 +1,17 @@
 //! Hands a program back to the allocator that it would have had, if `/etc/slimguard.conf` says so.
 //!
 //! The first call decides, since it can come before any constructor. No second thread exists then,
-//! because making one allocates. Each later call pays one branch.
+//! because making one allocates. Later calls that a narrow slot serves pay nothing.
 
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use super::malloc::MALLOC_ALIGN;
-use super::raw::{self, Call, Function};
+use super::raw::{self, Call, Function, Pending};
+use super::stub::Caller;
 
 const SERVING: u8 = 0;
 const UNDECIDED: u8 = 1;
@@ -89,6 +91,7 @@ fn decide() {
         let table = FAMILY.map(|name| raw::next_definition(name).unwrap_or(0));
         // SAFETY: there is no other thread.
         if raw::with_own_data_writable(|| unsafe { NEXT.0.get().write_volatile(table) }) {
+            raw::forgo_caches();
             STATE.store(HANDED_BACK, Relaxed);
         } else {
             raw::log(format_args!("can't hand this program back: mprotect was refused"));
@@ -117,13 +120,35 @@ pub(crate) fn is_ours(block: *mut c_void) -> bool {
     allocator::query::is_ours(block)
 }
 
-// The hot calls leave by a jump to a cold twin, so that they save no register for its sake.
+// The threads of a program that is handed back have empty lists, so the first half of each call has
+// no need to ask.
 
-/// [`raw::allocate`], from whichever allocator serves the program.
+/// Allocates from whichever allocator serves the program. `function` is a closure so that each entry
+/// point gets a second half of its own, in which that is a constant.
 #[inline(always)]
-pub(crate) fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
+pub(crate) fn allocate(size: usize, caller: Caller, function: impl Fn() -> Function) -> *mut u8 {
+    #[inline(never)]
+    fn other(size: usize, caller: Caller, function: impl Fn() -> Function) -> *mut u8 {
+        allocate_other(size, MALLOC_ALIGN, caller.of(function()))
+    }
+    match raw::allocate_narrow(size, MALLOC_ALIGN, caller.of(function())) {
+        Some(block) => block.as_ptr(),
+        None => other(size, caller, function),
+    }
+}
+
+/// The same, with an alignment that is a power of two.
+#[inline(never)]
+pub(crate) fn allocate_aligned(size: usize, align: usize, call: Call) -> *mut u8 {
+    let align = align.max(MALLOC_ALIGN);
+    raw::allocate_narrow(size, align, call)
+        .map_or_else(|| allocate_other(size, align, call), NonNull::as_ptr)
+}
+
+#[inline(always)]
+fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
     match is_surely_serving() {
-        true => raw::allocate(size, align, call),
+        true => raw::allocate_other(size, align, call),
         false => allocate_unsure(size, align, call),
     }
 }
@@ -137,28 +162,42 @@ fn allocate_unsure(size: usize, align: usize, call: Call) -> *mut u8 {
         _ if align <= MALLOC_ALIGN => hand_back!(malloc(size: usize) -> *mut u8),
         _ => hand_back!(memalign(align: usize, size: usize) -> *mut u8),
     }
-    raw::allocate(size, align, call)
+    raw::allocate_other(size, align, call)
 }
 
-/// [`raw::free`], to whichever allocator serves the program.
+/// Frees a block in whichever allocator serves the program, or does nothing for null.
 ///
 /// # Safety
-/// As for that.
+/// If `block` is a live block, nothing uses it afterwards.
 #[inline(always)]
-pub(crate) unsafe fn free(block: *mut c_void, size: Option<usize>, call: Call) {
-    // SAFETY: the contract is the same.
-    unsafe {
+pub(crate) unsafe fn free(
+    block: *mut c_void,
+    size: Option<usize>,
+    caller: Caller,
+    function: impl Fn() -> Function,
+) {
+    #[inline(never)]
+    fn other(
+        pending: Pending,
+        size: Option<usize>,
+        caller: Caller,
+        function: impl Fn() -> Function,
+    ) {
         match is_surely_serving() {
-            true => raw::free(block.cast(), size, call),
-            false => free_unsure(block, size, call),
+            true => raw::free_other(pending, size, caller.of(function())),
+            false => free_unsure(pending, caller.of(function()), size),
         }
+    }
+    // SAFETY: the contract is the same.
+    if let Err(pending) = unsafe { raw::free_narrow(block.cast(), size, caller.of(function())) } {
+        other(pending, size, caller, function);
     }
 }
 
 #[cold]
 #[inline(never)]
-unsafe fn free_unsure(block: *mut c_void, size: Option<usize>, call: Call) {
+fn free_unsure(pending: Pending, call: Call, size: Option<usize>) {
+    let block = core::ptr::with_exposed_provenance_mut(pending.address());
     hand_back!(free(block: *mut c_void), unless ours block);
-    // SAFETY: the contract is the same.
-    unsafe { raw::free(block.cast(), size, call) }
+    raw::free_other(pending, size, call);
 }

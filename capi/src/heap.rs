@@ -9,7 +9,8 @@ use allocator::raw::{self, Call, Function};
 use allocator::{Heap, HeapError, OptionError, Options};
 
 use crate::malloc::realloc_from;
-use crate::{MALLOC_ALIGN, fail, or_enomem, stream};
+use crate::stub::Caller;
+use crate::{MALLOC_ALIGN, fail, stream};
 
 /// A heap's handle. It is a number and no pointer, so using a destroyed heap's is a reported fault.
 pub type slimguard_heap = u64;
@@ -213,9 +214,9 @@ pub extern "C" fn slimguard_heap_malloc(heap: slimguard_heap, size: usize) -> *m
     with_caller!(malloc_in(heap, size))
 }
 
-extern "C" fn malloc_in(heap: slimguard_heap, size: usize, caller: usize) -> *mut c_void {
-    let call = Call { function: Function::Malloc, caller };
-    or_enomem(raw::allocate_in(heap, size, MALLOC_ALIGN, call))
+extern "C" fn malloc_in(heap: slimguard_heap, size: usize, caller: Caller) -> *mut c_void {
+    let call = caller.of(Function::Malloc);
+    raw::allocate_in(heap, size, MALLOC_ALIGN, call).cast()
 }
 
 /// Like calloc, in this heap.
@@ -234,11 +235,11 @@ extern "C" fn calloc_in(
     heap: slimguard_heap,
     count: usize,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> *mut c_void {
     let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
-    let call = Call { function: Function::Calloc, caller };
-    or_enomem(raw::allocate_in(heap, total, MALLOC_ALIGN, call))
+    let call = caller.of(Function::Calloc);
+    raw::allocate_in(heap, total, MALLOC_ALIGN, call).cast()
 }
 
 /// Like aligned_alloc, in this heap.
@@ -257,13 +258,13 @@ extern "C" fn aligned_alloc_in(
     heap: slimguard_heap,
     alignment: usize,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> *mut c_void {
     if !alignment.is_power_of_two() {
         return fail(libc::EINVAL);
     }
-    let call = Call { function: Function::Aligned, caller };
-    or_enomem(raw::allocate_in(heap, size, alignment.max(MALLOC_ALIGN), call))
+    let call = caller.of(Function::Aligned);
+    raw::allocate_in(heap, size, alignment.max(MALLOC_ALIGN), call).cast()
 }
 
 /// Like realloc, except that for NULL it allocates in this heap. A block stays in its own heap.
@@ -285,11 +286,11 @@ unsafe extern "C" fn realloc_in(
     heap: slimguard_heap,
     block: *mut c_void,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> *mut c_void {
     if block.is_null() {
-        let call = Call { function: Function::Realloc, caller };
-        or_enomem(raw::allocate_in(heap, size, MALLOC_ALIGN, call))
+        let call = caller.of(Function::Realloc);
+        raw::allocate_in(heap, size, MALLOC_ALIGN, call).cast()
     } else if existing(heap).is_some() {
         // SAFETY: the contract is the same.
         unsafe { realloc_from(block, size, caller) }

@@ -60,5 +60,5 @@ mod trace;
 // The crate `slimguard` compiles the files that replace libc's functions too, for its feature
 // `override`. They therefore reach each other, and `raw`, through `super`.
 use allocator::raw;
-use errno::{fail, or_enomem};
+use errno::fail;
 use malloc::MALLOC_ALIGN;

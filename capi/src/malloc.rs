@@ -7,9 +7,10 @@ use core::ffi::{c_int, c_void};
 use core::hint::black_box;
 use core::ptr::null_mut;
 
-use super::errno::{fail, or_enomem};
+use super::errno::fail;
 use super::hand_back;
-use super::raw::{self, Call, Function};
+use super::raw::{self, Function};
+use super::stub::Caller;
 
 /// What `malloc` guarantees: the alignment of `max_align_t`.
 pub(crate) const MALLOC_ALIGN: usize = 16;
@@ -20,8 +21,8 @@ pub extern "C" fn malloc(size: usize) -> *mut c_void {
     with_caller!(malloc_from(size))
 }
 
-pub(crate) extern "C" fn malloc_from(size: usize, caller: usize) -> *mut c_void {
-    or_enomem(hand_back::allocate(size, MALLOC_ALIGN, Call { function: Function::Malloc, caller }))
+pub(crate) extern "C" fn malloc_from(size: usize, caller: Caller) -> *mut c_void {
+    hand_back::allocate(size, caller, || Function::Malloc).cast()
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -36,9 +37,9 @@ pub unsafe extern "C" fn cfree(block: *mut c_void) {
     with_caller!(free_from(block))
 }
 
-pub(crate) unsafe extern "C" fn free_from(block: *mut c_void, caller: usize) {
+pub(crate) unsafe extern "C" fn free_from(block: *mut c_void, caller: Caller) {
     // SAFETY: the program gives the block up.
-    unsafe { hand_back::free(block, None, Call { function: Function::Free, caller }) }
+    unsafe { hand_back::free(block, None, caller, || Function::Free) }
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -47,13 +48,13 @@ pub unsafe extern "C" fn free_sized(block: *mut c_void, size: usize) {
     with_caller!(free_sized_from(block, size))
 }
 
-unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: usize) {
+unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: Caller) {
     if hand_back::is_displaced() {
         // SAFETY: the contract is the same. The pointer is the one that the loader chose.
         return unsafe { black_box(free as unsafe extern "C" fn(_))(block) };
     }
     // SAFETY: the program gives the block up.
-    unsafe { hand_back::free(block, Some(size), Call { function: Function::Free, caller }) }
+    unsafe { hand_back::free(block, Some(size), caller, || Function::Free) }
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -66,7 +67,7 @@ unsafe extern "C" fn free_aligned_sized_from(
     block: *mut c_void,
     _alignment: usize,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) {
     // SAFETY: the contract is the same.
     unsafe { free_sized_from(block, size, caller) }
@@ -78,10 +79,9 @@ pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     with_caller!(calloc_from(count, size))
 }
 
-pub(crate) extern "C" fn calloc_from(count: usize, size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn calloc_from(count: usize, size: usize, caller: Caller) -> *mut c_void {
     let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
-    let call = Call { function: Function::Calloc, caller };
-    or_enomem(hand_back::allocate(total, MALLOC_ALIGN, call))
+    hand_back::allocate(total, caller, || Function::Calloc).cast()
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -93,7 +93,7 @@ pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void
 pub(crate) unsafe extern "C" fn realloc_from(
     block: *mut c_void,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> *mut c_void {
     // Some programs make every block this way, so it is kept clear of the longer path.
     if block.is_null() {
@@ -104,21 +104,21 @@ pub(crate) unsafe extern "C" fn realloc_from(
 }
 
 #[inline(never)]
-extern "C" fn realloc_null(size: usize, caller: usize) -> *mut c_void {
-    or_enomem(hand_back::allocate(size, MALLOC_ALIGN, Call { function: Function::Realloc, caller }))
+extern "C" fn realloc_null(size: usize, caller: Caller) -> *mut c_void {
+    hand_back::allocate(size, caller, || Function::Realloc).cast()
 }
 
 #[inline(never)]
-unsafe extern "C" fn realloc_block(block: *mut c_void, size: usize, caller: usize) -> *mut c_void {
+unsafe extern "C" fn realloc_block(block: *mut c_void, size: usize, caller: Caller) -> *mut c_void {
     hand_back!(realloc(block: *mut c_void, size: usize) -> *mut c_void, unless ours block);
-    let call = Call { function: Function::Realloc, caller };
+    let call = caller.of(Function::Realloc);
     if size == 0 {
         // SAFETY: the program gives the block up.
         unsafe { free_from(block, caller) };
         null_mut()
     } else {
         // SAFETY: the program gives the block up, unless this fails.
-        or_enomem(unsafe { raw::reallocate(block.cast(), size, MALLOC_ALIGN, call) })
+        unsafe { raw::reallocate(block.cast(), size, MALLOC_ALIGN, call) }.cast()
     }
 }
 
@@ -136,7 +136,7 @@ unsafe extern "C" fn reallocarray_from(
     block: *mut c_void,
     count: usize,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> *mut c_void {
     let Some(total) = count.checked_mul(size) else { return fail(libc::ENOMEM) };
     if hand_back::is_displaced() {
@@ -148,13 +148,8 @@ unsafe extern "C" fn reallocarray_from(
 }
 
 /// `alignment` is a power of two.
-#[inline(never)]
-fn aligned(alignment: usize, size: usize, caller: usize) -> *mut u8 {
-    hand_back::allocate(
-        size,
-        alignment.max(MALLOC_ALIGN),
-        Call { function: Function::Aligned, caller },
-    )
+fn aligned(alignment: usize, size: usize, caller: Caller) -> *mut u8 {
+    hand_back::allocate_aligned(size, alignment, caller.of(Function::Aligned))
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -163,11 +158,11 @@ pub extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
     with_caller!(aligned_alloc_from(alignment, size))
 }
 
-extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: usize) -> *mut c_void {
+extern "C" fn aligned_alloc_from(alignment: usize, size: usize, caller: Caller) -> *mut c_void {
     if !alignment.is_power_of_two() {
         return fail(libc::EINVAL);
     }
-    or_enomem(aligned(alignment, size, caller))
+    aligned(alignment, size, caller).cast()
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -179,10 +174,10 @@ pub extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
 pub(crate) extern "C" fn memalign_from(
     alignment: usize,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> *mut c_void {
     let Some(alignment) = alignment.checked_next_power_of_two() else { return fail(libc::EINVAL) };
-    or_enomem(aligned(alignment, size, caller))
+    aligned(alignment, size, caller).cast()
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -199,17 +194,17 @@ unsafe extern "C" fn posix_memalign_from(
     out: *mut *mut c_void,
     alignment: usize,
     size: usize,
-    caller: usize,
+    caller: Caller,
 ) -> c_int {
     if !alignment.is_power_of_two() || alignment < size_of::<*mut c_void>() {
         return libc::EINVAL;
     }
-    let block = or_enomem(aligned(alignment, size, caller));
+    let block = aligned(alignment, size, caller);
     if block.is_null() {
         return libc::ENOMEM;
     }
     // SAFETY: the program gave a place for the result.
-    unsafe { out.write(block) };
+    unsafe { out.write(block.cast()) };
     0
 }
 
@@ -224,8 +219,8 @@ pub extern "C" fn valloc(size: usize) -> *mut c_void {
     with_caller!(valloc_from(size))
 }
 
-pub(crate) extern "C" fn valloc_from(size: usize, caller: usize) -> *mut c_void {
-    or_enomem(aligned(page_size(), size, caller))
+pub(crate) extern "C" fn valloc_from(size: usize, caller: Caller) -> *mut c_void {
+    aligned(page_size(), size, caller).cast()
 }
 
 #[cfg_attr(native_asm, unsafe(naked))]
@@ -234,7 +229,7 @@ pub extern "C" fn pvalloc(size: usize) -> *mut c_void {
     with_caller!(pvalloc_from(size))
 }
 
-pub(crate) extern "C" fn pvalloc_from(size: usize, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn pvalloc_from(size: usize, caller: Caller) -> *mut c_void {
     match size.checked_next_multiple_of(page_size()) {
         Some(whole_pages) => valloc_from(whole_pages, caller),
         None => fail(libc::ENOMEM),

@@ -1,23 +1,39 @@
 //! Gives an entry point its return address, which Rust has no stable way to ask for.
 
+use super::raw::{Call, Function};
+
+/// A return address. It is passed in a vector register, so that the cached path, which needs it only
+/// to hand it on, has one more of the others to work with.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Caller(f64);
+
+impl Caller {
+    #[cfg(not(native_asm))]
+    #[inline(always)]
+    pub(crate) fn here() -> Self {
+        Self(f64::from_bits(super::raw::boundary() as u64))
+    }
+
+    #[inline(always)]
+    pub(crate) fn address(self) -> usize {
+        self.0.to_bits() as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(self, function: Function) -> Call {
+        Call { function, caller: self.address() }
+    }
+}
+
 /// The body of a naked function: it goes on to `$inner` with its own arguments and, after them,
-/// its return address.
+/// its [`Caller`].
 #[cfg(native_asm)]
 macro_rules! with_caller {
-    ($inner:ident($a:ident)) => {
-        with_caller!($inner, "rsi", "x1")
-    };
-    ($inner:ident($a:ident, $b:ident)) => {
-        with_caller!($inner, "rdx", "x2")
-    };
-    ($inner:ident($a:ident, $b:ident, $c:ident)) => {
-        with_caller!($inner, "rcx", "x3")
-    };
-    ($inner:path, $x86_64:literal, $aarch64:literal) => {
+    ($inner:ident($($argument:ident),*)) => {
         core::arch::naked_asm!(
             start_of_stub!(),
-            by_arch!(concat!("mov ", $x86_64, ", [rsp]"), concat!("mov ", $aarch64, ", x30")),
-            by_arch!("jmp {}", "b {}"),
+            by_arch!("movq xmm0, [rsp]; jmp {}", "fmov d0, x30; b {}"),
             ".cfi_endproc",
             sym $inner,
         )
@@ -31,7 +47,7 @@ macro_rules! with_caller {
         #[allow(unused_unsafe, reason = "only some of the inner functions are unsafe")]
         // SAFETY: the entry point and the inner function have the same contract.
         unsafe {
-            $inner($($argument,)* allocator::raw::boundary())
+            $inner($($argument,)* super::stub::Caller::here())
         }
     }};
 }

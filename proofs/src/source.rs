@@ -11,8 +11,8 @@ pub const LOGIC: &str = "src/logic";
 pub const THEOREMS: &str = "proofs/theorems";
 
 /// Attributes that leave the meaning of code alone. `cfg` is not one.
-const HARMLESS: [&str; 8] =
-    ["doc", "inline", "cold", "must_use", "derive", "allow", "expect", "forbid"];
+const HARMLESS: [&str; 9] =
+    ["repr", "doc", "inline", "cold", "must_use", "derive", "allow", "expect", "forbid"];
 const CLAUSES: [&str; 4] = ["requires", "ensures", "invariant", "decreases"];
 /// Names are looked up in every module, so no item may have one that Rust or contracts give.
 const RESERVED: [&str; 10] = [

@@ -1,10 +1,30 @@
 //! Lemmas about products, which the solver doesn't find by itself.
 
-/// Multiplying by a rounded-up reciprocal divides exactly, while the error stays below one.
-//@ requires divisor > 0 && number * divisor <= scale && reciprocal == scale.div_ceil(divisor)
-//@ requires scale > 0
-//@ ensures number * reciprocal / scale == number / divisor
-pub fn reciprocal_divides(number: usize, divisor: usize, scale: usize, reciprocal: usize) {}
+use super::logic::geometry::divide;
+
+/// Multiplying by a rounded-up reciprocal divides exactly, while the error stays below one. The
+/// fraction then tells how the remainder compares with any `bound`.
+//@ requires 2 <= divisor && divisor < 1 << 30 && number < 1 << 30 && bound <= divisor
+//@ requires reciprocal == usize::MAX / divisor + 1
+//@ ensures result == divide(number, reciprocal) && result.0 == number / divisor
+//@ ensures (result.1 < bound * reciprocal) == (number % divisor < bound)
+pub fn reciprocal_divides(
+    number: usize,
+    divisor: usize,
+    reciprocal: usize,
+    bound: usize,
+) -> (usize, usize) {
+    let (quotient, remainder) = (number / divisor, number % divisor);
+    let excess = (reciprocal as u128 * divisor as u128 - (1u128 << 64)) as usize;
+    assert!(excess < divisor && reciprocal > 1 << 34);
+    assert!(quotient * excess <= number);
+    let fraction = quotient * excess + remainder * reciprocal;
+    assert!(
+        number as u128 * reciprocal as u128 == quotient as u128 * (1u128 << 64) + fraction as u128
+    );
+    assert!(divide(number, reciprocal) == (quotient, fraction));
+    (quotient, fraction)
+}
 
 /// A word is a fraction of 2^64.
 //@ requires whole > 0

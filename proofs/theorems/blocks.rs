@@ -3,6 +3,7 @@
 
 use super::logic::class::*;
 use super::logic::pool::draws_per_word;
+use super::logic::record::MAX_SLACK;
 use super::records::{narrow_reads_back, wide_reads_back};
 use super::terms::*;
 
@@ -18,11 +19,36 @@ pub fn class_for(size: usize, align: usize, entropy: Entropy, is_rare: bool) -> 
     }
 }
 
-/// The fast path's shortcut.
+/// The cached path's shortcut.
 //@ requires is_request(size, align) && size <= NARROW_LIMIT && align <= QUANTUM && is_entropy(entropy)
 pub fn narrow_class_serves(size: usize, align: usize, entropy: Entropy) {
     let class = narrow_class(size, align);
-    assert!(class < NARROW_CLASSES && serves(class, size, align, entropy));
+    assert!(FIRST_CLASS <= class && class < NARROW_CLASSES && serves(class, size, align, entropy));
+    assert!(slot_size(class) == narrow_slot_size(size, align));
+}
+
+/// What `sys` tells the compiler of that shortcut, for any alignment.
+//@ requires 1 <= size && size <= NARROW_LIMIT
+pub fn narrow_slot_fits(size: usize, align: usize) {
+    let slot_size = narrow_slot_size(size, align);
+    assert!(size + CANARY_BYTES <= slot_size && slot_size <= size + CANARY_BYTES + MAX_SLACK);
+    assert!(QUANTUM <= slot_size && slot_size <= MAX_NARROW_SLOT);
+}
+
+/// What it takes of every class: a slot holds a vector, and a wide one is aligned to 16.
+//@ requires class < CLASSES
+pub fn slots_hold_a_vector(class: usize) {
+    let size = slot_size(class);
+    assert!(is_slot_size(size));
+    assert!(if class < NARROW_CLASSES { size <= MAX_NARROW_SLOT } else { size % QUANTUM == 0 });
+}
+
+/// The cached path has one route for the wide sizes that take the same multiple of 16 bytes.
+//@ requires NARROW_LIMIT < size && size < SMALL_LIMIT && other < SMALL_LIMIT && is_entropy(entropy)
+//@ requires (size + 1) / QUANTUM == (other + 1) / QUANTUM
+//@ requires NARROW_CLASSES <= class && serves(class, size, QUANTUM, entropy)
+pub fn wide_route_serves(class: usize, size: usize, other: usize, entropy: Entropy) {
+    assert!(serves(class, other, QUANTUM, entropy));
 }
 
 /// At every offset that can be drawn, the block is aligned, its slot has room for it and both

@@ -13,7 +13,7 @@ use super::terms::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
-    /// In its slab's bitmap.
+    /// In its region's bitmaps.
     number: usize,
     record: usize,
     /// `Free` values, in pools, delays, caches or threads' hands.
@@ -36,6 +36,9 @@ pub enum Action {
     Draw(usize),
     /// Puts back the slot with this number, which may be another one.
     Return(usize),
+    /// Parks the ready slots of a range, or makes its parked ones ready.
+    Park(usize, usize),
+    Unpark(usize, usize),
     /// Starts to make a block, which has this record.
     Take(usize),
     /// A `free` or `realloc`, valid or not, that loaded this record at any earlier time.
@@ -50,8 +53,13 @@ pub enum Action {
 }
 
 /// The slot has one owner, and its record says which kind.
-fn has_one_owner(slot: Slot, words: &[u64]) -> bool {
-    let (now, is_in_bitmap) = (state(slot.record), bitmap::contains(words, slot.number));
+fn has_one_owner(slot: Slot, ready: &[u64], parked: &[u64]) -> bool {
+    let (is_ready, is_parked) =
+        (bitmap::contains(ready, slot.number), bitmap::contains(parked, slot.number));
+    if is_ready && is_parked {
+        return false;
+    }
+    let (now, is_in_bitmap) = (state(slot.record), is_ready || is_parked);
     let owners = (is_in_bitmap, slot.free, slot.claimed, slot.live, slot.retired);
     if now <= PINNED_FREE {
         owners == (true, 0, 0, 0, 0) || owners == (false, 1, 0, 0, 0)
@@ -71,20 +79,22 @@ fn is_pin_held(slot: Slot) -> bool {
     next(state(found), Step::Pin) == Some(state(written)) && (!is_pinned || slot.record == written)
 }
 
-fn invariant(slot: Slot, words: &[u64]) -> bool {
-    words.len() <= MAX_WORDS
-        && slot.number < 64 * words.len()
-        && has_one_owner(slot, words)
+fn invariant(slot: Slot, ready: &[u64], parked: &[u64]) -> bool {
+    ready.len() <= MAX_WORDS
+        && ready.len() == parked.len()
+        && slot.number < 64 * ready.len()
+        && has_one_owner(slot, ready, parked)
         && is_pin_held(slot)
         && slot.wins <= 1
         && (slot.live == 0 || slot.wins == 0)
 }
 
-/// The base case: a slab is opened, and its records are zero.
-//@ requires words.len() <= MAX_WORDS && number < count && count <= 64 * words.len()
-//@ ensures invariant(result, words)
-pub fn open(words: &mut [u64], count: usize, number: usize) -> Slot {
-    bitmap::fill(words, count);
+/// The base case: a slab is opened, whose slots have no bits yet and records of zero.
+//@ requires ready.len() <= MAX_WORDS && ready.len() == parked.len() && !contains(ready, number)
+//@ requires start <= number && number < end && end <= 64 * ready.len()
+//@ ensures invariant(result, ready, parked)
+pub fn open(ready: &[u64], parked: &mut [u64], start: usize, end: usize, number: usize) -> Slot {
+    bitmap::insert_range(parked, start, end);
     Slot { number, record: 0, free: 0, claimed: 0, live: 0, retired: 0, wins: 0, pin: None }
 }
 
@@ -105,11 +115,12 @@ fn replace(slot: Slot, seen: usize, step: Step) -> Option<usize> {
 }
 
 /// The inductive step. It also says whether the action took place.
-//@ requires invariant(slot, words)
-//@ ensures invariant(result.0, words) && result.0.number == slot.number
+//@ requires invariant(slot, ready, parked)
+//@ ensures invariant(result.0, ready, parked) && result.0.number == slot.number
 // A refused action changes nothing.
 //@ ensures !result.1 ==> result.0 == slot
-//@ ensures forall |n: usize| !result.1 ==> contains(words, n) == old(contains(words, n))
+//@ ensures forall |n: usize| !result.1 ==> contains(ready, n) == old(contains(ready, n))
+//@ ensures forall |n: usize| !result.1 ==> contains(parked, n) == old(contains(parked, n))
 // A claim wins just if the block is live, unpinned and as it was seen. Then no other can.
 //@ ensures let Action::Claim(seen) = action ==> result.1 == (seen == slot.record && state(seen) >= LIVE)
 //@ ensures let Action::Claim(_) = action && result.1 ==> slot.live == 1 && result.0.wins == 1
@@ -118,23 +129,29 @@ fn replace(slot: Slot, seen: usize, step: Step) -> Option<usize> {
 //@ ensures slot.live == 1 ==> result.0.record / STATES == slot.record / STATES
 // A slot never comes back from retirement.
 //@ ensures result.0.retired >= slot.retired
-pub fn act(mut slot: Slot, words: &mut [u64], action: Action) -> (Slot, bool) {
+pub fn act(mut slot: Slot, ready: &mut [u64], parked: &mut [u64], action: Action) -> (Slot, bool) {
     let ours = slot.number;
     match action {
         Action::Draw(index) => {
-            let Some(number) = bitmap::take_first(words, index) else { return (slot, false) };
+            let Some(number) = bitmap::take_first(ready, index) else { return (slot, false) };
             if number == ours {
                 slot.free += 1;
             }
         }
-        Action::Return(number) if number < 64 * words.len() => {
+        Action::Return(number) if number < 64 * ready.len() => {
             if number == ours {
                 if slot.free == 0 {
                     return (slot, false);
                 }
                 slot.free -= 1;
             }
-            bitmap::insert(words, number);
+            bitmap::insert(ready, number);
+        }
+        Action::Park(start, end) if end <= 64 * ready.len() => {
+            bitmap::move_range(ready, parked, start, end)
+        }
+        Action::Unpark(start, end) if end <= 64 * ready.len() => {
+            bitmap::move_range(parked, ready, start, end)
         }
         Action::Take(record) if slot.free > 0 => {
             slot.record = store(slot, record, WIPED, Step::Take);

@@ -1,5 +1,6 @@
 //! Slots in a region. Offsets count from its first slot, which is `FIRST_SLOT` bytes into a page.
 
+use super::arithmetic::{quotient_is_unique, reciprocal_divides};
 use super::logic::class::slot_size;
 use super::logic::geometry::{FIRST_SLOT, Geometry, Position};
 use super::terms::*;
@@ -40,36 +41,55 @@ pub fn is_aligned(geometry: Geometry, page: usize, region: usize, slab: usize, s
 //@ requires is_geometry(geometry, page) && offset < MAX_REGION
 //@ ensures result == divided(geometry, offset)
 fn locate(geometry: Geometry, page: usize, offset: usize) -> Option<Position> {
-    //@ use reciprocal_divides(offset, geometry.stride, 1 << 48, geometry.stride_reciprocal)
-    assert!(geometry.slab_at(offset) == offset / geometry.stride);
+    let (size, filled) = (geometry.slot_size, geometry.stride - geometry.gap);
+    let (slab, of_stride) =
+        reciprocal_divides(offset, geometry.stride, geometry.stride_reciprocal, filled);
     let in_slab = offset % geometry.stride;
-    //@ use reciprocal_divides(in_slab, geometry.slot_size, 1 << 40, geometry.slot_reciprocal)
+    assert!((of_stride < geometry.filled) == (in_slab < filled));
+    assert!((in_slab < filled) == (in_slab / size < geometry.slots_per_slab));
+    let packed = offset - slab * geometry.gap;
+    assert!(packed == (slab * geometry.slots_per_slab + in_slab / size) * size + in_slab % size);
+    quotient_is_unique(
+        packed,
+        size,
+        slab * geometry.slots_per_slab + in_slab / size,
+        in_slab % size,
+    );
+    let (index, _) = reciprocal_divides(packed, size, geometry.slot_reciprocal, 1);
+    assert!(packed - index * size == in_slab % size);
     geometry.locate(offset)
 }
 
-//@ requires geometry.stride > 0 && geometry.slot_size > 0
+//@ requires is_bounded(geometry) && geometry.stride > 0 && offset < MAX_REGION
 fn divided(geometry: Geometry, offset: usize) -> Option<Position> {
     let (slab, in_slab) = (offset / geometry.stride, offset % geometry.stride);
     let (slot, within) = (in_slab / geometry.slot_size, in_slab % geometry.slot_size);
-    if slot < geometry.slots_per_slab { Some(Position { slab, slot, within }) } else { None }
+    if slot < geometry.slots_per_slab { Some(position(geometry, slab, slot, within)) } else { None }
+}
+
+//@ requires is_bounded(geometry) && slab < MAX_REGION && slot < geometry.slots_per_slab
+fn position(geometry: Geometry, slab: usize, slot: usize, within: usize) -> Position {
+    Position { slab, index: slab * geometry.slots_per_slab + slot, within, is_start: within == 0 }
 }
 
 /// Every byte of a slot leads back to it.
-//@ requires is_geometry(geometry, page) && is_slot(geometry, at.slab, at.slot)
-//@ requires at.within < geometry.slot_size
-pub fn is_found(geometry: Geometry, page: usize, at: Position) {
-    let offset = geometry.offset_of(at.slab, at.slot) + at.within;
-    let in_slab = at.slot * geometry.slot_size + at.within;
-    //@ use quotient_is_unique(offset, geometry.stride, at.slab, in_slab)
-    //@ use quotient_is_unique(in_slab, geometry.slot_size, at.slot, at.within)
-    assert!(locate(geometry, page, offset) == Some(at));
+//@ requires is_geometry(geometry, page) && is_slot(geometry, slab, slot)
+//@ requires within < geometry.slot_size
+pub fn is_found(geometry: Geometry, page: usize, slab: usize, slot: usize, within: usize) {
+    let offset = geometry.offset_of(slab, slot) + within;
+    let in_slab = slot * geometry.slot_size + within;
+    //@ use quotient_is_unique(offset, geometry.stride, slab, in_slab)
+    //@ use quotient_is_unique(in_slab, geometry.slot_size, slot, within)
+    assert!(locate(geometry, page, offset) == Some(position(geometry, slab, slot, within)));
 }
 
 /// No other byte leads to a slot.
 //@ requires is_geometry(geometry, page) && offset < MAX_REGION
 pub fn nothing_else_is_found(geometry: Geometry, page: usize, offset: usize) {
     if let Some(at) = locate(geometry, page, offset) {
-        assert!(at.slot < geometry.slots_per_slab && at.within < geometry.slot_size);
-        assert!(offset == geometry.offset_of(at.slab, at.slot) + at.within);
+        let slot = at.index - at.slab * geometry.slots_per_slab;
+        assert!(slot < geometry.slots_per_slab && at.within < geometry.slot_size);
+        assert!(offset == geometry.offset_of(at.slab, slot) + at.within);
+        assert!(at.is_start == (at.within == 0));
     }
 }

@@ -18,8 +18,17 @@ pub fn is_at_least(found: Option<usize>, bound: usize) -> bool {
     if let Some(number) = found { number >= bound } else { false }
 }
 
-pub fn in_either(first: &[u64], second: &[u64], number: usize) -> bool {
-    contains(first, number) || contains(second, number)
+pub fn has_bit(word: u64, number: usize) -> bool {
+    (word >> (number % 64)) & 1 == 1
+}
+
+/// Whether a number is in a range, and in a word before `index`.
+pub fn is_passed(number: usize, start: usize, end: usize, index: usize) -> bool {
+    start <= number && number < end && number / 64 < index
+}
+
+pub fn in_any(a: &[u64], b: &[u64], c: &[u64], number: usize) -> bool {
+    contains(a, number) || contains(b, number) || contains(c, number)
 }
 
 pub fn is_entropy(entropy: Entropy) -> bool {
@@ -51,7 +60,7 @@ pub fn is_page_size(page: usize) -> bool {
 }
 
 pub fn is_slot_size(slot_size: usize) -> bool {
-    8 <= slot_size && slot_size <= MAX_SLOT_SIZE && slot_size % 8 == 0
+    16 <= slot_size && slot_size <= MAX_SLOT_SIZE && slot_size % 8 == 0
 }
 
 /// What `slots::is_aligned` shows of the address after a slot's first byte.
@@ -75,8 +84,11 @@ pub fn is_geometry(geometry: Geometry, page: usize) -> bool {
         && geometry.stride % page == 0
         && geometry.stride <= 64 * page
         && FIRST_SLOT + geometry.slots_per_slab * geometry.slot_size + page <= geometry.stride
-        && geometry.slot_reciprocal == (1usize << 40).div_ceil(geometry.slot_size)
-        && geometry.stride_reciprocal == (1usize << 48).div_ceil(geometry.stride)
+        && geometry.gap == geometry.stride - geometry.slots_per_slab * geometry.slot_size
+        && geometry.slot_reciprocal == usize::MAX / geometry.slot_size + 1
+        && geometry.stride_reciprocal == usize::MAX / geometry.stride + 1
+        && geometry.filled as u128
+            == (geometry.stride - geometry.gap) as u128 * geometry.stride_reciprocal as u128
 }
 
 /// Whether a region of the greatest length has such a slot.

@@ -37,11 +37,11 @@ mod raw {
     static ASKED: AtomicBool = AtomicBool::new(false);
 
     #[inline(always)]
-    pub(super) fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
+    pub(super) fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
         if !ASKED.load(Relaxed) {
             let_the_global_allocator_start();
         }
-        crate::raw::allocate(size, align, call)
+        crate::raw::allocate_other(size, align, call)
     }
 
     /// The first call decides the options, and libc calls `malloc` before any Rust code runs.

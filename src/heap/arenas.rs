@@ -3,7 +3,7 @@
 use super::bin::Bin;
 use super::shelf::HeapView;
 use crate::logic::class::CLASSES;
-use crate::sync::{AtomicUsize, Relaxed};
+use crate::sync::{AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::{AnyLock, Link, Lock, store};
 
 pub(super) const MAX_ARENAS: usize = 64;
@@ -26,15 +26,34 @@ impl BinCell {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn open(vacant: &mut Option<Bin>, make: impl FnOnce() -> Bin) -> &mut Bin {
+    vacant.insert(make())
+}
+
 pub(super) struct Arenas {
     arenas: [Link<[Link<BinCell>; CLASSES]>; MAX_ARENAS],
+    /// A bit for each arena that has a bin. A thread can come by a slot of an arena only after the
+    /// store that sets its bit.
+    used: AtomicU64,
     /// Held to add an arena or a bin.
     growth: Lock<()>,
 }
 
 impl Arenas {
     pub(super) const fn new() -> Self {
-        Self { arenas: [const { Link::new() }; MAX_ARENAS], growth: Lock::new(()) }
+        Self {
+            arenas: [const { Link::new() }; MAX_ARENAS],
+            used: AtomicU64::new(0),
+            growth: Lock::new(()),
+        }
+    }
+
+    /// Whether any slot may belong to another arena than this.
+    #[inline(always)]
+    pub(super) fn has_others_than(&self, arena: usize) -> bool {
+        self.used.load(Relaxed) & !(1 << arena) != 0
     }
 
     pub(super) fn cells(&self) -> impl Iterator<Item = &'static BinCell> {
@@ -52,7 +71,7 @@ impl Arenas {
 
     /// Runs `work` on a bin under its lock. `None` means that there is no memory to make the bin,
     /// or that a signal interrupted this thread inside it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_bin<T>(
         &self,
         (arena, class): (usize, usize),
@@ -63,7 +82,10 @@ impl Arenas {
         let existing = self.arenas.get(arena)?.get().and_then(|bins| bins.get(class)?.get());
         let cell = existing.or_else(|| self.add_cell(arena, class))?;
         let mut guard = cell.bin.lock_unless_held()?;
-        let bin = guard.get_or_insert_with(make);
+        let bin = match &mut *guard {
+            Some(bin) => bin,
+            vacant => open(vacant, make),
+        };
         let result = work(bin, heap);
         cell.surplus.store(bin.shelf.reported, Relaxed);
         Some(result)
@@ -75,6 +97,7 @@ impl Arenas {
         let link = self.arenas.get(arena)?;
         if link.get().is_none() {
             link.set(store::keep_zeroed(1)?.first());
+            self.used.fetch_or(1 << arena, Relaxed);
         }
         let link = link.get()?.get(class)?;
         if link.get().is_none() {

@@ -18,7 +18,7 @@ use crate::logic::class;
 use crate::logic::pool::{self, DELAY_PERIOD};
 use crate::sync::Relaxed;
 use crate::sys::region::Owner;
-use crate::sys::{Abandoned, Free, PackedVec, Random};
+use crate::sys::{Abandoned, Free, Listed, Random, Shape, SlotList};
 
 /// An idle bin keeps its pool at least while the ledger's clock advances by this many times the
 /// pool's bytes. Refilling a pool advances that clock, so long pools could dissolve one another.
@@ -35,11 +35,11 @@ pub(super) struct Draw {
 pub(crate) struct Bin {
     pub(crate) shelf: Shelf,
     /// Has `pool_size` slots whenever one is drawn.
-    pool: PackedVec<Free>,
+    pool: SlotList,
     pub(super) pool_size: usize,
     delay: Delay,
     /// Room for the one slot of a caller with no cache.
-    single: PackedVec<Free>,
+    single: SlotList,
     /// The base of the last slot that such a caller freed.
     last_freed: usize,
     /// The most slots that were out since the pool was last dissolved, and ever.
@@ -58,7 +58,7 @@ pub(crate) struct Bin {
 
 /// Freed slots that wait before they can be reused.
 struct Delay {
-    slots: PackedVec<Free>,
+    slots: SlotList,
     /// It may always have `least`, and has earned `aim`, which is at most `most`. Those beyond the
     /// least are charged to the heap's budget.
     least: usize,
@@ -69,36 +69,27 @@ struct Delay {
     heap_frees: usize,
 }
 
-/// Exchanges each slot of `batch`, last first, for a random member.
-#[inline]
-fn exchange(members: &mut [Free], batch: &mut [Free], random: &mut Random) {
-    if !members.is_empty() {
-        for chunk in batch.rchunks_mut(pool::draws_per_word(members.len())) {
-            pool::exchange(members, chunk, random.word());
-        }
-    }
-}
-
 impl Bin {
     pub(super) fn new(owner: Owner, options: FixedOptions, heap: HeapView) -> Self {
         let (shelf, pool_size) =
             (Shelf::new(owner, options), 1 << class::pool_bits(owner.class, options.entropy));
         let least = pool::least_delay(options.reuse_delay, pool_size, shelf.slot_size);
         let most = (1usize << options.reuse_delay).saturating_sub(pool_size).max(least);
-        let heap_frees = heap.ledger.competing_frees.load(Relaxed);
+        let (heap_frees, shape) =
+            (heap.ledger.competing_frees.load(Relaxed), Shape::of(owner.class));
         Self {
             shelf,
-            pool: PackedVec::new(),
+            pool: SlotList::new(shape),
             pool_size,
             delay: Delay {
-                slots: PackedVec::new(),
+                slots: SlotList::new(shape),
                 least,
                 aim: most.min(least + 8),
                 most,
                 frees: 0,
                 heap_frees,
             },
-            single: PackedVec::new(),
+            single: SlotList::new(shape),
             last_freed: 0,
             recent_peak: 0,
             peak: 0,
@@ -111,16 +102,15 @@ impl Bin {
     }
 
     /// The slots in the pool and the delay.
-    pub(crate) fn waiting(&self) -> impl Iterator<Item = &Free> {
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = Listed<'_>> {
         self.pool.iter().chain(self.delay.slots.iter())
     }
 
     /// The blocks, live or freed, of the slabs that are not empty.
     pub(crate) fn blocks(&self) -> impl Iterator<Item = Block> {
         self.shelf.regions().flat_map(|slabs| {
-            let used = (0..slabs.len()).filter(|&slab| !slabs[slab].is_empty());
-            used.flat_map(|slab| slabs.places(slab, 0..usize::MAX))
-                .filter_map(|place| place.block())
+            let used = (0..slabs.len()).filter(|&slab| !slabs.is_slab_empty(slab));
+            used.flat_map(|slab| slabs.places(slab)).filter_map(|place| place.block())
         })
     }
 
@@ -131,10 +121,10 @@ impl Bin {
 
     /// Fills the empty `batch` to its capacity, in exchange for slots of `freed`. They are to be
     /// handed out last first, and that one is not the slot at `avoid`. `None` is out of memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn draw(
         &mut self,
-        (batch, freed): (&mut PackedVec<Free>, &mut PackedVec<Free>),
+        (batch, freed): (&mut SlotList, &mut SlotList),
         avoid: Option<usize>,
         heap: HeapView,
         random: &mut Random,
@@ -142,22 +132,28 @@ impl Bin {
         if self.pool.len() < self.pool_size {
             self.pool.reserve(self.pool_size - self.pool.len())?;
             self.shelf.take(&mut self.pool, self.pool_size, heap, random);
-            (self.pool.len() == self.pool_size).then_some(())?;
+            if self.pool.len() < self.pool_size {
+                return None;
+            }
         }
-        batch.take_from(freed, usize::MAX);
-        self.pass_through_delay(batch, 0, heap, random);
+        if self.shelf.goes_round() {
+            self.put(freed, 0, heap, random);
+        } else {
+            batch.take_from(freed, usize::MAX);
+            self.pass_through_delay(batch, 0, heap, random);
+        }
         let reused = batch.len();
         if reused < batch.capacity() {
             self.shelf.take(batch, usize::MAX, heap, random);
         }
+        let count = batch.len();
         if self.pool_size > 1 {
-            exchange(&mut self.pool, batch, random);
+            self.pool.exchange(batch, 0..count, random);
         } else {
-            batch[reused..].reverse();
+            batch.reverse_from(reused);
         }
-        let first = batch.last_mut()?;
-        if first.base() == avoid.unwrap_or(self.last_freed) {
-            exchange(&mut self.pool, core::slice::from_mut(first), random);
+        if batch.last_base()? == avoid.unwrap_or(self.last_freed) {
+            self.pool.exchange(batch, count - 1..count, random);
         }
         Some(self.note_draw(batch.len(), heap))
     }
@@ -166,7 +162,7 @@ impl Bin {
     #[inline]
     pub(super) fn put(
         &mut self,
-        slots: &mut PackedVec<Free>,
+        slots: &mut SlotList,
         from: usize,
         heap: HeapView,
         random: &mut Random,
@@ -183,7 +179,7 @@ impl Bin {
         random: &mut Random,
     ) -> Option<(Free, Draw)> {
         let mut single = self.take_single()?;
-        let draw = self.draw((&mut single, &mut PackedVec::new()), avoid, heap, random);
+        let draw = self.draw((&mut single, &mut SlotList::none()), avoid, heap, random);
         let slot = single.pop();
         self.single = single;
         slot.zip(draw)
@@ -194,7 +190,7 @@ impl Bin {
         self.last_freed = slot.base();
         match self.take_single() {
             Some(mut single) => {
-                let _ = single.push_within_capacity(slot);
+                let _ = single.push(slot);
                 self.put(&mut single, 0, heap, random);
                 self.single = single;
             }
@@ -203,23 +199,36 @@ impl Bin {
         }
     }
 
-    fn take_single(&mut self) -> Option<PackedVec<Free>> {
-        let single = core::mem::replace(&mut self.single, PackedVec::new());
-        if single.capacity() == 1 { Some(single) } else { PackedVec::with_capacity(1) }
+    fn take_single(&mut self) -> Option<SlotList> {
+        let single = core::mem::replace(&mut self.single, SlotList::none());
+        if single.capacity() == 1 {
+            Some(single)
+        } else {
+            SlotList::with_capacity(self.pool.shape(), 1)
+        }
     }
 
     /// Replaces the slots from `from` on by those whose wait is over, which may be fewer.
-    #[inline]
+    #[inline(always)]
     fn pass_through_delay(
         &mut self,
-        slots: &mut PackedVec<Free>,
+        slots: &mut SlotList,
         from: usize,
         heap: HeapView,
         random: &mut Random,
     ) {
-        if self.delay.most == 0 {
-            return;
+        if self.delay.most > 0 {
+            self.delay_slots(slots, from, heap, random);
         }
+    }
+
+    fn delay_slots(
+        &mut self,
+        slots: &mut SlotList,
+        from: usize,
+        heap: HeapView,
+        random: &mut Random,
+    ) {
         self.delay.frees += slots.len() - from;
         if self.delay.frees >= DELAY_PERIOD && self.delay.least < self.delay.most {
             let (own, delay) = (core::mem::take(&mut self.delay.frees), &mut self.delay);
@@ -240,7 +249,7 @@ impl Bin {
         {
             delay.slots.take_from(slots, 1);
         }
-        exchange(&mut delay.slots, &mut slots[from..], random);
+        delay.slots.exchange(slots, from..slots.len(), random);
     }
 
     fn shorten_delay(&mut self, len: usize, heap: HeapView) {
@@ -289,7 +298,8 @@ impl Bin {
     pub(super) fn dissolve(&mut self, heap: HeapView) {
         self.shorten_delay(0, heap);
         self.shelf.put(&mut self.pool, 0, heap);
-        (self.pool, self.delay.slots) = (PackedVec::new(), PackedVec::new());
+        let shape = self.pool.shape();
+        (self.pool, self.delay.slots) = (SlotList::new(shape), SlotList::new(shape));
         self.recent_peak = self.out();
     }
 

@@ -1,13 +1,17 @@
 //! A thread's cache of the default heap: for each class, slots already drawn and slots freed.
 //!
-//! Drawing in batches keeps the lock and the generator off the fast path. Batches grow with use,
+//! Drawing in batches keeps the lock and the generator off the cached path. Batches grow with use,
 //! within a budget that all threads share, so that idle threads hold little.
 
-use super::state::{HeapState, Route};
-use crate::logic::class::{self, MAX_REACH, NARROW_CLASSES, QUANTUM};
+use core::ops::Range;
+
+use super::routes::Route;
+use super::state::HeapState;
+use crate::logic::class::{self, FIRST_CLASS, NARROW_CLASSES};
 use crate::logic::pool;
-use crate::mode::Mode;
-use crate::sys::{Free, PackedVec, Random};
+use crate::sync::{AtomicBool, Relaxed};
+use crate::sys::region::Known;
+use crate::sys::{Free, Lists, NarrowLists, PackedVec, Random, Shape, SlotList, Vacancy, Width};
 
 /// The bytes that the caches of all threads may have, and that one may.
 const BUDGET: usize = 16 << 20;
@@ -15,44 +19,22 @@ const LONGEST_SHARE: usize = 4 << 20;
 /// A cache that keeps wanting more than its share starts over, so that the classes in use get it.
 const WANTS_BEFORE_RESTART: usize = 1024;
 
-/// `drawn` has room for one batch, and `freed` for two.
-pub(super) struct Lists {
-    /// The next to hand out is last.
-    pub(super) drawn: PackedVec<Free>,
-    pub(super) freed: PackedVec<Free>,
-    /// For each position in `drawn`, `offset_bits` random bits that choose its block's offset.
-    choices: u64,
-    offset_bits: usize,
-}
-
-impl Lists {
-    const fn new() -> Self {
-        Self { drawn: PackedVec::new(), freed: PackedVec::new(), choices: 0, offset_bits: 0 }
-    }
-
-    /// The offset for the next slot's block.
-    #[inline(always)]
-    pub(super) fn next_choice(&self) -> usize {
-        let passed = self.drawn.len().wrapping_sub(1).wrapping_mul(self.offset_bits);
-        // The remainder changes nothing, and tells the compiler that the record can hold the offset.
-        (self.choices.wrapping_shr(passed as u32) as usize % (MAX_REACH / QUANTUM))
-            & ((1 << self.offset_bits) - 1)
-    }
-}
+/// Set in a program whose `malloc` is another allocator's, before its first call.
+pub(crate) static CACHES_ARE_FORGONE: AtomicBool = AtomicBool::new(false);
 
 /// What a cache needs for a slow path.
 pub(super) struct Surroundings<'a> {
     pub(super) heap: &'a HeapState,
     pub(super) arena: usize,
-    /// The threads that have a cache, and whether any ever had another arena than the first.
+    /// The threads that have a cache.
     pub(super) threads: usize,
-    pub(super) has_several_arenas: bool,
     pub(super) random: &'a mut Random,
 }
 
+#[repr(C)]
 pub(super) struct Cache {
-    narrow: [Lists; NARROW_CLASSES],
-    /// As far as the highest class that was used.
+    pub(super) narrow: NarrowLists,
+    /// By class, as far as the highest that was used.
     wide: PackedVec<Lists>,
     /// The most that the lists can hold.
     bytes: usize,
@@ -61,143 +43,185 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) const fn new() -> Self {
-        Self {
-            narrow: [const { Lists::new() }; NARROW_CLASSES],
-            wide: PackedVec::new(),
-            bytes: 0,
-            wants: 0,
-        }
+        Self { narrow: NarrowLists::new(), wide: PackedVec::new(), bytes: 0, wants: 0 }
     }
 
     /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
     #[inline]
     pub(super) fn serves(class: usize) -> bool {
-        class::slot_size(class) <= pool::BATCH_BYTES
+        class::slot_size(class) <= pool::LONGEST_CACHED
     }
 
     #[inline(always)]
-    pub(super) fn lists_for(&mut self, class: usize, mode: Mode) -> Option<&mut Lists> {
-        match (mode.is_narrow_only(), mode.is_wide_only()) {
-            (true, _) => self.narrow.get_mut(class),
-            (_, true) => self.wide.get_mut(class.wrapping_sub(NARROW_CLASSES)),
-            _ => self.lists(class),
-        }
+    pub(super) fn wide_lists(&mut self, class: usize) -> Option<&mut Lists> {
+        self.wide.get_mut(class.wrapping_sub(NARROW_CLASSES))
     }
 
     #[inline(always)]
-    pub(super) fn lists(&mut self, class: usize) -> Option<&mut Lists> {
-        match class.checked_sub(NARROW_CLASSES) {
-            None => self.narrow.get_mut(class),
-            Some(rank) => self.wide.get_mut(rank),
+    pub(super) fn vacancy_for(&mut self, region: Known) -> Option<Vacancy<'_>> {
+        match region.shape().width() {
+            Width::Narrow => self.narrow.vacancy(region.shape()),
+            Width::Wide => self.wide_lists(region.class())?.freed.vacancy(region.shape()),
         }
     }
 
-    pub(super) fn all_lists(&mut self) -> impl Iterator<Item = (usize, &mut Lists)> {
-        self.narrow.iter_mut().chain(self.wide.iter_mut()).enumerate()
+    /// `None` means that the class never had lists.
+    #[inline(always)]
+    pub(super) fn with_lists<T>(
+        &mut self,
+        class: usize,
+        work: impl FnOnce(&mut Lists) -> T,
+    ) -> Option<T> {
+        match class {
+            ..NARROW_CLASSES => self.narrow.with(Shape::of(class), work),
+            _ => self.wide_lists(class).map(work),
+        }
     }
 
-    /// Draws a batch in exchange for freed slots. `None` means that the class has no cache now, or
-    /// that there is no memory.
+    fn classes(&self) -> Range<usize> {
+        FIRST_CLASS..NARROW_CLASSES + self.wide.len()
+    }
+
+    /// Visits each class that has lists.
+    pub(super) fn for_each(&mut self, mut visit: impl FnMut(usize, &mut Lists)) {
+        for class in self.classes() {
+            self.with_lists(class, |lists| {
+                (lists.drawn.capacity() > 0).then(|| visit(class, lists))
+            });
+        }
+    }
+
+    /// Draws a batch in exchange for freed slots, unless some of the last are left. `None` means
+    /// that the class has no cache now, or that there is no memory.
+    #[inline(always)]
     pub(super) fn refill(
         &mut self,
         route: Route,
         avoid: Option<usize>,
         around: &mut Surroundings,
     ) -> Option<()> {
-        let (heap, arena) = (around.heap, around.arena);
-        let Lists { drawn, freed, choices, offset_bits } = self.adjust(route.class, around)?;
-        if *offset_bits != 0 {
-            *choices = around.random.word();
-        }
-        let avoid = freed.last().map(Free::base).or(avoid);
-        // Two threads that share an arena's slots would write to the same cache lines.
-        if around.has_several_arenas {
-            heap.put_back(route.class, freed, Some(arena), around.random);
-        }
-        let draw = heap.with_bin(arena, route.class, |bin, view| {
-            bin.draw((drawn, freed), avoid, view, around.random)
-        })??;
-        heap.note_draw(route, draw, drawn);
-        Some(())
+        let lens =
+            self.with_lists(route.class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
+        let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
+        self.adjust(route.class, batch, around);
+        self.with_lists(route.class, |lists| draw(lists, route, avoid, around))?
     }
 
     /// Takes a slot for a list that is full, unless the class has no cache now. The others go back
     /// first, so that the newest can't be drawn next.
-    pub(super) fn overflow(&mut self, slot: Free, around: &mut Surroundings) -> Result<(), Free> {
-        let class = slot.region().class();
-        if let Some(lists) = self.lists(class) {
-            around.heap.put_back(class, &mut lists.freed, None, around.random);
-        }
-        match self.adjust(class, around) {
-            Some(lists) => lists.freed.push_within_capacity(slot),
-            None => Err(slot),
+    pub(super) fn overflow(
+        &mut self,
+        slot: &mut Option<Free>,
+        class: usize,
+        around: &mut Surroundings,
+    ) {
+        let batch = self.with_lists(class, |Lists { drawn, freed }| {
+            around.heap.put_back(class, freed, None, around.random);
+            drawn.capacity()
+        });
+        self.adjust(class, batch.unwrap_or(0), around);
+        self.keep(slot, class);
+    }
+
+    /// Takes a freed slot, if there is room for it.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, slot: &mut Option<Free>, class: usize) {
+        self.with_lists(class, |lists| {
+            *slot = slot.take().and_then(|slot| lists.freed.push(slot).err())
+        });
+    }
+
+    /// Sets the length of a class's next batch, which may be zero, after one of `batch` slots.
+    #[inline(always)]
+    fn adjust(&mut self, class: usize, batch: usize, around: &mut Surroundings) {
+        let (size, threads) = (class::slot_size(class), around.threads);
+        let share =
+            if threads <= BUDGET / LONGEST_SHARE { LONGEST_SHARE } else { BUDGET / threads };
+        if self.bytes > share || !pool::is_longest(batch, size) {
+            match pool::next_batch(batch, size, self.bytes, share) {
+                next if next == batch => self.note_want(class, around),
+                next => self.set_batch(class, next, around),
+            }
         }
     }
 
-    /// Sets the length of a class's next batch, and returns its lists unless that is zero.
-    #[inline]
-    fn adjust(&mut self, class: usize, around: &mut Surroundings) -> Option<&mut Lists> {
-        let (size, share) =
-            (class::slot_size(class), (BUDGET / around.threads.max(1)).min(LONGEST_SHARE));
-        let batch = self.lists(class).map_or(0, |lists| lists.drawn.capacity());
-        let most =
-            u64::BITS as usize / class::offset_bits(class, around.heap.mode().entropy()).max(1);
-        let next = pool::next_batch(batch, size, self.bytes, share).min(most);
-        if next != batch {
-            self.set_batch(class, next, around);
-        } else if next != pool::next_batch(batch, size, 0, usize::MAX).min(most) {
-            self.wants += 1;
-            if self.wants >= WANTS_BEFORE_RESTART {
-                self.wants = 0;
-                (0..NARROW_CLASSES + self.wide.len())
-                    .filter(|&other| other != class)
-                    .for_each(|other| self.set_batch(other, 0, around));
-            }
+    /// Counts a batch that would have grown, but for the budget.
+    #[cold]
+    fn note_want(&mut self, class: usize, around: &mut Surroundings) {
+        self.wants += 1;
+        if self.wants >= WANTS_BEFORE_RESTART {
+            self.wants = 0;
+            self.classes()
+                .filter(|&other| other != class)
+                .for_each(|other| self.set_batch(other, 0, around));
         }
-        self.lists(class).filter(|lists| lists.drawn.capacity() > 0)
     }
 
     /// Does nothing if there is no memory for that. Slots that don't fit go back.
     #[cold]
     fn set_batch(&mut self, class: usize, batch: usize, around: &mut Surroundings) {
-        while self.lists(class).is_none() && self.wide.push(Lists::new()).is_some() {}
-        let (choices, offset_bits) =
-            (around.random.word(), class::offset_bits(class, around.heap.mode().entropy()));
-        let new = PackedVec::with_capacity(batch).zip(PackedVec::with_capacity(2 * batch));
-        let (Some((drawn, freed)), Some(lists)) = (new, self.lists(class)) else { return };
-        let mut old = core::mem::replace(lists, Lists { drawn, freed, choices, offset_bits });
-        lists.drawn.take_from(&mut old.drawn, usize::MAX);
-        lists.freed.take_from(&mut old.freed, usize::MAX);
+        if CACHES_ARE_FORGONE.load(Relaxed) {
+            return;
+        }
+        while self.classes().end <= class && self.wide.push(Lists::NONE).is_some() {}
+        let list = |capacity| SlotList::with_capacity(Shape::of(class), capacity);
+        let (Some(drawn), Some(freed)) = (list(batch), list(2 * batch)) else { return };
+        let replace = |lists: &mut Lists| {
+            let mut old = core::mem::replace(lists, Lists { drawn, freed });
+            lists.drawn.take_from(&mut old.drawn, usize::MAX);
+            lists.freed.take_from(&mut old.freed, usize::MAX);
+            old
+        };
+        let Some(mut old) = self.with_lists(class, replace) else { return };
         let bytes = |batch| pool::cache_bytes(batch, class::slot_size(class));
         self.bytes = self.bytes + bytes(batch) - bytes(old.drawn.capacity());
         around.heap.put_back(class, &mut old.drawn, None, around.random);
         // The bin keeps the newest from being drawn next.
-        let newest = old.freed.pop();
+        let newest = old.freed.last_region().zip(old.freed.pop());
         around.heap.put_back(class, &mut old.freed, None, around.random);
-        if let Some(slot) = newest {
-            around.heap.put_one(slot, around.random);
+        if let Some((region, slot)) = newest {
+            around.heap.put_one(slot, region.owner(), around.random);
         }
     }
 
     /// Returns the slots that were drawn, and with `freed_too`, all that were freed but the newest
     /// of each class, which must not be drawn next.
     pub(super) fn shed(&mut self, freed_too: bool, around: &mut Surroundings) {
-        for (class, lists) in self.all_lists() {
-            around.heap.put_back(class, &mut lists.drawn, None, around.random);
-            if freed_too && let Some(newest) = lists.freed.pop() {
-                around.heap.put_back(class, &mut lists.freed, None, around.random);
-                let _ = lists.freed.push_within_capacity(newest);
+        self.for_each(|class, Lists { drawn, freed }| {
+            around.heap.put_back(class, drawn, None, around.random);
+            if freed_too && let Some(newest) = freed.pop() {
+                around.heap.put_back(class, freed, None, around.random);
+                let _ = freed.push(newest);
             }
-        }
+        });
     }
 
     /// Returns every slot, and the lists' storage.
     pub(super) fn empty(&mut self, around: &mut Surroundings) {
-        for (class, lists) in self.all_lists().filter(|(_, lists)| lists.drawn.capacity() > 0) {
+        self.for_each(|class, lists| {
             around.heap.put_back(class, &mut lists.drawn, None, around.random);
             around.heap.put_back(class, &mut lists.freed, None, around.random);
-            *lists = Lists::new();
-        }
+            *lists = Lists::NONE;
+        });
         self.bytes = 0;
     }
+}
+
+fn draw(
+    Lists { drawn, freed }: &mut Lists,
+    route: Route,
+    avoid: Option<usize>,
+    Surroundings { heap, arena, random, .. }: &mut Surroundings,
+) -> Option<()> {
+    (drawn.capacity() > 0).then_some(())?;
+    let avoid = freed.last_base().or(avoid);
+    // Two threads that share an arena's slots would write to the same cache lines.
+    heap.put_back(route.class, freed, Some(*arena), random);
+    let draw = heap.with_bin(*arena, route.class, |bin, view| {
+        bin.draw((drawn, freed), avoid, view, random)
+    })??;
+    if route.class != route.tight {
+        heap.note_draw(route, draw, drawn);
+    }
+    Some(())
 }

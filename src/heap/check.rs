@@ -8,7 +8,7 @@ use crate::call::Call;
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::sync::Relaxed;
 use crate::sys::examine::Damage;
-use crate::sys::{Free, large};
+use crate::sys::{Listed, large};
 
 /// Reports have to wait until the locks are released, so damage is gathered a little at a time.
 type Found = [Option<Damage>; 8];
@@ -43,17 +43,20 @@ fn all_of(heap: &HeapState, found: &mut Found) -> Option<()> {
 /// Looks at the freed slots in pools, delays and this thread's cache, as their reuse would.
 fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) -> Option<()> {
     let mode = heap.mode();
-    let mut check = |slots: &mut dyn Iterator<Item = &Free>| {
-        let mut written = slots.filter(|slot| mode.verify() > 0 && !slot.is_unwritten(mode));
+    let mut check = |slots: &mut dyn Iterator<Item = Listed>| {
+        let mut written = slots.filter(|slot| mode.verifies() && !slot.is_unwritten(mode));
         gather(found, || written.find_map(|slot| slot.check(mode)))
     };
-    if let Some(Ok(mut cache)) =
-        thread.filter(|_| heap.id == 0).map(|thread| thread.cache.try_borrow_mut())
+    let mut outcome = Some(());
+    if let Some(mut cache) =
+        thread.filter(|_| heap.id == 0).and_then(|thread| thread.cache.borrow())
     {
-        cache
-            .all_lists()
-            .try_for_each(|(_, lists)| check(&mut lists.drawn.iter().chain(lists.freed.iter())))?;
+        cache.for_each(|_, lists| {
+            outcome =
+                outcome.and_then(|()| check(&mut lists.drawn.iter().chain(lists.freed.iter())));
+        });
     }
+    outcome?;
     heap.arenas
         .cells()
         .try_for_each(|cell| cell.visit(|bin| check(&mut bin.waiting())).unwrap_or(Some(())))
@@ -61,6 +64,7 @@ fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) -> O
 
 impl Process {
     /// Holds a heap, or gives the fault of its having been destroyed.
+    #[inline(always)]
     pub(crate) fn enter(&self, heap: Handle, thread: Option<&Thread>) -> Result<Entered, Fault> {
         let fault =
             || Fault::with_detail(FaultKind::DestroyedHeap, heap.0 as usize, Detail::Handle);

@@ -3,15 +3,14 @@
 use super::observer::{Inspector, Observer};
 use super::registry::DESTROYED;
 use super::state::{HeapState, Name};
-use super::steps::{Given, Owned, Refused};
+use super::steps::{Given, Owned, Refused, Request};
 use super::thread::Process;
 use super::watch::Attempt;
-use crate::block::{self, Block};
+use crate::block::{self, Block, Expected};
 use crate::call::{Call, Family};
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::logic::geometry::FIRST_SLOT;
 use crate::logic::record;
-use crate::mode::Mode;
 use crate::options::OnFault;
 use crate::sync::Relaxed;
 use crate::sys::examine::{self, Damage};
@@ -19,10 +18,11 @@ use crate::sys::large;
 use crate::sys::region::{self, Place, Region};
 
 /// What follows a refusal.
-pub(super) struct Diagnosis {
-    pub(super) fault: Option<Fault>,
+pub(super) enum Diagnosis {
+    /// Address space is to be given back, before another attempt.
+    Reclaim,
     /// Damage is set aside as it is found, so the next attempt gets past it. A bad call is over.
-    pub(super) retries: bool,
+    Found { fault: Option<Fault>, retries: bool },
 }
 
 /// The region that `address` is in.
@@ -33,20 +33,40 @@ pub(crate) fn region_at(address: usize) -> Option<&'static Region> {
 /// The block, live or freed, in the slot or mapping that has `address`. It takes no lock.
 pub(crate) fn block_near(address: usize) -> Option<Block> {
     match region_at(address) {
-        Some(region) => region.place(address, Mode::PLAIN)?.block(),
+        Some(region) => region.place(address)?.block(),
         None => large::find(address)?.block(),
     }
 }
 
-/// The number of the heap that has `address`, or the fault of freeing it.
-pub(super) fn heap_at(address: usize) -> Result<u32, Fault> {
-    let large = || Some(large::find(address)?.block()?.heap);
-    match region_at(address).map(|region| region.owner().heap).or_else(large) {
-        Some(heap) if heap != DESTROYED => Ok(heap),
-        None if !region::near(address).is_some_and(Region::is_tombstone) => {
-            Err(Fault::with_detail(FaultKind::InvalidFree, address, Detail::Foreign))
+/// What an address is in.
+#[derive(Clone, Copy)]
+pub(super) enum Found {
+    Region(&'static Region),
+    Mapping(&'static large::Entry),
+}
+
+impl Found {
+    /// Gives the number of its heap too, or else the fault of freeing the address. `region` is what
+    /// the page map has for it.
+    #[inline(always)]
+    pub(super) fn new(
+        address: usize,
+        region: Option<&'static Region>,
+    ) -> Result<(Self, u32), Fault> {
+        if let Some(region) = region.filter(|region| region.contains(address)) {
+            return Ok((Self::Region(region), region.owner().heap));
         }
-        _ => Err(Fault::new(FaultKind::DestroyedHeap, address)),
+        match large::find(address).and_then(|entry| Some((entry, entry.block()?.heap))) {
+            Some((entry, heap)) if heap != DESTROYED => Ok((Self::Mapping(entry), heap)),
+            None if !region.is_some_and(Region::is_tombstone) => {
+                Err(Fault::with_detail(FaultKind::InvalidFree, address, Detail::Foreign))
+            }
+            _ => Err(Fault::new(FaultKind::DestroyedHeap, address)),
+        }
+    }
+
+    fn look_up(address: usize) -> Result<(Self, u32), Fault> {
+        Self::new(address, region::near(address))
     }
 }
 
@@ -65,9 +85,22 @@ impl Damage {
 }
 
 impl Attempt<'_> {
-    /// `given` is the block that the call was to free, if any.
+    /// `given` is the block that the call was to free, if any, and `request` what it was to make.
     #[cold]
-    pub(super) fn diagnose(&self, refused: Refused, given: Option<Given>) -> Diagnosis {
+    pub(super) fn diagnose(
+        &self,
+        refused: Refused,
+        given: Option<&mut Given>,
+        request: Option<Request>,
+        may_reclaim: &mut bool,
+    ) -> Diagnosis {
+        if matches!(refused, Refused::OutOfMemory) && core::mem::take(may_reclaim) {
+            return Diagnosis::Reclaim;
+        }
+        if let (Refused::OutOfMemory | Refused::Impossible, Some(request)) = (&refused, request) {
+            let old_address = given.as_ref().map_or(0, |given| given.pointer.address());
+            self.trace(|| self.event(0, old_address, request.size, request.align));
+        }
         let (fault, retries) = match (refused, given) {
             (Refused::Written(slot), _) => {
                 let damage = slot.damage(self.mode);
@@ -82,30 +115,34 @@ impl Attempt<'_> {
             },
             _ => (None, false),
         };
-        Diagnosis { fault, retries }
+        Diagnosis::Found { fault, retries }
     }
 
     /// Marks the block that has damaged canaries, which is the given one or a neighbour.
-    fn find_damage(&self, given: Given) -> Option<Fault> {
-        let mut owned = self.claim(given).ok()?;
-        let (address, state) = (given.pointer.address(), owned.state());
-        if let Some(offset) =
-            owned.extent().damage(self.mode).filter(|_| !record::is_damaged(state))
-        {
-            let damage =
-                Damage { address: address.wrapping_add_signed(offset), block: block_near(address) };
-            owned.publish(state | record::DAMAGED);
+    fn find_damage(&self, given: &mut Given) -> Option<Fault> {
+        let address = given.pointer.address();
+        let mut owned = self.claim(given, Found::look_up(address).ok()?.0)?;
+        let state = owned.state();
+        if let Some(damaged) = owned.extent().damage(self.mode).filter(|_| !state.is_damaged()) {
+            let damage = Damage { address: damaged, block: block_near(address) };
+            owned.restore(state.damaged(), given);
             return Some(damage.fault(Detail::None));
         }
         let damage = match &owned {
             Owned::Small(slot) if self.mode.check_neighbors() => slot.check_neighbors(self.mode),
             _ => None,
         };
-        owned.restore(damage.map(|damage| damage.fault(Detail::Neighbor)))
+        owned.restore(state, given);
+        damage.map(|damage| damage.fault(Detail::Neighbor))
     }
 
-    fn find_misuse(&self, given: Given) -> Option<Fault> {
-        let ((size, family), address) = (self.expectations(given), given.pointer.address());
+    fn find_misuse(&self, given: &Given) -> Option<Fault> {
+        let (Expected { size, family, .. }, address) =
+            (self.expected(given), given.pointer.address());
+        // The heap may have been reset between the lookup and the claim.
+        if let Err(fault) = Found::look_up(address) {
+            return Some(fault);
+        }
         let Some(block) = block_near(address).filter(|block| block.heap == self.heap.id) else {
             let detail =
                 if region_at(address).is_some() { Detail::NeverHandedOut } else { Detail::Foreign };
@@ -159,9 +196,9 @@ impl Process {
     /// What an access to `address` did wrong, and in which heap, if that address is ours and in no
     /// live block. It takes no lock.
     pub(crate) fn bad_access(&self, address: usize) -> Option<(Fault, Option<&'static HeapState>)> {
-        let heap = match heap_at(address) {
+        let heap = match Found::look_up(address) {
             Err(fault) if fault.kind != FaultKind::DestroyedHeap => return None,
-            heap => heap.ok(),
+            found => found.ok().map(|(_, heap)| heap),
         };
         let block = block_near(address).or_else(|| last_live_before(region_at(address)?, address));
         let kind = match block {
@@ -177,11 +214,10 @@ impl Process {
 
 /// For an address that is in no slot: the last live block of its slab that comes before it.
 fn last_live_before(region: &'static Region, address: usize) -> Option<Block> {
-    region.place(address, Mode::PLAIN).is_none().then_some(())?;
+    region.place(address).is_none().then_some(())?;
     let geometry = region.geometry();
     let first = address - (address - region.start()).checked_rem(geometry.stride)? + FIRST_SLOT;
     let starts = (0..geometry.slots_per_slab).rev().map(|slot| first + slot * geometry.slot_size);
-    let places =
-        starts.filter(|&start| start < address).filter_map(|start| Place::of(start, Mode::PLAIN));
+    let places = starts.filter(|&start| start < address).filter_map(Place::of);
     places.filter_map(|place| place.block()).find(Block::is_live)
 }

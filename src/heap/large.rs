@@ -9,7 +9,6 @@ mod audit;
 use super::hold::{self, Hold};
 use super::stock::Stock;
 use crate::logic::class::{QUANTUM, SMALL_LIMIT};
-use crate::logic::record;
 use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::{
@@ -164,7 +163,7 @@ impl LargeBlocks {
     pub(super) fn free(&self, large: Large, random: &mut Random) {
         let (len, is_isolated) = (large.data_len(), large.is_isolated());
         let recycles = !is_isolated
-            && !record::is_damaged(large.state())
+            && !large.state().is_damaged()
             && self.freed.lock_unless_held().is_some_and(|mut freed| freed.stock.wants(len));
         let (held, recycled) =
             large.release(recycles, self.longest_held, !is_isolated && !hold::is_crowded());

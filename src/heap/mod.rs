@@ -1,6 +1,6 @@
 //! Heaps, and the threads that use them: safe code that joins `logic` and `sys`.
 //!
-//! `steps` has what `allocate`, `free` and `resize` do, and is the place to start reading.
+//! Start reading at `calls`, which leads to the two paths of a call: `cached` and `general`.
 //!
 //! Locks are taken in this order, and no fault is reported while one is held:
 //!
@@ -20,9 +20,11 @@ mod arenas;
 pub(crate) mod audit;
 pub(crate) mod bin;
 mod cache;
+mod cached;
 pub(crate) mod calls;
 mod check;
 pub(crate) mod diagnose;
+mod general;
 mod hold;
 mod large;
 mod ledger;
@@ -31,6 +33,7 @@ pub(crate) mod observer;
 pub(crate) mod process;
 mod queue;
 pub(crate) mod registry;
+mod routes;
 pub(crate) mod shelf;
 mod state;
 mod steps;
@@ -44,6 +47,7 @@ mod watch;
 #[path = "../../verification/unit/heap/mod.rs"]
 mod tests;
 
+pub(crate) use cache::CACHES_ARE_FORGONE;
 pub(crate) use large::data_len_for;
 pub(crate) use observer::{Event, Handle};
 pub(crate) use state::{HeapState, MAX_NAME, Name};

@@ -9,7 +9,6 @@ use super::registry::{Entered, Registry};
 use super::state::{HeapState, Name};
 use super::thread::{Process, Thread};
 use crate::call::Call;
-use crate::mode::Mode;
 use crate::options::Options;
 use crate::sync::Relaxed;
 use crate::sys::{self, AnyLock, Lock, guard, roots, store, tls};
@@ -99,7 +98,7 @@ fn start_process(options: &Options) -> Option<&'static Process> {
     let default = HeapState::new(0, store::keep(LargeBlocks::new)?)?;
     default.open(Name::new("default")?, &options, cpus);
     if awaits_options {
-        default.copies.mode.fetch_or(Mode::DETOUR.0, Relaxed);
+        default.copies.mode.store(default.mode().general_only().0, Relaxed);
     }
     let process = store::keep(|| Process::new(Registry::new(default, cpus), awaits_options))?;
     tls::start();

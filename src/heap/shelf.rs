@@ -1,7 +1,8 @@
 //! A shelf: the regions of one bin, and the free slots that are in no pool, delay or cache.
 //!
-//! Slots are taken from the lowest slab that has any and is resident, and pages are released from
-//! the highest. So the blocks gather at one end, and the other drains.
+//! The lowest slots whose pages are resident are taken first, and pages are released from the highest.
+//! So the blocks gather at one end, and the other drains. A long shelf whose slots are handed out in
+//! order [goes round](Shelf::goes_round) instead.
 
 #[cfg(any(test, fuzzing))]
 #[path = "../../verification/spec/audit/shelf.rs"]
@@ -9,15 +10,19 @@ mod audit;
 
 use super::ledger::Ledger;
 use super::queue::Queue;
-use crate::logic::bitmap;
 use crate::logic::class::{self, Entropy, FIRST_ROOMY};
 use crate::logic::geometry::LONGEST_INTERVAL;
 use crate::mode::Mode;
 use crate::sync::Relaxed;
 use crate::sys::region::{Owner, Region};
-use crate::sys::{self, Abandoned, Free, PackedVec, Random, Slabs};
+use crate::sys::{self, Abandoned, PackedVec, Random, Slabs, SlotList};
 
 const FIRST_REGION: usize = 256 << 10;
+/// A shelf may go round once this many bytes of its slots are out. Fewer stay in the processor's
+/// cache in any order.
+const GOES_ROUND_FROM: usize = 256 << 10;
+/// It starts another round only when it has a ready slot for each this many that are out.
+const OUT_PER_READY: usize = 32;
 /// The surplus is reported when it has moved this far, to keep threads off the shared count.
 const REPORTING_STEP: usize = 8 << 10;
 
@@ -38,60 +43,16 @@ pub(crate) struct HeapView<'a> {
     pub(super) quarantine: usize,
 }
 
-/// The sets that a region's slabs can be in.
-#[derive(Clone, Copy)]
-enum Set {
-    /// Open, with a free slot and no released page.
-    Resident,
-    /// Open, with a free slot and a released page.
-    Released,
-    /// May have an empty page that is resident.
-    Unswept,
-}
-
-/// One region, with its slabs sorted into sets.
-struct Section {
-    slabs: Slabs,
-    sets: [PackedVec<u64>; 3],
-    /// False only if the set is empty, which spares a search of it.
-    may_have: [bool; 3],
-}
-
-impl Section {
-    #[inline(always)]
-    fn add(&mut self, set: Set, slab: usize) {
-        bitmap::insert(&mut self.sets[set as usize], slab);
-        self.may_have[set as usize] = true;
-    }
-
-    fn remove(&mut self, set: Set, slab: usize) {
-        bitmap::remove(&mut self.sets[set as usize], slab);
-    }
-
-    fn find(&mut self, set: Set, search: impl Fn(&[u64]) -> Option<usize>) -> Option<usize> {
-        let slab = self.may_have[set as usize].then(|| search(&self.sets[set as usize]))?;
-        self.may_have[set as usize] = slab.is_some();
-        slab
-    }
-
-    /// Puts a slab in whichever of the first two sets it belongs to, if any.
-    fn file(&mut self, slab: usize) {
-        self.remove(Set::Resident, slab);
-        self.remove(Set::Released, slab);
-        if let Some(entry) = self.slabs.get(slab).filter(|s| s.free > 0 && s.fence.is_none()) {
-            self.add(if entry.released == 0 { Set::Resident } else { Set::Released }, slab);
-        }
-    }
-}
-
 pub(crate) struct Shelf {
     pub(crate) owner: Owner,
     pub(super) options: FixedOptions,
     pub(crate) slot_size: usize,
     /// Each region has its position here as its rank.
-    sections: PackedVec<Section>,
-    /// The section and slab that slots are being taken from.
-    current: Option<(usize, usize)>,
+    regions: PackedVec<Slabs>,
+    /// The rank of the region that slots are being taken from, or more once the last has run out.
+    current: usize,
+    /// Whether blocks are handed out in the order in which their slots are taken.
+    is_ordered: bool,
     /// Closed slabs, each with the heap's count of quarantined bytes when it joined them.
     quarantine: Queue<(&'static Region, usize, usize)>,
     /// Slots that are not in a bitmap, spacers aside.
@@ -109,8 +70,9 @@ impl Shelf {
             owner,
             options,
             slot_size: class::slot_size(owner.class),
-            sections: PackedVec::new(),
-            current: None,
+            regions: PackedVec::new(),
+            current: 0,
+            is_ordered: class::pool_bits(owner.class, options.entropy) == 0,
             quarantine: Queue::new(),
             taken: 0,
             surplus: 0,
@@ -120,50 +82,73 @@ impl Shelf {
     }
 
     pub(crate) fn regions(&self) -> impl Iterator<Item = &Slabs> {
-        self.sections.iter().map(|section| &section.slabs)
+        self.regions.iter()
+    }
+
+    /// Whether it takes slots onward from the last, and not the lowest. A slot that leaves the delay
+    /// late is then not handed out alone, far from the blocks before and after it, but waits for the
+    /// next round, when its neighbours may be free too.
+    #[inline(always)]
+    pub(super) fn goes_round(&self) -> bool {
+        self.is_ordered && self.taken * self.slot_size > GOES_ROUND_FROM
     }
 
     /// Adds free slots to `out` in order of address, until it has `len` or memory runs out.
     pub(super) fn take(
         &mut self,
-        out: &mut PackedVec<Free>,
+        out: &mut SlotList,
         len: usize,
         heap: HeapView,
         random: &mut Random,
     ) {
         let (before, len) = (out.len(), len.min(out.capacity()));
         while out.len() < len {
-            let Some((rank, slab)) = self.current.or_else(|| self.next_slab(heap, random)) else {
+            if let Some(slabs) = self.regions.get_mut(self.current) {
+                slabs.take(out, len);
+                self.current += usize::from(out.len() < len);
+            } else if !self.find_more(heap, random) {
                 break;
-            };
-            let section = &mut self.sections[rank];
-            section.slabs.take(slab, out, len);
-            self.current = (section.slabs[slab].free > 0).then_some((rank, slab));
-            if self.current.is_none() {
-                section.remove(Set::Resident, slab);
             }
         }
         self.taken += out.len() - before;
         self.set_surplus(self.surplus.saturating_sub((out.len() - before) * self.slot_size), heap);
     }
 
+    /// After the last region has run out: starts again from the first, or commits another slab.
+    /// Returns whether there is more to take.
+    fn find_more(&mut self, heap: HeapView, random: &mut Random) -> bool {
+        let ready: usize = self.regions().map(Slabs::ready).sum();
+        let worth_a_round = if self.goes_round() { self.taken / OUT_PER_READY } else { 0 };
+        if ready <= worth_a_round && self.commit_slab(heap, random).is_some() {
+            return true;
+        }
+        self.regions.iter_mut().for_each(Slabs::rewind);
+        self.current = 0;
+        ready > 0
+    }
+
     /// Returns the slots from `from` on, which are of this shelf, to their bitmaps.
-    pub(super) fn put(&mut self, slots: &mut PackedVec<Free>, from: usize, heap: HeapView) {
-        let count = slots.len().saturating_sub(from);
-        self.taken -= count;
-        self.surplus += count * self.slot_size;
-        slots.drain_from(from, |slot| {
-            let rank = slot.region().rank.load(Relaxed);
-            let Some(section) = self.sections.get_mut(rank) else { return };
-            let Some((slab, entry)) = section.slabs.put(slot) else { return };
-            section.add(Set::Unswept, slab);
-            if entry.free == 1 {
-                section.file(slab);
+    pub(super) fn put(&mut self, slots: &mut SlotList, from: usize, heap: HeapView) {
+        let rewinds = !self.goes_round();
+        while slots.len() > from
+            && let (Some(base), Some(region)) = (slots.last_base(), slots.last_region())
+            && let rank = region.rank.load(Relaxed)
+            && let Some(slabs) = self.regions.get_mut(rank)
+        {
+            // For the quarantine, each slot's slab has to be looked at.
+            let before = slots.len();
+            slabs.put(slots, if heap.quarantine == 0 { from } else { before - 1 }, rewinds);
+            let count @ 1.. = before - slots.len() else { break };
+            self.taken -= count;
+            self.surplus += count * self.slot_size;
+            if rewinds {
+                self.current = self.current.min(rank);
             }
-            if heap.quarantine != 0 && entry.is_empty() && self.current != Some((rank, slab)) {
+            if heap.quarantine != 0 && slabs.is_slab_empty(slabs.slab_at(base)) {
+                let slab = slabs.slab_at(base);
                 self.enter_quarantine(rank, slab, heap);
             }
-        });
+        }
         self.set_surplus(self.surplus, heap);
     }
 
@@ -176,38 +161,31 @@ impl Shelf {
         }
     }
 
-    /// Chooses the slab to take slots from next, and makes it resident.
-    fn next_slab(&mut self, heap: HeapView, random: &mut Random) -> Option<(usize, usize)> {
-        let mut lowest = |set| {
-            let mut sections = self.sections.iter_mut().enumerate();
-            sections
-                .find_map(|(rank, s)| Some((rank, s.find(set, |words| bitmap::first(words, 0))?)))
-        };
-        if let Some(resident) = lowest(Set::Resident) {
-            return Some(resident);
-        }
-        let reused = lowest(Set::Released).or_else(|| self.leave_quarantine(heap));
+    /// Makes the lowest slab resident that has parked slots, and takes from there next.
+    fn commit_slab(&mut self, heap: HeapView, random: &mut Random) -> Option<()> {
+        let mut regions = self.regions.iter_mut().enumerate();
+        let parked = regions.find_map(|(rank, slabs)| Some((rank, slabs.first_parked()?)));
+        let reused = parked.or_else(|| self.leave_quarantine(heap));
         let (rank, slab) = reused.or_else(|| self.open_slab(random))?;
-        let section = &mut self.sections[rank];
+        let slabs = &mut self.regions[rank];
         // In a busy class, canaries are about to touch most pages of the slab anyway.
         let two_pools = 2 << class::pool_bits(self.owner.class, self.options.entropy);
-        let is_busy = self.taken >= section.slabs.geometry().slots_per_slab.max(two_pools);
+        let is_busy = self.taken >= slabs.geometry().slots_per_slab.max(two_pools);
         let populates = is_busy && self.owner.class < FIRST_ROOMY && self.slot_size <= 3 * 4096;
-        heap.ledger.note_committed(section.slabs.commit(slab, populates), reused.is_some());
-        section.file(slab);
-        section.add(Set::Unswept, slab);
-        Some((rank, slab))
+        heap.ledger.note_committed(slabs.commit(slab, populates), reused.is_some());
+        self.current = rank;
+        Some(())
     }
 
     /// Starts on a slab that was never used, and has more than spacers.
     #[cold]
     fn open_slab(&mut self, random: &mut Random) -> Option<(usize, usize)> {
         loop {
-            if self.sections.last().is_none_or(|last| last.slabs.len() == last.slabs.capacity()) {
+            if self.regions.last().is_none_or(|last| last.len() == last.capacity()) {
                 self.add_region(random)?;
             }
-            let rank = self.sections.len() - 1;
-            let slabs = &mut self.sections[rank].slabs;
+            let rank = self.regions.len() - 1;
+            let slabs = &mut self.regions[rank];
             let (geometry, interval) = (slabs.geometry(), self.options.guard_interval);
             // Where slabs can't be as long as the interval, a share of them gets a guard.
             let is_guarded = match interval {
@@ -217,7 +195,7 @@ impl Shelf {
             };
             // One slot, chosen at random, stays unused in each group of `overprovision`.
             let (group, spacing) = (self.options.overprovision, &mut self.spacing);
-            let mut next_spacer = || {
+            let mut spacers = core::iter::from_fn(|| {
                 let mut in_group_at = |first: usize| {
                     let position = random.below(group);
                     (first + position, group - 1 - position)
@@ -228,10 +206,10 @@ impl Shelf {
                     beyond.map_or_else(|| in_group_at(slot + 1 + after), |slot| (slot, after)),
                 );
                 beyond.is_none().then_some(slot)
-            };
+            });
             let slab =
-                slabs.open(is_guarded, if group >= 2 { Some(&mut next_spacer) } else { None })?;
-            if slabs[slab].free > 0 {
+                slabs.open(is_guarded, if group >= 2 { Some(&mut spacers) } else { None })?;
+            if slabs[slab].usable > 0 {
                 return Some((rank, slab));
             }
         }
@@ -239,49 +217,24 @@ impl Shelf {
 
     /// Regions grow with the bin, so that few are needed and little of them is idle.
     fn add_region(&mut self, random: &mut Random) -> Option<()> {
-        self.sections.reserve(1)?;
+        self.regions.reserve(1)?;
         let most = (self.regions().map(Slabs::mapped).sum::<usize>() / 2).max(FIRST_REGION);
         let mut lengths =
             core::iter::successors(Some(most), |bytes| (*bytes > 16 << 10).then_some(bytes / 4));
         let slabs = lengths
             .find_map(|bytes| Slabs::map(self.owner, self.options.guard_interval, bytes, random))?;
-        let words = slabs.capacity().div_ceil(64);
-        let sets = [(); 3].map(|()| {
-            let mut set = PackedVec::with_capacity(words).unwrap_or(PackedVec::new());
-            set.fill_to(words, || Some(0));
-            set
-        });
-        if sets.iter().any(|set| set.len() < words) {
-            slabs.unmap(None);
-            return None;
-        }
-        slabs.region().rank.store(self.sections.len(), Relaxed);
-        self.sections.push(Section { slabs, sets, may_have: [false; 3] })
+        slabs.region().rank.store(self.regions.len(), Relaxed);
+        self.regions.push(slabs)
     }
 
     /// Releases empty pages, until about `bytes` of the surplus are dealt with.
     pub(super) fn sweep(&mut self, bytes: usize, heap: HeapView) {
         let mut left = if bytes < self.surplus { bytes } else { usize::MAX };
-        if let Some((rank, slab)) = self.current.take().filter(|_| heap.quarantine != 0) {
-            self.enter_quarantine(rank, slab, heap);
-        }
-        for section in self.sections.iter_mut().rev() {
-            while let Some(last) = section.find(Set::Unswept, bitmap::last).filter(|_| left > 0) {
-                // Neighbouring slabs take one system call.
-                let mut first = last + 1;
-                while left > 0
-                    && first > 0
-                    && bitmap::contains(&section.sets[Set::Unswept as usize], first - 1)
-                {
-                    first -= 1;
-                    section.remove(Set::Unswept, first);
-                    left = left.saturating_sub(section.slabs[first].free as usize * self.slot_size);
-                }
-                let (released, is_written) = section.slabs.release(first..last + 1, heap.mode);
-                (first..=last).for_each(|slab| section.file(slab));
-                heap.ledger.note_released(released);
-                heap.ledger.suspects_damage.fetch_or(is_written, Relaxed);
-            }
+        for slabs in self.regions.iter_mut().rev() {
+            let swept = slabs.sweep(left, heap.mode);
+            left = left.saturating_sub(swept.passed);
+            heap.ledger.note_released(swept.released);
+            heap.ledger.suspects_damage.fetch_or(swept.is_written, Relaxed);
         }
         self.set_surplus(if left == 0 { self.surplus.saturating_sub(bytes) } else { 0 }, heap);
     }
@@ -289,13 +242,12 @@ impl Shelf {
     /// Closes a slab, if it is empty.
     #[cold]
     fn enter_quarantine(&mut self, rank: usize, slab: usize, heap: HeapView) {
-        let section = &mut self.sections[rank];
-        match self.quarantine.reserve().and_then(|()| section.slabs.close(slab, heap.mode)) {
+        let slabs = &mut self.regions[rank];
+        match self.quarantine.reserve().and_then(|()| slabs.close(slab, heap.mode)) {
             Some(Ok(released)) => {
-                let len = section.slabs.bounds(slab).1;
+                let len = slabs.bounds(slab).1;
                 let ticket = heap.ledger.quarantined.fetch_add(len, Relaxed) + len;
-                let _ = self.quarantine.push((section.slabs.region(), slab, ticket));
-                section.file(slab);
+                let _ = self.quarantine.push((slabs.region(), slab, ticket));
                 heap.ledger.note_released(released);
                 self.surplus = self.surplus.saturating_sub(len);
             }
@@ -310,7 +262,7 @@ impl Shelf {
         (heap.ledger.quarantined.load(Relaxed).saturating_sub(ticket) >= heap.quarantine)
             .then_some(())?;
         let rank = region.rank.load(Relaxed);
-        self.sections.get_mut(rank)?.slabs.reopen(slab)?;
+        self.regions.get_mut(rank)?.reopen(slab)?;
         self.quarantine.pop().map(|_| (rank, slab))
     }
 
@@ -318,13 +270,12 @@ impl Shelf {
     /// just left resident may have a write after free, and stays until that is reported.
     pub(super) fn unmap_empty_regions(&mut self, is_due: impl Fn(&Slabs) -> bool, heap: HeapView) {
         let is_needed = |slabs: &Slabs| {
-            !slabs.iter().all(|slab| slab.is_empty())
+            !(0..slabs.len()).all(|slab| slabs.is_slab_empty(slab))
                 || heap.ledger.suspects_damage.load(Relaxed) && slabs.resident() > 0
         };
-        let kept =
-            self.sections.partition(|Section { slabs, .. }| !is_due(slabs) || is_needed(slabs));
-        self.current = self.current.filter(|_| kept == self.sections.len());
-        self.sections.drain_from(kept, |Section { slabs, .. }| {
+        let kept = self.regions.partition(|slabs| !is_due(slabs) || is_needed(slabs));
+        self.current = 0;
+        self.regions.drain_from(kept, |slabs| {
             self.quarantine.retain(|(region, ..)| !core::ptr::eq(*region, slabs.region()));
             heap.ledger.note_released(slabs.resident());
             slabs.unmap(None);
@@ -336,6 +287,6 @@ impl Shelf {
 
     /// Unmaps every region, with its blocks.
     pub(super) fn abandon(mut self, heap: &Abandoned) {
-        self.sections.drain_from(0, |section| section.slabs.unmap(Some(heap)));
+        self.regions.drain_from(0, |slabs| slabs.unmap(Some(heap)));
     }
 }

@@ -1,22 +1,19 @@
-//! One heap: its name and options, and where each request goes.
+//! One heap: its name, its options and its bins.
 
 use super::arenas::{Arenas, MAX_ARENAS};
-use super::bin::{Bin, Draw};
+use super::bin::Bin;
 use super::large::LargeBlocks;
 use super::ledger::Ledger;
 use super::observer::{Handle, Inspector, Observer};
 use super::shelf::{FixedOptions, HeapView};
 use crate::block::Block;
-use crate::logic::class::{
-    self, CLASSES, FIRST_ROOMY, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS,
-};
-use crate::logic::pool::BATCH_BYTES;
+use crate::logic::class::{CLASSES, FIRST_ROOMY};
 use crate::logic::record;
 use crate::mode::Mode;
 use crate::options::{OptionError, Options};
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::region::Owner;
-use crate::sys::{self, AnyLock, Free, Lock, PackedVec, Random, store};
+use crate::sys::{self, AnyLock, Free, Lock, Random, SlotList, store};
 
 /// The longest name of a heap, in bytes.
 pub(crate) const MAX_NAME: usize = 63;
@@ -77,11 +74,9 @@ pub(crate) struct HeapState {
     pub(super) generation: AtomicU32,
     pub(super) large: &'static LargeBlocks,
     /// For each tight class, the number plus one of the class that serves its sizes now, or zero.
-    routes: [AtomicU8; FIRST_ROOMY],
-    /// For each step of the sizes that are cached, the number plus one of its tight class, or zero.
-    tight_classes: [AtomicU8; BATCH_BYTES / QUANTUM],
+    pub(super) routes: [AtomicU8; FIRST_ROOMY],
     /// For each tight class, an estimate of its use while it has a stand-in.
-    demand: &'static [AtomicU32],
+    pub(super) demand: &'static [AtomicU32],
     /// For each class, and last for large blocks.
     class_faults: &'static [AtomicU32],
     pub(super) arenas: Arenas,
@@ -94,20 +89,6 @@ pub(crate) struct HeapState {
     pub(super) settings: Lock<Option<Settings>>,
 }
 
-/// Where a small request goes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Route {
-    pub(crate) class: usize,
-    /// The tight class of its size, or `class` if there is none.
-    pub(super) tight: usize,
-}
-
-/// Wide sizes that take the same multiple of 16 bytes with their canaries have one tight class.
-#[inline(always)]
-fn size_step(size: usize) -> usize {
-    (size + class::CANARY_BYTES - 1) / QUANTUM
-}
-
 impl HeapState {
     pub(super) fn new(id: u32, large: &'static LargeBlocks) -> Option<&'static Self> {
         let (demand, class_faults) =
@@ -118,7 +99,6 @@ impl HeapState {
             generation: AtomicU32::new(0),
             large,
             routes: [const { AtomicU8::new(0) }; FIRST_ROOMY],
-            tight_classes: [const { AtomicU8::new(0) }; BATCH_BYTES / QUANTUM],
             demand,
             class_faults,
             arenas: Arenas::new(),
@@ -154,7 +134,9 @@ impl HeapState {
         copies.profile_interval.store(options.profile_interval, Relaxed);
         copies.isolate.store(options.isolate, Relaxed);
         copies.stack_depth.store(options.stack_depth, Relaxed);
-        copies.mode.store(Mode::new(options, settings.has_history, sys::has_aes()).0, Relaxed);
+        copies
+            .mode
+            .store(Mode::new(options, settings.has_history, sys::roots::has_aes()).0, Relaxed);
         Inspector::configured(options);
     }
 
@@ -205,7 +187,7 @@ impl HeapState {
 
     #[inline(always)]
     pub(crate) fn mode(&self) -> Mode {
-        Mode(self.copies.mode.load(Relaxed)).general()
+        Mode(self.copies.mode.load(Relaxed))
     }
 
     pub(super) fn arena_count(&self) -> usize {
@@ -263,27 +245,50 @@ impl HeapState {
     }
 
     /// Returns free slots of one class to the arenas that they came from, except those of `kept`.
+    #[inline(always)]
     pub(super) fn put_back(
         &self,
         class: usize,
-        slots: &mut PackedVec<Free>,
+        slots: &mut SlotList,
         kept: Option<usize>,
         random: &mut Random,
     ) {
-        let arena_of = |slot: &Free| slot.region().arena();
-        while let Some(arena) = slots.iter().map(arena_of).find(|&arena| Some(arena) != kept) {
-            let is_mixed = slots.iter().any(|slot| arena_of(slot) != arena);
-            let others = if is_mixed { slots.partition(|slot| arena_of(slot) != arena) } else { 0 };
-            self.with_bin(arena, class, |bin, heap| bin.put(slots, others, heap, random));
+        match kept {
+            Some(arena) if !self.arenas.has_others_than(arena) => {}
+            Some(arena) => {
+                let kept_len = slots.gather(arena, false);
+                self.put_back_from(class, slots, kept_len, random);
+            }
+            None => self.put_back_from(class, slots, 0, random),
+        }
+    }
+
+    fn put_back_from(
+        &self,
+        class: usize,
+        slots: &mut SlotList,
+        kept_len: usize,
+        random: &mut Random,
+    ) {
+        while slots.len() > kept_len
+            && let Some(region) = slots.last_region()
+        {
+            let arena = region.owner().arena;
+            let from =
+                if self.arenas.has_others_than(arena) { slots.gather(arena, true) } else { 0 };
+            self.with_bin(arena, class, |bin, heap| bin.put(slots, from, heap, random));
             // Any that are left are of a bin that a signal interrupted.
-            slots.drain_from(others, Free::retire);
+            while slots.len() > from
+                && let Some(slot) = slots.pop()
+            {
+                slot.retire();
+            }
         }
     }
 
     /// Returns one slot to its bin, which keeps it from being drawn next.
-    pub(super) fn put_one(&self, slot: Free, random: &mut Random) {
-        let Owner { arena, class, .. } = slot.region().owner();
-        self.with_bin(arena, class, |bin, heap| bin.put_one(slot, heap, random));
+    pub(super) fn put_one(&self, slot: Free, owner: Owner, random: &mut Random) {
+        self.with_bin(owner.arena, owner.class, |bin, heap| bin.put_one(slot, heap, random));
     }
 
     /// Visits each bin of a class, or of all, under its lock.
@@ -313,105 +318,5 @@ impl HeapState {
                 visit(block)
             }
         });
-    }
-
-    /// Where a request goes. `None` means large.
-    #[inline(always)]
-    pub(crate) fn route(&self, size: usize, align: usize, mode: Mode) -> Option<Route> {
-        if mode.is_inline() {
-            let class = match mode.is_narrow_only() {
-                true => class::narrow_class(size, align),
-                false => self.wide_class(size, mode)?,
-            };
-            return Some(Route { class, tight: class });
-        }
-        if size.wrapping_sub(1) < mode.large_threshold() - 1
-            && align <= QUANTUM
-            && let Some(tight) = class::tight_class(size, align, mode.entropy())
-        {
-            if let Some(known) =
-                self.tight_classes.get(size_step(size)).filter(|_| size > NARROW_LIMIT)
-                && known.load(Relaxed) != tight as u8 + 1
-            {
-                known.store(tight as u8 + 1, Relaxed);
-            }
-            let class = match self.routes.get(tight)?.load(Relaxed) {
-                0 => self.route_to_stand_in(tight),
-                number => usize::from(number) - 1,
-            };
-            let is_other_width =
-                if class < NARROW_CLASSES { mode.is_wide_only() } else { mode.is_narrow_only() };
-            return (!is_other_width).then_some(Route { class, tight });
-        }
-        let class = match size {
-            _ if mode.is_narrow_only() => return None,
-            0 if align <= QUANTUM => ZERO_CLASS,
-            1.. if size < mode.large_threshold() && align <= MAX_ALIGN => {
-                class::coarse_class(size, align, mode.entropy())
-            }
-            _ => return None,
-        };
-        Some(Route { class, tight: class })
-    }
-
-    /// What `route` has found for a size over [`NARROW_LIMIT`], if anything.
-    #[inline(always)]
-    fn wide_class(&self, size: usize, mode: Mode) -> Option<usize> {
-        (NARROW_LIMIT < size && size < mode.large_threshold()).then_some(())?;
-        let tight = self.tight_classes.get(size_step(size))?.load(Relaxed);
-        usize::from(self.routes.get(usize::from(tight).checked_sub(1)?)?.load(Relaxed))
-            .checked_sub(1)
-    }
-
-    #[cold]
-    pub(super) fn route_to_stand_in(&self, tight: usize) -> usize {
-        let class = class::stand_in(tight, self.mode().entropy());
-        self.set_route(tight, class);
-        class
-    }
-
-    pub(super) fn forget_routes(&self) {
-        self.routes.iter().chain(&self.tight_classes).for_each(|route| route.store(0, Relaxed));
-    }
-
-    fn set_route(&self, tight: usize, class: usize) {
-        if let (Some(route), Some(demand)) = (self.routes.get(tight), self.demand.get(tight)) {
-            route.store(class as u8 + 1, Relaxed);
-            demand.store(0, Relaxed);
-        }
-    }
-
-    /// Moves a size to its tight class once that pays. A draw is put down to the size that caused
-    /// it, which samples the sizes that share a stand-in.
-    pub(super) fn note_draw(&self, Route { class, tight }: Route, draw: Draw, drawn: &[Free]) {
-        let Some(demand) = self.demand.get(tight).filter(|_| class != tight) else { return };
-        let (entropy, is_narrow) = (self.mode().entropy(), tight < NARROW_CLASSES);
-        let seen = (demand.load(Relaxed) as usize + if is_narrow { draw.count } else { draw.rise })
-            .min(1 << 30);
-        demand.store(seen as u32, Relaxed);
-        let pays = if is_narrow {
-            // These pools are cheap and have the inline path, so frequent use is enough.
-            seen >= (2 << entropy.bits).max(512)
-        } else {
-            let (own, roomy) = (class::slot_size(tight), class::slot_size(class));
-            // Moving early strands less in the stand-in. Long slots waste only addresses there.
-            let weight = if own <= 8 << 10 { 8 } else { 1 };
-            let waiting = (1 << class::pool_bits(tight, entropy)).max((32 << 10) / own);
-            weight * seen * roomy.saturating_sub(own) >= 2 * own * waiting
-        };
-        if pays {
-            self.set_route(tight, tight);
-            self.verify_stranded(class, drawn);
-        }
-    }
-
-    /// A stand-in that has lost a size may never hand out its waiting slots, so they are verified now.
-    #[cold]
-    fn verify_stranded(&self, class: usize, drawn: &[Free]) {
-        let mode = self.mode();
-        let is_written = |slot: &Free| mode.verify() > 0 && !slot.is_unwritten(mode);
-        let mut found = drawn.iter().any(is_written);
-        self.for_each_bin(Some(class), |bin| found |= bin.waiting().any(is_written));
-        self.ledger.suspects_damage.fetch_or(found, Relaxed);
     }
 }

@@ -1,14 +1,14 @@
-//! The steps of `allocate`, `free` and `resize`, for any block in any heap under any options.
+//! One attempt of the general path at `allocate`, `free` or `resize`, as a list of steps.
 //!
-//! Each is written once. The compiler makes its copies from the [`Mode`](crate::mode::Mode). A
-//! refusal changes nothing and carries no detail: `diagnose` looks again.
+//! A refusal changes nothing and carries no detail: `diagnose` looks again.
 
 use core::ptr::NonNull;
 
+use super::diagnose::Found;
 pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
 use super::watch::Attempt;
-use crate::block;
+use crate::block::{Expected, Live};
 use crate::logic::record;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, HistoryCell, Large, Untrusted};
@@ -21,8 +21,6 @@ pub(crate) static FAMILIES_ARE_MIXED: AtomicBool = AtomicBool::new(false);
 
 /// Why a call did nothing.
 pub(super) enum Refused {
-    /// This copy of the steps doesn't serve such a call.
-    Unusual,
     /// The pointer is not a live block that this call may free.
     Pointer,
     /// The block's canaries, or a neighbour's, look damaged.
@@ -35,7 +33,6 @@ pub(super) enum Refused {
 }
 
 /// A block that the program gives back, with the size that it claims, if it gives one.
-#[derive(Clone, Copy)]
 pub(crate) struct Given {
     pub(crate) pointer: Untrusted,
     pub(crate) size: Option<usize>,
@@ -59,52 +56,56 @@ impl Attempt<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn free(&self, given: Given) -> Result<(), Refused> {
-        let mut block = self.check_canaries(self.claim(given)?)?;
+    pub(super) fn free(&self, given: &mut Given, found: Found) -> Result<(), Refused> {
+        let mut block = self.claim_intact(given, found)?;
         let (address, size) = (block.extent().address(), block.extent().size());
         self.refund(size);
         self.trace(|| self.event(address, 0, size, 0));
-        self.end_sample(block.state(), address);
-        self.release(block);
+        end_sample(block.state(), address);
+        self.release(block, found);
         Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn resize(&self, given: Given, request: Request) -> Result<NonNull<u8>, Refused> {
-        let mut old = self.check_canaries(self.claim(given)?)?;
+    pub(super) fn resize(
+        &self,
+        given: &mut Given,
+        found: Found,
+        request: Request,
+    ) -> Result<NonNull<u8>, Refused> {
+        let mut old = self.claim_intact(given, found)?;
         let (address, size, state) = (old.extent().address(), old.extent().size(), old.state());
         let growth = request.size.saturating_sub(size);
         if let Err(refused) = self.admit(request, growth) {
-            return Err(old.restore(refused));
+            old.restore(state, given);
+            return Err(refused);
         }
         if self.resize_in_place(&mut old, request) {
             self.refund(size.saturating_sub(request.size));
-            self.end_sample(state, address);
+            end_sample(state, address);
             return Ok(self.publish(old, request, address, size));
         }
         let mut new = match self.make(request, growth > 0 && growth < size / 2) {
             Ok(new) => new,
             Err(refused) => {
                 self.refund(growth);
-                return Err(old.restore(refused));
+                old.restore(state, given);
+                return Err(refused);
             }
         };
         new.extent().copy_from(old.extent());
         self.refund(size.saturating_sub(request.size));
-        self.end_sample(state, address);
+        end_sample(state, address);
         let block = self.publish(new, request, address, size);
-        self.release(old);
+        self.release(old, found);
         Ok(block)
     }
 
     /// Checks that a request can be met, and counts `growth` against the limit.
     #[inline(always)]
     fn admit(&self, Request { size, align }: Request, growth: usize) -> Result<(), Refused> {
-        if self.mode.is_inline() {
-            return self.is_before_sample(size).then_some(()).ok_or(Refused::Unusual);
-        }
         let is_possible = (size | align) < ADDRESS_LIMIT && align.is_power_of_two();
-        (is_possible && self.charge(growth)).then_some(()).ok_or(Refused::Impossible)
+        if is_possible && self.charge(growth) { Ok(()) } else { Err(Refused::Impossible) }
     }
 
     /// Makes a block, with its canaries.
@@ -115,22 +116,12 @@ impl Attempt<'_> {
         {
             return Ok(Owned::Large(block));
         }
-        let Some(route) = self.heap.route(request.size, request.align, self.mode) else {
-            return match self.mode.is_cached() {
-                true => Err(Refused::Unusual),
-                false => self
-                    .map(request, false, is_growing)
-                    .map(Owned::Large)
-                    .ok_or(Refused::OutOfMemory),
-            };
-        };
-        let block = match self.mode.is_cached() {
-            true => self.arm_cached(route, request).ok_or(Refused::Unusual),
-            false => {
-                self.arm_next(route, request).ok_or(Refused::OutOfMemory)?.map_err(Refused::Written)
+        match self.heap.route(request.size, request.align, self.mode) {
+            Some(route) => self.arm_next(route, request).map(Owned::Small),
+            None => {
+                self.map(request, false, is_growing).map(Owned::Large).ok_or(Refused::OutOfMemory)
             }
-        };
-        block.map(Owned::Small)
+        }
     }
 
     /// Gives a block to the program. Its first `kept` bytes are those of the block at `old_address`.
@@ -151,67 +142,68 @@ impl Attempt<'_> {
         }
         let event = || self.event(address, old_address, size, align);
         self.trace(event);
-        let sampled = if self.sample(event, size) { record::SAMPLED } else { 0 };
-        block.publish(record::LIVE + function.family() as usize + sampled)
+        let live = Live::new(function.family(), self.sample(event));
+        match block {
+            Owned::Small(block) => block.publish(live),
+            Owned::Large(block) => block.publish(live),
+        }
     }
 
     /// The size and family that the caller must get right.
     #[inline(always)]
-    pub(super) fn expectations(
-        &self,
-        given: Given,
-    ) -> (Option<usize>, Option<crate::call::Family>) {
+    pub(super) fn expected(&self, given: &Given) -> Expected {
         let function = self.call.function;
         let is_strict = self.mode.check_delete() && !FAMILIES_ARE_MIXED.load(Relaxed);
-        (
-            given.size.filter(|_| is_strict || function.has_layout()),
-            is_strict.then(|| function.family()),
-        )
+        Expected {
+            size: given.size.filter(|_| is_strict || function.has_layout()),
+            family: is_strict.then(|| function.family()),
+            is_plain: false,
+        }
     }
 
-    /// Takes a block from the program.
+    /// Takes a block from the program, if it is one of this heap.
     #[inline(always)]
-    pub(super) fn claim(&self, given: Given) -> Result<Owned, Refused> {
-        let (claimed_size, claimed_family) = self.expectations(given);
-        let accepts = |size, state| {
-            (!self.mode.is_inline() || record::is_plainly_live(state))
-                && (size != 0 || !self.mode.is_wide_only())
-                && claimed_size.is_none_or(|claimed| claimed == size)
-                && claimed_family
-                    .is_none_or(|claimed| block::family(state).is_none_or(|own| own == claimed))
+    pub(super) fn claim(&self, given: &mut Given, found: Found) -> Option<Owned> {
+        let (expected, pointer) = (self.expected(given), &mut given.pointer);
+        let region = match found {
+            Found::Mapping(entry) => {
+                return Large::new(pointer, entry, self.heap.id, expected).map(Owned::Large);
+            }
+            Found::Region(region) => region,
         };
-        match Claimed::new(given.pointer, self.heap.id, self.mode, accepts) {
-            Some(block) => Ok(Owned::Small(block)),
-            None if self.mode.is_narrow_only() || self.mode.is_wide_only() => Err(Refused::Unusual),
-            None => Large::new(given.pointer, self.heap.id, accepts)
-                .map(Owned::Large)
-                .ok_or(Refused::Pointer),
+        let block = Claimed::new(pointer, region, expected)?;
+        // Until the claim, the region could end with its heap, and its address serve another heap.
+        if region.owner().heap != self.heap.id {
+            let state = block.state();
+            block.restore(state, pointer);
+            return None;
         }
+        Some(Owned::Small(block))
     }
 
-    /// Damage that has been reported doesn't stop a block from being freed.
+    /// The same, if no canary shows damage. Damage that has been reported doesn't count.
     #[inline(always)]
-    fn check_canaries(&self, mut block: Owned) -> Result<Owned, Refused> {
-        let is_known = !self.mode.is_inline() && record::is_damaged(block.state());
-        let is_intact = is_known || block.extent().has_intact_canaries(self.mode);
-        match &block {
-            Owned::Small(slot)
-                if self.mode.check_neighbors() && slot.may_have_damaged_neighbor(self.mode) => {}
-            _ if is_intact => return Ok(block),
-            _ => {}
+    fn claim_intact(&self, given: &mut Given, found: Found) -> Result<Owned, Refused> {
+        let mut block = self.claim(given, found).ok_or(Refused::Pointer)?;
+        let state = block.state();
+        let is_intact = state.is_damaged() || block.extent().has_intact_canaries(self.mode);
+        let suspects_neighbor = self.mode.check_neighbors()
+            && matches!(&block, Owned::Small(slot) if slot.may_have_damaged_neighbor(self.mode));
+        if !is_intact || suspects_neighbor {
+            block.restore(state, given);
+            return Err(Refused::Canaries);
         }
-        Err(block.restore(Refused::Canaries))
+        Ok(block)
     }
 
     /// Changes a block's size without copying it, if that suits the new size.
     #[inline(always)]
     fn resize_in_place(&self, block: &mut Owned, Request { size, align }: Request) -> bool {
-        let is_large = !self.mode.is_inline() && size >= self.mode.large_threshold();
-        let stays_aligned = block.extent().address() & (align - 1) == 0;
+        let is_large = size >= self.mode.large_threshold();
+        if block.extent().address() & (align - 1) != 0 || block.state().is_damaged() {
+            return false;
+        }
         match block {
-            _ if !stays_aligned || !self.mode.is_inline() && record::is_damaged(block.state()) => {
-                false
-            }
             Owned::Small(slot) => !is_large && slot.resize(size, self.mode),
             // A mapping that moves keeps only the alignment of a page.
             Owned::Large(large) => {
@@ -220,27 +212,26 @@ impl Attempt<'_> {
         }
     }
 
+    /// Wipes a block that was claimed from `found`, and passes its slot or mapping on.
     #[inline(always)]
-    fn end_sample(&self, state: usize, address: usize) {
-        if !self.mode.is_inline() && record::is_sampled(state) {
-            Inspector::sample_released(address);
-        }
-    }
-
-    /// Wipes a block, and passes its slot or mapping on.
-    #[inline(always)]
-    fn release(&self, block: Owned) {
-        if self.mode.is_watched() && self.mode.keeps_history() {
+    fn release(&self, block: Owned, found: Found) {
+        if self.mode.keeps_history() {
             self.note_freed(block.history(true));
         }
-        match block {
-            Owned::Small(block) => {
-                if let Some(slot) = block.release(self.mode) {
-                    self.put(slot);
-                }
+        match (block, found) {
+            (Owned::Large(block), _) => self.unmap(block),
+            (Owned::Small(block), Found::Region(region)) if !block.state().is_damaged() => {
+                self.put(block.release(self.mode), region.owner());
             }
-            Owned::Large(block) => self.unmap(block),
+            (Owned::Small(block), _) => block.retire(self.mode),
         }
+    }
+}
+
+#[inline(always)]
+fn end_sample(state: Live, address: usize) {
+    if record::is_sampled(state.state()) {
+        Inspector::sample_released(address);
     }
 }
 
@@ -255,7 +246,7 @@ impl Owned {
 
     /// The state that the block had while it was live.
     #[inline(always)]
-    pub(super) fn state(&self) -> usize {
+    pub(super) fn state(&self) -> Live {
         match self {
             Self::Small(block) => block.state(),
             Self::Large(block) => block.state(),
@@ -270,19 +261,12 @@ impl Owned {
         }
     }
 
+    /// Gives the block back to the program, in this state.
     #[inline(always)]
-    pub(super) fn publish(self, state: usize) -> NonNull<u8> {
+    pub(super) fn restore(self, state: Live, given: &mut Given) {
         match self {
-            Self::Small(block) => block.publish(state),
-            Self::Large(block) => block.publish(state),
+            Self::Small(block) => block.restore(state, &mut given.pointer),
+            Self::Large(block) => block.restore(state, &mut given.pointer),
         }
-    }
-
-    /// Gives the block back to the program as it was.
-    #[inline(always)]
-    pub(super) fn restore<T>(self, outcome: T) -> T {
-        let state = self.state();
-        self.publish(state);
-        outcome
     }
 }

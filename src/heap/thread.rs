@@ -6,12 +6,13 @@ use super::arenas::MAX_ARENAS;
 use super::cache::{Cache, Surroundings};
 use super::observer::Handle;
 use super::registry::Registry;
+use super::routes::WideRoutes;
 use super::state::HeapState;
 use crate::mode::Mode;
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::Random;
+use crate::sys::{Exclusive, Random};
 
-static DETOUR: AtomicU64 = AtomicU64::new(Mode::DETOUR.0);
+static GENERAL_ONLY: AtomicU64 = AtomicU64::new(Mode::GENERAL_ONLY.0);
 
 /// The state of the whole process.
 pub(crate) struct Process {
@@ -21,9 +22,7 @@ pub(crate) struct Process {
     /// The threads that have a state: in all, and in each arena.
     threads: AtomicUsize,
     arena_loads: [AtomicU32; MAX_ARENAS],
-    /// Whether any thread was ever given an arena but the first. A thread can come by a block of
-    /// another arena only after the store that says so.
-    has_several_arenas: AtomicBool,
+    pub(super) wide_routes: WideRoutes,
 }
 
 impl Process {
@@ -35,12 +34,8 @@ impl Process {
             awaits_options: AtomicBool::new(awaits_options),
             threads,
             arena_loads,
-            has_several_arenas: AtomicBool::new(false),
+            wide_routes: WideRoutes::new(),
         }
-    }
-
-    pub(super) fn note_several_arenas(&self) {
-        self.has_several_arenas.store(true, Relaxed);
     }
 
     /// Forgets the threads that a fork left behind. Their caches may have been half changed, so the
@@ -57,19 +52,22 @@ impl Process {
 
 #[repr(C)]
 pub(crate) struct Thread {
-    /// The default heap's mode, or [`DETOUR`] while another heap is current.
+    /// A call that finds this or `random` in use has interrupted another, and does without.
+    pub(super) cache: Exclusive<Cache>,
+    /// The default heap's mode, or [`GENERAL_ONLY`] while another heap is current.
     mode: Cell<&'static AtomicU64>,
-    /// The bytes until the default heap's next sample. It is huge while none are counted.
-    pub(super) until_sample: Cell<usize>,
+    /// The bytes until the default heap's next sample. It is huge while none are counted, and
+    /// negative once the call in progress is to make the sample.
+    pub(super) until_sample: Cell<isize>,
     pub(super) heap: &'static HeapState,
-    /// A call that finds it in use has interrupted another, and does without.
-    pub(super) cache: RefCell<Cache>,
     pub(super) process: &'static Process,
     pub(super) arena: usize,
     current: Cell<Handle>,
     /// The class and base of the last slot that it freed past its cache.
     pub(super) last_freed: Cell<(usize, usize)>,
-    random: RefCell<Random>,
+    pub(super) random: RefCell<Random>,
+    /// Random bits that are yet to be used, below a single set bit that marks their end.
+    spare_bits: Cell<u64>,
 }
 
 impl Thread {
@@ -80,19 +78,17 @@ impl Thread {
         let (arena, load) = loads.min_by_key(|(_, load)| load.load(Relaxed))?;
         load.fetch_add(1, Relaxed);
         process.threads.fetch_add(1, Relaxed);
-        if arena != 0 {
-            process.note_several_arenas();
-        }
         Some(Self {
             mode: Cell::new(&heap.copies.mode),
-            until_sample: Cell::new(usize::MAX),
+            until_sample: Cell::new(isize::MAX),
             heap,
-            cache: RefCell::new(Cache::new()),
+            cache: Exclusive::new(Cache::new()),
             process,
             arena,
             current: Cell::new(Handle::DEFAULT),
             last_freed: Cell::new((0, 0)),
             random,
+            spare_bits: Cell::new(0),
         })
     }
 
@@ -108,11 +104,42 @@ impl Thread {
         if let (Ok(mut random), Some(new)) = (self.random.try_borrow_mut(), Random::new()) {
             *random = new;
         }
-        self.until_sample.set(usize::MAX);
+        self.spare_bits.set(0);
+        self.until_sample.set(isize::MAX);
         self.with_cache(|cache, around| cache.shed(false, around));
     }
 
-    /// What decides which copy of the steps this thread's plain calls take.
+    /// A number of fewer than 32 random bits. `None` means that the generator is in use.
+    #[inline(always)]
+    pub(super) fn random_bits(&self, count: u32) -> Option<usize> {
+        let mut spare = self.spare_bits.get();
+        if spare >> count == 0 {
+            spare = self.more_bits()?;
+        }
+        self.spare_bits.set(spare >> count);
+        Some((spare - (spare >> count << count)) as usize)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn more_bits(&self) -> Option<u64> {
+        Some(self.random.try_borrow_mut().ok()?.word() | 1 << 63)
+    }
+
+    /// Counts a small block towards the next sample, and returns whether it is that.
+    #[inline(always)]
+    pub(super) fn count_down(&self, size: usize) -> bool {
+        self.until_sample.set(self.until_sample.get().wrapping_sub_unsigned(size));
+        self.until_sample.get() < 0
+    }
+
+    /// What [`count_down`](Self::count_down) would return.
+    #[inline(always)]
+    pub(super) fn is_sample_due(&self, size: usize) -> bool {
+        self.until_sample.get() < size as isize
+    }
+
+    /// What decides which path this thread's plain calls take.
     #[inline(always)]
     pub(super) fn mode(&self) -> Mode {
         Mode(self.mode.get().load(Relaxed))
@@ -125,23 +152,21 @@ impl Thread {
 
     /// Changes the current heap, and returns the one before.
     pub(super) fn set_current(&self, heap: Handle) -> Handle {
-        self.mode.set(if heap == Handle::DEFAULT { &self.heap.copies.mode } else { &DETOUR });
+        self.mode.set(if heap == Handle::DEFAULT { &self.heap.copies.mode } else { &GENERAL_ONLY });
         self.current.replace(heap)
     }
 
     /// `None` means that the cache is in use.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_cache<T>(
         &self,
         work: impl FnOnce(&mut Cache, &mut Surroundings) -> T,
     ) -> Option<T> {
-        let (mut cache, mut random) =
-            (self.cache.try_borrow_mut().ok()?, self.random.try_borrow_mut().ok()?);
+        let (mut cache, mut random) = (self.cache.borrow()?, self.random.try_borrow_mut().ok()?);
         let mut around = Surroundings {
             heap: self.heap,
             arena: self.arena,
             threads: self.process.threads.load(Relaxed),
-            has_several_arenas: self.process.has_several_arenas.load(Relaxed),
             random: &mut random,
         };
         Some(work(&mut cache, &mut around))

@@ -1,7 +1,7 @@
-//! Sets of small numbers, a bit for each: the free slots of a slab, or some slabs of a region.
+//! Sets of small numbers, a bit for each: some slots of a region, or some words of another set.
 
 /// A number beyond the words is in no set.
-#[inline(always)]
+#[allow(dead_code, reason = "contracts and audits use it")]
 pub(crate) fn contains(words: &[u64], number: usize) -> bool {
     number / 64 < words.len() && (words[number / 64] >> (number % 64)) & 1 == 1
 }
@@ -20,18 +20,69 @@ pub(crate) fn remove(words: &mut [u64], number: usize) {
     words[number / 64] &= !(1 << (number % 64));
 }
 
-/// Makes the set all the numbers below `count`.
-//@ requires words.len() <= MAX_WORDS && count <= 64 * words.len()
-//@ ensures forall |n: usize| contains(words, n) == (n < count)
-pub(crate) fn fill(words: &mut [u64], count: usize) {
-    let mut index: usize = 0;
-    //@ invariant forall |n: usize| n / 64 < index ==> contains(words, n) == (n < count)
-    //@ decreases words.len() - index
-    while index < words.len() {
-        let left = count.saturating_sub(64 * index);
-        words[index] = if left >= 64 { u64::MAX } else { (1 << left) - 1 };
+/// The bits of word `index` that stand for numbers below `end`.
+//@ requires index < MAX_WORDS
+//@ ensures forall |n: usize| n / 64 == index ==> has_bit(result, n) == (n < end)
+fn bits_below(index: usize, end: usize) -> u64 {
+    let count = end.saturating_sub(64 * index);
+    if count >= 64 { u64::MAX } else { (1 << count) - 1 }
+}
+
+/// The bits of word `index` that stand for the numbers from `start` to before `end`.
+//@ requires index < MAX_WORDS
+//@ ensures forall |n: usize| n / 64 == index ==> has_bit(result, n) == (start <= n && n < end)
+pub(crate) fn bits_between(index: usize, start: usize, end: usize) -> u64 {
+    bits_below(index, end) & !bits_below(index, start)
+}
+
+/// Adds the numbers from `start` to before `end`.
+//@ requires words.len() <= MAX_WORDS && end <= 64 * words.len()
+//@ ensures forall |n: usize| contains(words, n) == (old(contains(words, n)) || start <= n && n < end)
+pub(crate) fn insert_range(words: &mut [u64], start: usize, end: usize) {
+    let mut index = start / 64;
+    //@ invariant index >= start / 64
+    //@ invariant forall |n: usize| contains(words, n) == (old(contains(words, n)) || is_passed(n, start, end, index))
+    //@ decreases end.div_ceil(64) - index
+    while index < end.div_ceil(64) {
+        words[index] |= bits_between(index, start, end);
         index += 1;
     }
+}
+
+/// Moves the members from `start` to before `end` into another set.
+//@ requires from.len() <= MAX_WORDS && end <= 64 * from.len() && end <= 64 * to.len()
+//@ ensures forall |n: usize| contains(from, n) == (old(contains(from, n)) && !(start <= n && n < end))
+//@ ensures forall |n: usize| contains(to, n) == (old(contains(to, n)) || old(contains(from, n)) && start <= n && n < end)
+pub(crate) fn move_range(from: &mut [u64], to: &mut [u64], start: usize, end: usize) {
+    let mut index = start / 64;
+    //@ invariant index >= start / 64
+    //@ invariant forall |n: usize| contains(from, n) == (old(contains(from, n)) && !is_passed(n, start, end, index))
+    //@ invariant forall |n: usize| contains(to, n) == (old(contains(to, n)) || old(contains(from, n)) && is_passed(n, start, end, index))
+    //@ decreases end.div_ceil(64) - index
+    while index < end.div_ceil(64) {
+        let moved = from[index] & bits_between(index, start, end);
+        from[index] &= !moved;
+        to[index] |= moved;
+        index += 1;
+    }
+}
+
+/// Whether each number from `start` to before `end` is in one of three sets. The third may have no
+/// words at all.
+//@ requires a.len() <= MAX_WORDS && end <= 64 * a.len() && end <= 64 * b.len()
+//@ ensures forall |n: usize| result && start <= n && n < end ==> in_any(a, b, c, n)
+pub(crate) fn cover(a: &[u64], b: &[u64], c: &[u64], start: usize, end: usize) -> bool {
+    let mut index = start / 64;
+    //@ invariant forall |n: usize| is_passed(n, start, end, index) ==> in_any(a, b, c, n)
+    //@ decreases end.div_ceil(64) - index
+    while index < end.div_ceil(64) {
+        let members = a[index] | b[index] | if index < c.len() { c[index] } else { 0 };
+        if bits_between(index, start, end) & !members != 0 {
+            return false;
+        }
+        index += 1;
+    }
+    true
 }
 
 /// The least member that is in word `index` or a later one.
@@ -81,22 +132,4 @@ pub(crate) fn take_first(words: &mut [u64], index: usize) -> Option<usize> {
     let number = first(words, index)?;
     words[number / 64] &= words[number / 64] - 1;
     Some(number)
-}
-
-/// The least number from `number` on that is no member, or `end` if there is none before that.
-//@ requires words.len() <= MAX_WORDS && end <= 64 * words.len()
-//@ ensures number.min(end) <= result && result <= end && (result == end || !contains(words, result))
-//@ ensures forall |n: usize| number <= n && n < result ==> contains(words, n)
-pub(crate) fn first_absent(words: &[u64], mut number: usize, end: usize) -> usize {
-    //@ invariant number >= old(number)
-    //@ invariant forall |n: usize| old(number) <= n && n < number.min(end) ==> contains(words, n)
-    //@ decreases end - number
-    while number < end {
-        let absent = !words[number / 64] >> (number % 64);
-        if absent != 0 {
-            return (number + absent.trailing_zeros() as usize).min(end);
-        }
-        number = (number / 64 + 1) * 64;
-    }
-    end
 }

@@ -19,7 +19,11 @@ pub(crate) const MAX_ALIGN: usize = 64 << 10;
 pub(crate) const MAX_REACH: usize = 16 << 10;
 /// The largest block whose tight class has narrow records.
 pub(crate) const NARROW_LIMIT: usize = 256;
+/// The slot of that block.
+pub(crate) const MAX_NARROW_SLOT: usize = NARROW_LIMIT + QUANTUM;
 
+/// Class 0 is never used, since a trailing canary needs a slot of 16 bytes.
+pub(crate) const FIRST_CLASS: usize = 1;
 /// The classes below this have narrow records, which leave no room for an offset.
 pub(crate) const NARROW_CLASSES: usize = 33;
 /// The classes below this are tight.
@@ -41,7 +45,7 @@ pub(crate) struct Entropy {
 #[inline(always)]
 pub(crate) fn slot_size(class: usize) -> usize {
     if class < 32 {
-        8 * (class + 1)
+        (8 * (class + 1)).max(QUANTUM)
     } else if class < FIRST_ROOMY {
         (17 + class % 16) << (class / 16 + 2)
     } else if class < ZERO_CLASS {
@@ -52,13 +56,23 @@ pub(crate) fn slot_size(class: usize) -> usize {
     }
 }
 
-/// The tight class for 1 to [`NARROW_LIMIT`] bytes, aligned to at most 16.
+/// The slot for 1 to [`NARROW_LIMIT`] bytes, aligned to at most 16, in their tight class.
+//@ requires 1 <= size && size <= NARROW_LIMIT
+#[inline(always)]
+pub(crate) fn narrow_slot_size(size: usize, align: usize) -> usize {
+    let last = size + CANARY_BYTES - 1;
+    if align > 8 || last < 8 || last >= NARROW_LIMIT {
+        last / 16 * 16 + 16
+    } else {
+        last / 8 * 8 + 8
+    }
+}
+
+/// The class of that slot.
 //@ requires 1 <= size && size <= NARROW_LIMIT
 #[inline(always)]
 pub(crate) fn narrow_class(size: usize, align: usize) -> usize {
-    let last = size + CANARY_BYTES - 1;
-    let class = if align > 8 { last / 16 * 2 + 1 } else { last / 8 };
-    class.min(NARROW_CLASSES - 1)
+    (narrow_slot_size(size, align) / 8 - 1).min(NARROW_CLASSES - 1)
 }
 
 /// The tight class for a small block that is not empty and aligned to at most 16. The few longest

@@ -18,29 +18,53 @@ pub(crate) const MAX_REGION: usize = 64 << 20;
 /// Slabs have at most about this many pages, so that a bit for each fits in a word.
 pub(crate) const LONGEST_INTERVAL: usize = 32;
 
-const STRIDE_SHIFT: usize = 48;
-const SLOT_SHIFT: usize = 40;
-
+/// What a lookup reads comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub(crate) struct Geometry {
+    /// A reciprocal is a fraction of 2^64, rounded up.
+    pub(crate) stride_reciprocal: usize,
+    /// The share of a stride that its slots have, as such a fraction, and the bytes that they don't.
+    pub(crate) filled: usize,
+    pub(crate) gap: usize,
+    pub(crate) slot_reciprocal: usize,
     pub(crate) slot_size: usize,
     pub(crate) slots_per_slab: usize,
     pub(crate) stride: usize,
-    pub(crate) slot_reciprocal: usize,
-    pub(crate) stride_reciprocal: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Position {
-    /// In its region.
     pub(crate) slab: usize,
-    /// In its slab.
-    pub(crate) slot: usize,
+    /// The slot's number among those of the region.
+    pub(crate) index: usize,
     /// Bytes from the slot's start.
     pub(crate) within: usize,
+    /// Whether `within` is zero, which takes less work to find.
+    pub(crate) is_start: bool,
+}
+
+/// A number divided by another whose reciprocal is given: the whole part, and the fraction.
+#[inline(always)]
+pub(crate) fn divide(number: usize, reciprocal: usize) -> (usize, usize) {
+    let product = number as u128 * reciprocal as u128;
+    ((product >> 64) as usize, product as usize)
 }
 
 impl Geometry {
+    /// It has no slots.
+    pub(crate) const fn none() -> Self {
+        Self {
+            stride_reciprocal: 0,
+            filled: 0,
+            gap: 0,
+            slot_reciprocal: 0,
+            slot_size: 0,
+            slots_per_slab: 0,
+            stride: 0,
+        }
+    }
+
     /// The slab within 30% of `guard_interval` pages that wastes least, or else the shortest that
     /// holds a slot. `page` is 4, 16 or 64 KiB, and `slot_size` that of a class.
     //@ requires is_slot_size(slot_size) && is_page_size(page)
@@ -69,12 +93,15 @@ impl Geometry {
             pages += 1;
         }
         let stride = ((FIRST_SLOT + slots_per_slab * slot_size).div_ceil(page) + 1) * page;
+        let stride_reciprocal = usize::MAX / stride + 1;
         Self {
+            stride_reciprocal,
+            filled: slots_per_slab * slot_size * stride_reciprocal,
+            gap: stride - slots_per_slab * slot_size,
+            slot_reciprocal: usize::MAX / slot_size + 1,
             slot_size,
             slots_per_slab,
             stride,
-            slot_reciprocal: (1usize << SLOT_SHIFT).div_ceil(slot_size),
-            stride_reciprocal: (1usize << STRIDE_SHIFT).div_ceil(stride),
         }
     }
 
@@ -88,18 +115,22 @@ impl Geometry {
     /// The slab whose stride has `offset`.
     #[inline(always)]
     pub(crate) fn slab_at(self, offset: usize) -> usize {
-        offset.wrapping_mul(self.stride_reciprocal) >> STRIDE_SHIFT
+        divide(offset, self.stride_reciprocal).0
     }
 
-    /// The position of the byte at `offset`, unless it is in no slot. The arithmetic wraps because
-    /// a lookup that races with the end of a region may bring any numbers.
+    /// The position of the byte at `offset`, unless it is in no slot. It is exact for an offset
+    /// below [`MAX_REGION`].
     #[inline(always)]
     pub(crate) fn locate(self, offset: usize) -> Option<Position> {
-        let slab = self.slab_at(offset);
-        let in_slab = offset.wrapping_sub(slab.wrapping_mul(self.stride));
-        let slot = in_slab.wrapping_mul(self.slot_reciprocal) >> SLOT_SHIFT;
-        let within = in_slab.wrapping_sub(slot.wrapping_mul(self.slot_size));
-        if slot < self.slots_per_slab { Some(Position { slab, slot, within }) } else { None }
+        let (slab, of_stride) = divide(offset, self.stride_reciprocal);
+        if of_stride >= self.filled {
+            return None;
+        }
+        // Where the byte would be if there were no gaps.
+        let packed = offset.wrapping_sub(slab.wrapping_mul(self.gap));
+        let (index, of_slot) = divide(packed, self.slot_reciprocal);
+        let within = packed.wrapping_sub(index.wrapping_mul(self.slot_size));
+        Some(Position { slab, index, within, is_start: of_slot < self.slot_reciprocal })
     }
 
     /// The pages of a slab, without its guard page.
@@ -108,40 +139,32 @@ impl Geometry {
         self.stride / page - 1
     }
 
-    /// The first slot that touches page `index` of a slab, and the one after the last.
-    //@ requires is_geometry(self, page) && index < 64
-    //@ ensures result.1 <= self.slots_per_slab
-    //@ ensures forall |n: usize| touches(self, n, index, page) == (result.0 <= n && n < result.1)
-    pub(crate) fn slots_on_page(self, index: usize, page: usize) -> (usize, usize) {
-        let first = (index * page).saturating_sub(FIRST_SLOT) / self.slot_size;
+    /// The first slot that touches page `index` of a slab, and the one after the last. The slab's
+    /// slots count from `first`.
+    //@ requires is_geometry(self, page) && index < 64 && first < 1 << 63
+    //@ ensures result.1 <= first + self.slots_per_slab
+    //@ ensures forall |n: usize| (n >= first && touches(self, n - first, index, page)) == (result.0 <= n && n < result.1)
+    pub(crate) fn slots_on_page(self, first: usize, index: usize, page: usize) -> (usize, usize) {
+        let start = (index * page).saturating_sub(FIRST_SLOT) / self.slot_size;
         let end = ((index + 1) * page - FIRST_SLOT).div_ceil(self.slot_size);
-        (first, end.min(self.slots_per_slab))
+        (first + start, first + end.min(self.slots_per_slab))
     }
 
-    /// Whether a page may be released: each slot that touches it is in one of the slab's two
-    /// bitmaps. `spacers` is empty if there are none.
-    //@ requires is_geometry(self, page) && index < 64
-    //@ requires self.slots_per_slab <= 64 * free.len() && free.len() <= MAX_WORDS
-    //@ ensures forall |n: usize| result && touches(self, n, index, page) ==> in_either(free, spacers, n)
+    /// Whether a page may be released: each slot that touches it is in one of its region's three
+    /// bitmaps. `first` is the number that the slab's first slot has in them.
+    //@ requires is_geometry(self, page) && index < 64 && ready.len() <= MAX_WORDS
+    //@ requires first + self.slots_per_slab <= 64 * ready.len() && ready.len() == parked.len()
+    //@ ensures forall |n: usize| result && n >= first && touches(self, n - first, index, page) ==> in_any(ready, parked, spacers, n)
     pub(crate) fn is_page_empty(
         self,
+        first: usize,
         index: usize,
         page: usize,
-        free: &[u64],
+        ready: &[u64],
+        parked: &[u64],
         spacers: &[u64],
     ) -> bool {
-        let (mut slot, end) = self.slots_on_page(index, page);
-        //@ invariant forall |n: usize| n < slot && touches(self, n, index, page) ==> in_either(free, spacers, n)
-        //@ decreases end - slot
-        while slot < end {
-            slot = bitmap::first_absent(free, slot, end);
-            if slot < end {
-                if !bitmap::contains(spacers, slot) {
-                    return false;
-                }
-                slot += 1;
-            }
-        }
-        true
+        let (start, end) = self.slots_on_page(first, index, page);
+        bitmap::cover(ready, parked, spacers, start, end)
     }
 }

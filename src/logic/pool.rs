@@ -59,21 +59,28 @@ pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
 
 /// A batch of a thread's cache has at most this many slots, and this many bytes.
 pub(crate) const BATCH_SLOTS: usize = 64;
-pub(crate) const BATCH_BYTES: usize = 8 << 10;
+pub(crate) const BATCH_BYTES: usize = 32 << 10;
+/// Longer slots have no batches.
+pub(crate) const LONGEST_CACHED: usize = 16 << 10;
+
+/// Whether a batch can't grow, whatever its cache is allowed.
+//@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE
+#[inline(always)]
+pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
+    batch == BATCH_SLOTS || (batch + 1) * slot_size > BATCH_BYTES
+}
 
 /// The length of a class's next batch, when the last had `batch` slots. It doubles with use, if the
 /// cache stays within its `allowed` bytes, and halves while the cache is over them.
-//@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE
+//@ requires batch <= BATCH_SLOTS && is_slot_size(slot_size)
 //@ ensures result <= BATCH_SLOTS
 //@ ensures result > batch ==> cached + cache_bytes(result - batch, slot_size) <= allowed
 pub(crate) fn next_batch(batch: usize, slot_size: usize, cached: usize, allowed: usize) -> usize {
-    let double = (2 * batch).max(1);
+    let longest = (BATCH_BYTES / slot_size).min(BATCH_SLOTS);
+    let double = (2 * batch).max(1).min(longest).max(batch);
     if cached > allowed {
         batch / 2
-    } else if double <= BATCH_SLOTS
-        && double * slot_size <= BATCH_BYTES
-        && cache_bytes(double - batch, slot_size) <= allowed - cached
-    {
+    } else if cache_bytes(double - batch, slot_size) <= allowed - cached {
         double
     } else {
         batch

@@ -144,5 +144,12 @@ pub(crate) fn wide_size(record: usize) -> usize {
 #[inline(always)]
 pub(crate) fn wide_offset(record: usize) -> usize {
     let code = record / STATES % CODES;
-    if code < FINE_CODES { code * QUANTUM } else { (code - FINE_CODES) * 64 + 48 }
+    if code < FINE_CODES { code * QUANTUM } else { long_offset(code) }
+}
+
+//@ requires FINE_CODES <= code && code < CODES
+#[cold]
+#[inline]
+fn long_offset(code: usize) -> usize {
+    (code - FINE_CODES) * 64 + 48
 }

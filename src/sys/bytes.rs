@@ -1,10 +1,12 @@
 //! Wiping and verifying memory.
 
-/// Sixteen bytes: one vector register on every supported processor.
-type Vector = [u64; 2];
-const VECTOR: usize = size_of::<Vector>();
-/// Four vectors, the unit of the loops.
+use super::vector::{VECTOR, Vector};
+use crate::mode::usually;
+
 const LINE: usize = 4 * VECTOR;
+/// The longest range that is wiped or verified inline.
+const SHORT: usize = 4 * LINE + VECTOR;
+const _: () = assert!(crate::logic::class::MAX_NARROW_SLOT <= SHORT);
 /// The smallest page size.
 pub(super) const PAGE: usize = 4096;
 
@@ -24,90 +26,90 @@ pub(super) fn opaque(mut number: usize) -> usize {
     number
 }
 
-/// Calls `visit` with the offsets of vectors, which may overlap, that cover `len >= LANE` bytes.
-/// Up to a line that takes no branch, since a processor can't predict a program's sizes.
+/// Has the compiler work a number out once, in full, and not fold parts of that into each use.
+/// This only saves instructions and registers on the cached path.
+#[inline(always)]
+pub(super) fn settled(
+    #[allow(unused_mut, reason = "it depends on the target")] mut number: usize,
+) -> usize {
+    #[cfg(native_asm)]
+    // SAFETY: there is no instruction.
+    unsafe {
+        core::arch::asm!("/* {0} */", inout(reg) number, options(pure, nomem, nostack, preserves_flags));
+    }
+    number
+}
+
+/// Calls `visit` with the offsets of vectors, which may overlap, that cover from [`VECTOR`] to
+/// [`SHORT`] bytes. There is no loop, and up to a line there is no branch, since a processor can't
+/// predict a program's sizes.
 #[inline(always)]
 fn cover(len: usize, mut visit: impl FnMut(usize)) {
-    if len <= LINE {
-        // One vector further in from each end, if two vectors are not enough.
-        let (last, inner) = (len - VECTOR, ((len - 1) / 2) & VECTOR);
-        [0, inner, last - inner, last].into_iter().for_each(visit);
-    } else {
-        let mut line = |at: usize| (0..4).for_each(|vector| visit(at + vector * VECTOR));
-        let mut at = 0;
-        while at < len - LINE {
-            line(at);
-            at = opaque(at + LINE);
+    let last = len - VECTOR;
+    let mut from_each_end = |vectors: core::ops::Range<usize>| {
+        for vector in vectors {
+            visit(vector * VECTOR);
+            visit(last - vector * VECTOR);
         }
-        line(len - LINE);
+    };
+    if usually(len <= LINE) {
+        // A little over a third of the way, so that no gap is longer than a vector.
+        let third = last * 89 / 256;
+        return [0, third, 2 * third, last].into_iter().for_each(visit);
+    }
+    from_each_end(0..4);
+    if len > 2 * LINE {
+        from_each_end(4..7);
+        if len > 14 * VECTOR {
+            from_each_end(7..9);
+        }
     }
 }
 
-/// Zeroes a short range of at least 8 bytes, inline.
+/// Zeroes a range of [`VECTOR`] to [`SHORT`] bytes.
 ///
 /// # Safety
 /// The range is writable, and the caller's alone.
 #[inline(always)]
 pub(super) unsafe fn wipe_short(start: *mut u8, len: usize) {
     // SAFETY: every store lies inside the range.
-    unsafe {
-        if len < VECTOR {
-            [0, len - 8].into_iter().for_each(|at| start.add(at).cast::<u64>().write_unaligned(0));
-        } else {
-            cover(len, |at| start.add(at).cast::<Vector>().write_unaligned([0; 2]));
-        }
-    }
+    cover(len, |at| unsafe { Vector::ZERO.write(start.add(at)) });
 }
 
-/// Whether a range of at least 8 bytes is all zero.
+/// Whether a range of [`VECTOR`] to [`SHORT`] bytes is all zero.
 ///
 /// # Safety
 /// The range is readable, and nothing of ours writes to it.
 #[inline(always)]
 pub(super) unsafe fn is_zero_short(start: *const u8, len: usize) -> bool {
+    let mut any = Vector::ZERO;
     // SAFETY: every load lies inside the range.
-    unsafe {
-        if len < VECTOR {
-            let word = |at: usize| start.add(at).cast::<u64>().read_unaligned();
-            return word(0) | word(len - 8) == 0;
-        }
-        #[cfg(target_arch = "x86_64")]
-        {
-            use core::arch::x86_64::{
-                _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_or_si128, _mm_setzero_si128,
-            };
-            let mut any = _mm_setzero_si128();
-            cover(len, |at| any = _mm_or_si128(any, _mm_loadu_si128(start.add(at).cast())));
-            _mm_movemask_epi8(_mm_cmpeq_epi8(any, _mm_setzero_si128())) == 0xffff
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        {
-            let mut any: Vector = [0; 2];
-            cover(len, |at| {
-                let vector = start.add(at).cast::<Vector>().read_unaligned();
-                any = [any[0] | vector[0], any[1] | vector[1]];
-            });
-            any[0] | any[1] == 0
-        }
-    }
+    cover(len, |at| any = any.or(unsafe { Vector::read(start.add(at)) }));
+    any.is_zero()
 }
 
 /// Whether a range is all zero.
 ///
 /// # Safety
 /// As for [`is_zero_short`].
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
-    static ZEROS: [u8; PAGE] = [0; PAGE];
-    // SAFETY: every load lies inside the range, or inside `ZEROS`.
+    /// A call into libc pays here, since that uses the widest registers there are.
+    #[inline(never)]
+    unsafe fn by_libc(start: *const u8, len: usize) -> bool {
+        static ZEROS: [u8; PAGE] = [0; PAGE];
+        // SAFETY: each part lies inside the range, and inside `ZEROS`.
+        (0..len).step_by(PAGE).all(|at| unsafe {
+            libc::memcmp(start.add(at).cast(), ZEROS.as_ptr().cast(), (len - at).min(PAGE)) == 0
+        })
+    }
+    // SAFETY: as the caller promised.
     unsafe {
         match len {
-            ..8 => (0..len).all(|at| start.add(at).read() == 0),
-            8..512 => is_zero_short(start, len),
-            // A call into libc pays here, since that uses the widest registers there are.
-            _ => (0..len).step_by(PAGE).all(|at| {
-                libc::memcmp(start.add(at).cast(), ZEROS.as_ptr().cast(), (len - at).min(PAGE)) == 0
-            }),
+            // What `verify` is by default, for which this has no further branch.
+            256 => is_zero_short(start, 256),
+            VECTOR..=SHORT => is_zero_short(start, len),
+            _ => by_libc(start, len),
         }
     }
 }
@@ -162,25 +164,17 @@ pub(super) unsafe fn wipe(start: *mut u8, len: usize) {
     unsafe { if len < 2 * PAGE { start.write_bytes(0, len) } else { wipe_long(start, len) } }
 }
 
-/// Asks for the cache lines of a range of up to five lines, which need not be valid.
-#[inline(always)]
-pub(super) fn prefetch_short(start: *const u8, len: usize) {
-    prefetch(start);
-    prefetch(start.wrapping_add(len - 1));
-    if len > LINE {
-        [LINE, len / 2, len - LINE].into_iter().for_each(|at| prefetch(start.wrapping_add(at)));
-    }
-}
-
-/// Asks for the cache line of an address, which need not be valid, to write to it.
+/// Asks for the cache line of an address, which need not be valid.
 #[inline(always)]
 pub(super) fn prefetch(address: *const u8) {
-    #[cfg(native_asm)]
+    #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("prefetchw [{}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
+        core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(all(native_asm, target_arch = "aarch64"))]
+    // SAFETY: likewise.
+    unsafe {
         core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address.addr(), options(nostack, nomem));
     }
     let _ = address;

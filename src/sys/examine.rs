@@ -12,9 +12,10 @@
 
 use super::lock::Lock;
 use super::racy;
-use super::region::{Place, Region};
+use super::region::Place;
 use super::slot::{Claimed, Free, watched};
 use crate::block::Block;
+use crate::logic::geometry::Position;
 use crate::logic::record::{self, Step};
 use crate::mode::Mode;
 use crate::sync::{Acquire, fence};
@@ -40,8 +41,8 @@ pub(crate) fn wait_for_pins() -> bool {
 /// # Safety
 /// The slot stays mapped, and its slab open.
 unsafe fn stray_write(place: &Place, record: usize, mode: Mode) -> Option<usize> {
-    let (from, len) = watched(place.cell, record, place.slot_size, mode);
-    let (start, words) = (place.start.wrapping_add(from), len / 8);
+    let (from, len) = watched(record, place.shape, mode);
+    let (start, words) = (place.base.wrapping_sub(1).wrapping_add(from), len / 8);
     // SAFETY: the watched bytes lie inside the slot, and there are none in an inaccessible one.
     unsafe {
         let word = (0..words).find(|word| racy::read_word(start.addr() + 8 * word) != 0);
@@ -63,8 +64,14 @@ unsafe fn look(place: &Place, record: usize, freed_too: bool, mode: Mode) -> Opt
         match record::state(record) {
             record::WIPED if freed_too => stray_write(place, record, mode),
             state @ record::LIVE.. if !record::is_damaged(state) => {
-                let extent = place.cell.extent(record, place.start, place.slot_size);
-                Some(extent.address().wrapping_add_signed(extent.damage(mode)?))
+                let (cell, slot_size) = (place.cell, place.shape.slot_size());
+                cell.extent_of(
+                    record::with_state(record, 0),
+                    cell.bounds(record, slot_size),
+                    place.base,
+                    slot_size,
+                )
+                .damage(mode)
             }
             _ => None,
         }
@@ -92,38 +99,37 @@ pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option
     place.cell.replace(pinned, after).then_some(damage)?
 }
 
-/// The two slots on each side of the one at `start`, as far as its slab goes.
+/// The two slots on each side of one, as far as its slab goes.
 #[inline(always)]
-fn neighbors(region: &'static Region, start: usize) -> impl Iterator<Item = Place> {
-    let (own, slots) = (region.place(start, Mode::PLAIN), region.geometry().slots_per_slab);
+fn neighbors(own: Place) -> impl Iterator<Item = Place> {
     [-2, -1, 1, 2].into_iter().filter_map(
         #[inline(always)]
         move |steps: isize| {
-            let own = own.filter(|own| own.position.slot.wrapping_add_signed(steps) < slots)?;
-            let index = own.index.wrapping_add_signed(steps);
-            let start = own.start.wrapping_offset(steps * own.slot_size as isize);
-            Some(Place { cell: region.cell(index, Mode::PLAIN)?, start, index, ..own })
+            let Position { slab, index, .. } = own.position;
+            let (index, slots) =
+                (index.wrapping_add_signed(steps), own.region.geometry.slots_per_slab);
+            if index.wrapping_sub(slab * slots) >= slots {
+                return None;
+            }
+            let base = own.base.wrapping_offset(steps * own.shape.slot_size() as isize);
+            let position = Position { index, ..own.position };
+            Some(Place { cell: own.region.cell(index)?, base, position, ..own })
         },
     )
 }
 
 impl Claimed {
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn may_have_damaged_neighbor(&self, mode: Mode) -> bool {
-        #[inline(never)]
-        unsafe fn look_around(region: &'static Region, start: usize, mode: Mode) -> bool {
-            // SAFETY: as below.
-            neighbors(region, start)
-                .any(|at| unsafe { look(&at, at.cell.load(), false, mode) }.is_some())
-        }
-        // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
-        unsafe { look_around(self.slot.region, self.start.addr(), mode) }
+        Place::of(self.slot.base()).is_some_and(|own| {
+            // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
+            neighbors(own).any(|at| unsafe { look(&at, at.cell.load(), false, mode) }.is_some())
+        })
     }
 
     pub(crate) fn check_neighbors(&self, mode: Mode) -> Option<Damage> {
         // SAFETY: as above.
-        neighbors(self.slot.region, self.start.addr())
-            .find_map(|place| unsafe { check(&place, false, mode) })
+        neighbors(Place::of(self.slot.base())?).find_map(|at| unsafe { check(&at, false, mode) })
     }
 }
 
@@ -131,7 +137,7 @@ impl Free {
     /// Describes what makes the slot [written](Self::is_unwritten).
     #[cold]
     pub(crate) fn damage(&self, mode: Mode) -> Option<Damage> {
-        let place = self.region.place(self.base(), Mode::PLAIN)?;
+        let place = Place::of(self.base())?;
         // A check of the whole heap may mark the record meanwhile, so it is read once.
         let record = place.cell.load();
         // SAFETY: the slot is ours.
@@ -142,6 +148,6 @@ impl Free {
     /// As a check of the whole heap does to this slot.
     pub(crate) fn check(&self, mode: Mode) -> Option<Damage> {
         // SAFETY: the slot is ours.
-        unsafe { check(&self.region.place(self.base(), Mode::PLAIN)?, true, mode) }
+        unsafe { check(&Place::of(self.base())?, true, mode) }
     }
 }

@@ -1,16 +1,18 @@
 //! The bytes of a block and its canaries, small or large.
 //!
-//! One canary byte comes before a block, and up to eight from its exact end. The byte next to the
-//! block on each side has its top bit set, so that no NUL or ASCII byte can match it. A large block
-//! that touches its guard page has no canary on that side.
+//! One canary byte comes before a block, and up to sixteen from its exact end. A large block that
+//! touches its guard page has no canary on that side.
 
 use core::ptr::NonNull;
 
-use super::{bytes, canary, racy, roots};
+use super::canary::Canaries;
+use super::vector::{VECTOR, Vector};
+use super::{bytes, racy, roots};
+use crate::logic::record::{self, MAX_SLACK, STATES};
 use crate::mode::Mode;
 
-/// A pointer that the program gives back, which may be anything at all.
-#[derive(Clone, Copy)]
+/// A pointer that the program gives back, which may be anything at all. It can't be copied, and the
+/// claim that takes its block spends it, so it can't take a later block at the same address.
 pub(crate) struct Untrusted(usize);
 
 impl Untrusted {
@@ -22,9 +24,21 @@ impl Untrusted {
         Self(bytes::opaque(pointer.addr()))
     }
 
+    /// Zero once it is spent.
     #[inline(always)]
-    pub(crate) fn address(self) -> usize {
+    pub(crate) fn address(&self) -> usize {
         self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn spend(&mut self) -> usize {
+        core::mem::take(&mut self.0)
+    }
+
+    /// For a block that the allocator owned until now, and has shown to nobody.
+    #[inline(always)]
+    pub(super) fn renew(&mut self, block: NonNull<u8>) {
+        self.0 = block.addr().get();
     }
 }
 
@@ -48,42 +62,71 @@ pub(super) enum Contents {
     Zero,
 }
 
-/// How the trailing canary lies in its word.
-#[repr(align(32))]
-struct Tail {
-    /// The bytes of the word that are the block's.
-    back: usize,
-    /// The canary's bits, and the top one of its first byte.
-    mask: u64,
-    top_bit: u64,
+/// Which bytes of its vector the trailing canary has. They are the last.
+pub(super) struct Tail {
+    mask: Vector,
+    /// A bit for each.
+    bits: u32,
 }
 
-/// By the room after the block, as far as a narrow slot has any.
-static TAILS: [Tail; 17] = {
-    let mut tails = [const { Tail { back: 8, mask: 0, top_bit: 0 } }; 17];
-    let mut room = 1;
-    while room < tails.len() {
-        let back = 8usize.saturating_sub(room);
-        let (mask, top_bit) = (u64::MAX << (8 * back), 0x80u64 << (8 * back));
-        tails[room] = Tail { back, mask: mask.to_le(), top_bit: top_bit.to_le() };
-        room += 1;
+/// By the canary's length, less one.
+static TAILS: [Tail; VECTOR] = {
+    let mut tails = [const { Tail { mask: Vector::ZERO, bits: 0 } }; VECTOR];
+    let mut index = 0;
+    while index < VECTOR {
+        let skipped = VECTOR - 1 - index;
+        let mask = Vector::from_bytes((u128::MAX << (8 * skipped)).to_le_bytes());
+        tails[index] = Tail { mask, bits: (u16::MAX << skipped) as u32 };
+        index += 1;
     }
     tails
 };
 
 /// Whatever lends one owns these bytes, which are accessible: the block, `room` bytes after it, the
-/// byte before it if it `has_lead`, and if there is room, the eight bytes before the room's end.
+/// byte before it if it `has_lead`, and if there is room, the sixteen bytes before the room's end.
 ///
 /// It is lent only by shared reference, so that no caller can swap those of two blocks.
 pub(crate) struct Extent {
     pub(super) block: NonNull<u8>,
     pub(super) size: usize,
     pub(super) room: usize,
+    /// The end of the trailing canary. That fills the room, or its first sixteen bytes.
+    pub(super) end: *mut u8,
+    /// `None` means that there is no room.
+    pub(super) tail: Option<&'static Tail>,
     pub(super) has_lead: bool,
     pub(super) contents: Contents,
 }
 
 impl Extent {
+    #[inline(always)]
+    pub(super) fn new(block: NonNull<u8>, size: usize, room: usize, has_lead: bool) -> Self {
+        let len = room.min(VECTOR);
+        let (end, tail) = (
+            block.as_ptr().wrapping_add(size + len),
+            len.checked_sub(1).map(|index| &TAILS[index]),
+        );
+        Self { block, size, room, end, tail, has_lead, contents: Contents::Unknown }
+    }
+
+    /// The same, in fewer instructions, for a block that starts at the base of a narrow slot.
+    ///
+    /// # Safety
+    /// `record` is the block's, with no state.
+    #[inline(always)]
+    pub(super) unsafe fn narrow(
+        block: NonNull<u8>,
+        size: usize,
+        slot_size: usize,
+        record: usize,
+    ) -> Self {
+        const { assert!(size_of::<Tail>().is_multiple_of(STATES) && MAX_SLACK < VECTOR) };
+        // SAFETY: such a record is `STATES` times the slack, which is the index.
+        let tail = unsafe { &*TAILS.as_ptr().byte_add(record * (size_of::<Tail>() / STATES)) };
+        let end = block.as_ptr().wrapping_add(slot_size - 1);
+        Self { end, tail: Some(tail), ..Self::new(block, size, record::narrow_room(record), true) }
+    }
+
     #[inline(always)]
     pub(crate) fn address(&self) -> usize {
         self.block.addr().get()
@@ -94,55 +137,32 @@ impl Extent {
         self.size
     }
 
-    /// What the canaries of a block at `address` are made from.
     #[inline(always)]
-    pub(super) fn hash(address: usize, mode: Mode) -> u64 {
-        if mode.canary() {
-            // SAFETY: a slot or a block exists, and so the roots do.
-            canary::hash(address, unsafe { roots::keys() }, mode.uses_aes())
-        } else {
-            0
-        }
+    fn canaries(&self, mode: Mode) -> Canaries {
+        // SAFETY: a slot or a block exists, and so the roots do.
+        Canaries::new(self.address(), unsafe { roots::keys() }, !mode.lacks_aes())
     }
 
-    /// The leading canary, and the trailing one as part of its word.
+    /// Where the trailing canary's vector starts, unless there is no room. Working on a whole vector
+    /// avoids a branch on the canary's length.
     #[inline(always)]
-    fn canaries(&self, hash: u64) -> (u8, u64) {
-        (hash as u8 | 0x80, hash | self.tail().top_bit)
-    }
-
-    #[inline(always)]
-    fn tail(&self) -> &'static Tail {
-        &TAILS[self.room.min(TAILS.len() - 1)]
-    }
-
-    /// The word that holds the trailing canary. Working on a whole word avoids a branch on the
-    /// canary's length.
-    #[inline(always)]
-    fn trailing_word(&self) -> *mut u64 {
-        self.block.as_ptr().wrapping_add(self.size).wrapping_sub(self.tail().back).cast()
+    fn tail(&self) -> Option<(*mut u8, &'static Tail)> {
+        Some((self.end.wrapping_sub(VECTOR), self.tail?))
     }
 
     /// Writes the canaries. Unless it `keeps_contents` that may zero the block's last bytes, but
     /// it reads nothing, since reading an untouched page first would cost a second page fault.
     #[inline(always)]
     pub(super) fn set_canaries(&mut self, mode: Mode, keeps_contents: bool) {
-        self.plant(Self::hash(self.address(), mode), mode, keeps_contents);
-    }
-
-    /// The same, when the block's [`hash`](Self::hash) is known.
-    #[inline(always)]
-    pub(super) fn plant(&mut self, hash: u64, mode: Mode, keeps_contents: bool) {
         if !mode.canary() {
             return;
         }
-        let ((leading, trailing), word, mask) =
-            (self.canaries(hash), self.trailing_word(), self.tail().mask);
-        // SAFETY: both lie inside the extent. In an 8-byte slot the word covers the leading byte.
+        let Canaries { leading, trailing } = self.canaries(mode);
+        // SAFETY: both lie inside the extent. In a 16-byte slot the vector covers the leading byte.
         unsafe {
-            if self.room > 0 {
-                let old = if keeps_contents { word.read_unaligned() } else { 0 };
-                word.write_unaligned(old & !mask | trailing & mask);
+            if let Some((at, &Tail { mask, .. })) = self.tail() {
+                let old = if keeps_contents { Vector::read(at) } else { Vector::ZERO };
+                old.without(mask).or(trailing.and(mask)).write(at);
             }
             if self.has_lead {
                 self.block.sub(1).write(leading);
@@ -150,40 +170,38 @@ impl Extent {
         }
     }
 
-    /// The bits that are wrong in the leading canary, and in the trailing one's word. Other threads
-    /// may be writing.
+    /// Whether the leading canary is intact, and a bit for each intact byte of the trailing one's
+    /// vector.
     #[inline(always)]
-    fn errors(&self, mode: Mode) -> (u8, u64) {
-        let ((leading, trailing), word) =
-            (self.canaries(Self::hash(self.address(), mode)), self.trailing_word());
+    fn compare(&self, mode: Mode, is_racy: bool) -> (bool, u32) {
+        let (Canaries { leading, trailing }, lead) =
+            (self.canaries(mode), self.block.as_ptr().wrapping_sub(1));
         // SAFETY: both lie inside the extent.
         unsafe {
-            let before = match self.has_lead {
-                true => racy::read_byte(self.block.as_ptr().sub(1)) ^ leading,
-                false => 0,
-            };
-            let after = match self.room {
-                0 => 0,
-                _ => (racy::read_word(word.addr()) as u64 ^ trailing) & self.tail().mask,
-            };
-            (before, after)
+            let read_lead = || if is_racy { racy::read_byte(lead) } else { lead.read() };
+            let read_tail = |at| if is_racy { racy::read_vector(at) } else { Vector::read(at) };
+            let is_lead_intact = !self.has_lead || read_lead() == leading;
+            (is_lead_intact, self.tail().map_or(0, |(at, _)| trailing.equal_bytes(read_tail(at))))
         }
     }
 
     #[inline(always)]
     pub(crate) fn has_intact_canaries(&self, mode: Mode) -> bool {
-        !mode.canary() || self.errors(mode) == (0, 0)
+        !mode.canary() || {
+            let (is_lead_intact, intact) = self.compare(mode, false);
+            // The canary's bits are the highest, so if one is missing the number is less.
+            is_lead_intact && self.tail().is_none_or(|(_, tail)| intact >= tail.bits)
+        }
     }
 
-    /// The offset from the block's start of the first damaged canary byte.
+    /// The address of the first damaged byte of the trailing canary, or else of the leading one.
+    /// Other threads may be writing to the block.
     #[inline(always)]
-    pub(crate) fn damage(&self, mode: Mode) -> Option<isize> {
-        match mode.canary().then(|| self.errors(mode))? {
-            (before, 0) => (before != 0).then_some(-1),
-            (_, after) => {
-                let in_word = u64::from_le(after).trailing_zeros() as usize / 8;
-                Some((self.size + in_word - self.tail().back) as isize)
-            }
+    pub(crate) fn damage(&self, mode: Mode) -> Option<usize> {
+        let (is_lead_intact, intact) = mode.canary().then(|| self.compare(mode, true))?;
+        match self.tail().map(|(at, tail)| (at, tail.bits & !intact)) {
+            Some((at, damaged @ 1..)) => Some(at.addr() + damaged.trailing_zeros() as usize),
+            _ => (!is_lead_intact).then(|| self.address() - 1),
         }
     }
 
@@ -231,10 +249,10 @@ impl Extent {
 
     /// Zeroes the block from `from` on, and its trailing canary.
     #[inline(always)]
-    pub(super) fn wipe_from(&mut self, from: usize) {
-        let (from, end) = (from.min(self.size), self.size + self.room.min(8));
+    fn wipe_from(&mut self, from: usize) {
+        let from = self.block.as_ptr().wrapping_add(from.min(self.size));
         // SAFETY: the range lies inside the extent.
-        unsafe { bytes::wipe(self.block.as_ptr().add(from), end - from) };
+        unsafe { bytes::wipe(from, self.end.addr() - from.addr()) };
     }
 
     /// Moves the end of the block within its room. The old canary is erased, so that the program
@@ -244,17 +262,16 @@ impl Extent {
         let size = size.min(self.size + self.room);
         if size < self.size && mode.wipe() {
             self.wipe_from(size);
-        } else if self.room > 0 {
-            let (word, mask) = (self.trailing_word(), self.tail().mask);
-            // SAFETY: the word lies inside the extent.
+        } else if let Some((at, &Tail { mask, .. })) = self.tail() {
+            // SAFETY: the vector lies inside the extent.
             unsafe {
-                // The word may be on a new page, which a store would make resident.
-                if word.read_unaligned() & mask != 0 {
-                    word.write_unaligned(word.read_unaligned() & !mask);
+                // It may be on a new page, which a store would make resident.
+                if !Vector::read(at).and(mask).is_zero() {
+                    Vector::read(at).without(mask).write(at);
                 }
             }
         }
-        (self.size, self.room) = (size, self.size + self.room - size);
+        *self = Self::new(self.block, size, self.size + self.room - size, self.has_lead);
         self.set_canaries(mode, true);
     }
 }

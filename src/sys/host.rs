@@ -1,4 +1,4 @@
-//! The few calls through which everything else reaches the kernel and libc.
+//! The few calls through which everything else reaches the kernel, libc and the processor.
 
 /// The error number of a failed system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,18 @@ pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
 pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
     // SAFETY: any key is allowed.
     keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
+}
+
+/// Whether the processor has instructions for AES. Asking can take microseconds in a virtual machine.
+pub(crate) fn has_aes() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unused_unsafe, reason = "older compilers count it as unsafe")]
+    // SAFETY: every x86-64 processor has this leaf.
+    return unsafe { core::arch::x86_64::__cpuid(1) }.ecx >> 25 & 1 == 1;
+    #[cfg(target_arch = "aarch64")]
+    return auxiliary_value(libc::AT_HWCAP) & libc::HWCAP_AES as usize != 0;
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    false
 }
 
 /// A number for this thread that is the same after a fork. It is the address of a structure, and

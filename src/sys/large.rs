@@ -5,11 +5,12 @@ use core::ptr::NonNull;
 use super::cell::HistoryCell;
 use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted};
-pub(crate) use super::large_index::{Entry, entries, find, runs};
+pub(crate) use super::large_index::{Entry, entries, find, runs, surely_fits};
 use super::mapping::Mapping;
 use super::process::page_size;
+use super::record_cell::after_step;
 use super::{large_index, memory};
-use crate::block::{Block, History};
+use crate::block::{Block, Expected, History, Live};
 use crate::logic::record::{self, CLAIMED, STATES, Step};
 use crate::mode::Mode;
 use crate::sync::{AcqRel, Acquire, Relaxed, Release};
@@ -61,8 +62,7 @@ impl Entry {
         // SAFETY: as the caller promised.
         let (data, size) = (unsafe { self.owned() }.0.data(), self.size.load(Relaxed));
         let block = NonNull::new(memory::pointer(address)).unwrap_or(NonNull::dangling());
-        let (room, has_lead) = (data.end - address - size, address > data.start);
-        Extent { block, size, room, has_lead, contents: Contents::Unknown }
+        Extent::new(block, size, data.end - address - size, address > data.start)
     }
 
     /// Checks the canaries of the block, if it is live, and marks it if they are damaged. The pin
@@ -76,9 +76,8 @@ impl Entry {
             .ok()?;
         let is_due = self.heap.load(Relaxed) == heap && !record::is_damaged(state);
         // SAFETY: the pin makes the entry ours, and the canaries are read through `racy`.
-        let offset = is_due.then(|| unsafe { self.extent(address) }.damage(mode)).flatten();
-        let damage = offset
-            .map(|at| Damage { address: address.wrapping_add_signed(at), block: self.block() });
+        let damaged = is_due.then(|| unsafe { self.extent(address) }.damage(mode)).flatten();
+        let damage = damaged.map(|address| Damage { address, block: self.block() });
         let after = record::next(pinned, Step::Unpin(state, damage.is_some()))?;
         self.record.store(record::with_state(found, after), Release);
         damage
@@ -95,7 +94,7 @@ impl Entry {
     /// Makes a block of an abandoned heap that of no heap, and claims it if it is live.
     pub(crate) fn abandon(&'static self, heap: &Abandoned, no_heap: u32) -> Option<Large> {
         let block = self.block().filter(|block| block.heap == heap.0)?;
-        let large = Large::claim(self, block.address, |_, _| self.heap.load(Relaxed) == heap.0);
+        let large = Large::claim(self, block.address, heap.0, Expected::default());
         let _ = self.heap.compare_exchange(heap.0, no_heap, Relaxed, Relaxed);
         large
     }
@@ -121,27 +120,26 @@ impl Large {
         Some(Self { entry, state, extent })
     }
 
-    /// Takes a block from the program, if it is live and `accepts` its size and state. Of all the
-    /// threads that try, one succeeds.
+    /// Takes a block from the program, if it is the live one of `entry`, in `heap`, and is as
+    /// `expected`. Of all the threads that try, one succeeds, and its `pointer` is spent.
     #[inline]
     pub(crate) fn new(
-        pointer: Untrusted,
+        pointer: &mut Untrusted,
+        entry: &'static Entry,
         heap: u32,
-        accepts: impl FnOnce(usize, usize) -> bool,
+        expected: Expected,
     ) -> Option<Self> {
-        let entry = find(pointer.address()).filter(|entry| entry.heap.load(Relaxed) == heap)?;
-        Self::claim(entry, pointer.address(), accepts)
+        Self::claim(entry, pointer.address(), heap, expected).inspect(|_| _ = pointer.spend())
     }
 
     #[inline]
-    fn claim(
-        entry: &'static Entry,
-        address: usize,
-        accepts: impl FnOnce(usize, usize) -> bool,
-    ) -> Option<Self> {
+    fn claim(entry: &'static Entry, address: usize, heap: u32, expected: Expected) -> Option<Self> {
         let found = entry.record.load(Acquire);
         let state = record::state(found);
-        (found / STATES == address && accepts(entry.size.load(Relaxed), state)).then_some(())?;
+        let is_named = found / STATES == address && entry.heap.load(Relaxed) == heap;
+        if !is_named || !expected.accepts(entry.size.load(Relaxed), state) {
+            return None;
+        }
         let claimed = record::with_state(found, record::next(state, Step::Claim)?);
         entry.record.compare_exchange(found, claimed, AcqRel, Relaxed).ok()?;
         // SAFETY: the record was live with this address, and no other thread can have taken it.
@@ -153,8 +151,8 @@ impl Large {
     }
 
     /// The state that the block had while it was live.
-    pub(crate) fn state(&self) -> usize {
-        self.state
+    pub(crate) fn state(&self) -> Live {
+        Live::of(self.state)
     }
 
     pub(crate) fn history(&self) -> &'static HistoryCell {
@@ -170,15 +168,20 @@ impl Large {
         unsafe { self.entry.owned() }.1
     }
 
+    #[inline(always)]
     fn set_state(&self, step: Step) {
-        let state = record::next(CLAIMED, step).unwrap_or(CLAIMED);
-        self.entry.record.store(self.extent.address() * STATES + state, Release);
+        self.entry.record.store(after_step(self.extent.address() * STATES, CLAIMED, step), Release);
     }
 
-    /// Gives the block to the program, in a live state.
-    pub(crate) fn publish(self, state: usize) -> NonNull<u8> {
-        self.set_state(Step::Publish(state));
+    /// Gives the block to the program.
+    pub(crate) fn publish(self, live: Live) -> NonNull<u8> {
+        self.set_state(Step::Publish(live.state()));
         self.extent.block
+    }
+
+    /// Undoes the claim, so that the block can be claimed again through `pointer`.
+    pub(crate) fn restore(self, live: Live, pointer: &mut Untrusted) {
+        pointer.renew(self.publish(live));
     }
 
     /// Changes the block's size without copying it. Within its pages that takes no system call and

@@ -3,7 +3,7 @@
 use core::cell::UnsafeCell;
 use core::ops::Range;
 
-use super::bytes::PAGE;
+use super::bytes::{PAGE, settled};
 use super::cell::{HistoryCell, Link, Zeroable};
 use super::lock::{AnyLock, Lock};
 use super::mapping::Mapping;
@@ -73,11 +73,27 @@ pub(super) fn lock() -> Option<&'static dyn AnyLock> {
 #[inline]
 pub(crate) fn find(address: usize) -> Option<&'static Entry> {
     let index = roots::get::<Index>()?;
-    let in_pages = |granule: &Granule| granule.pages.get()?[address % GRANULE / PAGE].get();
-    let entered = index.granules.get(address).and_then(|g| g.whole.get().or_else(|| in_pages(g)));
-    match entered {
+    match index.entered(address) {
         None if index.is_incomplete.load(Relaxed) != 0 => search(address),
-        _ => entered.filter(|entry| entry.range().contains(&address)),
+        entered => entered.filter(|entry| entry.range().contains(&address)),
+    }
+}
+
+/// Whether `address` is in no mapping, or `len` bytes from it lie in a live block. It may say no to
+/// save a search.
+#[inline(always)]
+pub(crate) fn surely_fits(address: usize, len: usize) -> bool {
+    roots::get::<Index>().is_none_or(|index| match index.entered(settled(address)) {
+        Some(entry) => entry.room(address) >= len,
+        None => index.is_incomplete.load(Relaxed) == 0,
+    })
+}
+
+impl Index {
+    #[inline(always)]
+    fn entered(&self, address: usize) -> Option<&'static Entry> {
+        let granule = self.granules.get(address)?;
+        granule.whole.get().or_else(|| granule.pages.get()?[address % GRANULE / PAGE].get())
     }
 }
 

@@ -4,6 +4,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 use super::store;
+use crate::mode::usually;
 
 /// Like `Vec<T>`, without an allocator.
 ///
@@ -11,8 +12,10 @@ use super::store;
 /// takes no lock.
 pub(crate) struct MappedVec<T, const FIRST_BYTES: usize = { 2 * store::LARGEST }> {
     start: NonNull<T>,
-    len: usize,
-    capacity: usize,
+    /// The end of the elements, and of the room for them. With pointers in place of counts, a push
+    /// and a pop need no arithmetic.
+    end: NonNull<T>,
+    limit: NonNull<T>,
 }
 
 /// One that starts small, in a mapping that it shares.
@@ -25,22 +28,29 @@ unsafe impl<T: Sync, const FIRST_BYTES: usize> Sync for MappedVec<T, FIRST_BYTES
 
 impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     pub(crate) const fn new() -> Self {
-        Self { start: NonNull::dangling(), len: 0, capacity: 0 }
+        Self { start: NonNull::dangling(), end: NonNull::dangling(), limit: NonNull::dangling() }
     }
 
     /// An empty one with room for exactly `capacity` elements.
     pub(crate) fn with_capacity(capacity: usize) -> Option<Self> {
-        const { assert!(align_of::<T>() <= store::ALIGN) };
+        const { assert!(align_of::<T>() <= store::ALIGN && size_of::<T>() > 0) };
         let start = match capacity {
             0 => NonNull::dangling(),
             _ => store::take(capacity.checked_mul(size_of::<T>())?)?.cast(),
         };
-        Some(Self { start, len: 0, capacity })
+        // SAFETY: the piece is that long.
+        Some(Self { start, end: start, limit: unsafe { start.add(capacity) } })
     }
 
     #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
-        self.capacity
+        // SAFETY: both are in one piece, in this order.
+        unsafe { self.limit.offset_from_unsigned(self.start) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.end == self.limit
     }
 
     /// Appends `value`, or gives `None` and drops it when out of memory.
@@ -50,55 +60,72 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         self.push_within_capacity(value).ok()
     }
 
-    #[inline(always)]
     pub(crate) fn push_within_capacity(&mut self, value: T) -> Result<(), T> {
-        if self.len == self.capacity {
+        if self.is_full() {
             return Err(value);
         }
         // SAFETY: there is room for one more.
-        unsafe { self.start.add(self.len).write(value) };
-        self.len += 1;
+        unsafe {
+            self.end.write(value);
+            self.end = self.end.add(1);
+        }
         Ok(())
+    }
+
+    /// The place after the last element.
+    #[inline(always)]
+    pub(super) fn end(&self) -> NonNull<T> {
+        self.end
+    }
+
+    /// # Safety
+    /// `end` is within the capacity, and there are elements up to it.
+    #[inline(always)]
+    pub(super) unsafe fn set_end(&mut self, end: NonNull<T>) {
+        self.end = end;
     }
 
     /// Appends what `next` gives, until there are `len` elements or there is no room.
     #[inline(always)]
     pub(crate) fn fill_to(&mut self, len: usize, mut next: impl FnMut() -> Option<T>) {
-        let (start, end, mut filled) = (self.start, len.min(self.capacity), self.len);
-        while filled < end
-            && let Some(value) = next()
-        {
-            // SAFETY: it is within the capacity.
-            unsafe { start.add(filled).write(value) };
-            filled += 1;
+        // SAFETY: `goal` is within the capacity, and each place that is written comes before it.
+        unsafe {
+            let (mut end, goal) = (self.end, self.start.add(len.min(self.capacity())));
+            while end < goal
+                && let Some(value) = next()
+            {
+                end.write(value);
+                end = end.add(1);
+            }
+            self.end = end;
         }
-        self.len = filled;
     }
 
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        self.len = self.len.checked_sub(1)?;
-        // SAFETY: it was an element, and no longer counts as one.
-        Some(unsafe { self.start.add(self.len).read() })
+        // SAFETY: it was the last element, and no longer counts as one.
+        (self.end != self.start).then(|| unsafe {
+            self.end = self.end.sub(1);
+            self.end.read()
+        })
     }
 
-    /// Removes the last element, if `accept` gives something for it and the one before.
+    /// Whether it has a last element, after `visit` has seen the one before that, if there is one.
+    /// If there are both, that takes one comparison.
     #[inline(always)]
-    pub(crate) fn pop_with<U>(
-        &mut self,
-        accept: impl FnOnce(&T, Option<&T>) -> Option<U>,
-    ) -> Option<(T, U)> {
-        let (last, rest) = self.split_last()?;
-        let (given, len) = (accept(last, rest.last())?, rest.len());
-        // SAFETY: it is an element, and no longer counts as one below.
-        let last = unsafe { core::ptr::read(last) };
-        self.len = len;
-        Some((last, given))
+    pub(super) fn look_ahead(&self, visit: impl FnOnce(&T)) -> bool {
+        let (start, last) = (self.start.as_ptr(), self.end.as_ptr().wrapping_sub(1));
+        if usually(last.addr() as isize > start.addr() as isize) {
+            // SAFETY: there are two elements.
+            visit(unsafe { self.end.sub(2).as_ref() });
+            return true;
+        }
+        last == start
     }
 
     /// Removes an element, and puts the last in its place.
     pub(crate) fn swap_remove(&mut self, index: usize) -> Option<T> {
-        let last = self.len.checked_sub(1).filter(|&last| index <= last)?;
+        let last = self.len().checked_sub(1).filter(|&last| index <= last)?;
         self.swap(index, last);
         self.pop()
     }
@@ -106,22 +133,24 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     /// Moves the last `count` elements of `other` here, in order, or as many as there is room for.
     #[inline]
     pub(crate) fn take_from(&mut self, other: &mut Self, count: usize) {
-        let count = count.min(other.len).min(self.capacity - self.len);
-        other.len -= count;
+        let count = count.min(other.len()).min(self.capacity() - self.len());
         // SAFETY: those were elements of `other`, and there is room for them.
         unsafe {
-            other.start.add(other.len).copy_to_nonoverlapping(self.start.add(self.len), count)
-        };
-        self.len += count;
+            other.end = other.end.sub(count);
+            other.end.copy_to_nonoverlapping(self.end, count);
+            self.end = self.end.add(count);
+        }
     }
 
     /// Gives each element from `len` on to `take`, in order.
     #[inline(always)]
     pub(crate) fn drain_from(&mut self, len: usize, mut take: impl FnMut(T)) {
-        let (start, end) = (self.start, self.len);
-        self.len = len.min(end);
+        let (start, old_len) = (self.start, self.len());
         // SAFETY: each was an element, and no longer counts as one.
-        (len..end).for_each(|index| take(unsafe { start.add(index).read() }));
+        unsafe {
+            self.end = start.add(len.min(old_len));
+            (len..old_len).for_each(|index| take(start.add(index).read()));
+        }
     }
 
     pub(crate) fn truncate(&mut self, len: usize) {
@@ -151,17 +180,13 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     #[must_use]
     #[inline]
     pub(crate) fn reserve(&mut self, more: usize) -> Option<()> {
-        let needed = self.len.checked_add(more)?;
-        if needed <= self.capacity {
-            return Some(());
-        }
-        self.set_capacity(needed.max(self.capacity * 2).max(FIRST_BYTES / size_of::<T>()))
+        let needed = self.len().checked_add(more)?;
+        if needed <= self.capacity() { Some(()) } else { self.grow(needed) }
     }
 
-    /// Moves to a piece with room for exactly `capacity` elements, if they fit.
     #[cold]
-    pub(crate) fn set_capacity(&mut self, capacity: usize) -> Option<()> {
-        (self.len <= capacity).then_some(())?;
+    fn grow(&mut self, needed: usize) -> Option<()> {
+        let capacity = needed.max(self.capacity() * 2).max(FIRST_BYTES / size_of::<T>());
         let mut moved = Self::with_capacity(capacity)?;
         moved.take_from(self, capacity);
         *self = moved;
@@ -173,8 +198,11 @@ impl<T, const FIRST_BYTES: usize> Deref for MappedVec<T, FIRST_BYTES> {
     type Target = [T];
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: the first `len` elements were written.
-        unsafe { core::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+        // SAFETY: the elements before the end were written.
+        unsafe {
+            let len = self.end.offset_from_unsigned(self.start);
+            core::slice::from_raw_parts(self.start.as_ptr(), len)
+        }
     }
 }
 
@@ -182,16 +210,16 @@ impl<T, const FIRST_BYTES: usize> DerefMut for MappedVec<T, FIRST_BYTES> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and `self` is borrowed exclusively.
-        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len()) }
     }
 }
 
 impl<T, const FIRST_BYTES: usize> Drop for MappedVec<T, FIRST_BYTES> {
     fn drop(&mut self) {
         self.truncate(0);
-        if self.capacity > 0 {
+        if self.capacity() > 0 {
             // SAFETY: `with_capacity` took this many bytes, and no borrow outlives `self`.
-            unsafe { store::give_back(self.start.cast(), self.capacity * size_of::<T>()) }
+            unsafe { store::give_back(self.start.cast(), self.capacity() * size_of::<T>()) }
         }
     }
 }

@@ -6,16 +6,18 @@
 //! | Value | Owns | Made by |
 //! |---|---|---|
 //! | [`Slabs`] | A region, and the slots in its bitmaps | Mapping it |
-//! | [`Free`] | One slot with no block | Taking its bit, or releasing a `Claimed` |
+//! | [`SlotList`] | Slots of one shape with no block | Taking their bits, or adding a `Free` |
+//! | [`Free`] | One slot with no block | Taking it from a list, or releasing a `Claimed` |
 //! | [`Claimed`] | One slot and its block | Arming a `Free`, or winning the record of a live block |
 //! | [`Mapping`] | A range of addresses | Mapping it |
 //! | [`Large`], [`Held`] | A large block's mapping, with the block or after it | As `Claimed` and `Free` |
 //!
-//! A live block is the program's. Taking one back needs an [`Untrusted`], whose making is unsafe.
+//! A live block is the program's. Taking one back spends an [`Untrusted`], whose making is unsafe.
 //!
 //! Sandboxes kill a process for calls that they don't expect from `malloc`, so after start-up the
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
+mod aes;
 #[cfg(any(test, fuzzing))]
 #[path = "../../verification/spec/audit/sys.rs"]
 pub(crate) mod audit;
@@ -23,7 +25,9 @@ mod bytes;
 mod canary;
 mod cell;
 pub(crate) mod examine;
+mod exclusive;
 mod extent;
+mod free_map;
 pub(crate) mod guard;
 #[cfg_attr(all(any(test, fuzzing), not(loom)), path = "../../verification/spec/host.rs")]
 #[cfg_attr(all(test, loom), path = "../../verification/models/host.rs")]
@@ -35,18 +39,22 @@ mod mapped_vec;
 mod mapping;
 pub(crate) mod memory;
 pub(crate) mod metadata;
+mod narrow_lists;
 mod page_map;
 mod placement;
 pub(crate) mod process;
 pub(crate) mod racy;
 pub(crate) mod random;
+mod record_cell;
 pub(crate) mod region;
 pub(crate) mod roots;
 mod slabs;
 mod slot;
+mod slot_list;
 pub(crate) mod store;
 pub(crate) mod tls;
 pub(crate) mod upper;
+mod vector;
 
 #[cfg(test)]
 #[path = "../../verification/exhaustive/mod.rs"]
@@ -55,8 +63,8 @@ mod exhaustive;
 #[path = "../../verification/unit/sys/mod.rs"]
 mod tests;
 
-pub(crate) use canary::has_aes;
 pub(crate) use cell::{HistoryCell, Link, SetOnce};
+pub(crate) use exclusive::{Borrowed, Exclusive};
 pub(crate) use extent::{Abandoned, Extent, Untrusted};
 pub(crate) use host::{Errno, keeping_errno, syscall};
 pub(crate) use large::{Held, Large};
@@ -64,11 +72,22 @@ pub(crate) use lock::{AnyLock, Guard, Lock};
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
 pub(crate) use mapping::{LONGEST_GUARD, Mapping, Unfenced};
 pub(crate) use metadata::{map_metadata, metadata_bytes, unmap_metadata};
+pub(crate) use narrow_lists::{Lists, NarrowLists};
 pub(crate) use page_map::ADDRESS_LIMIT;
 pub(crate) use process::page_size;
 pub(crate) use random::Random;
+pub(crate) use record_cell::{Shape, Width};
 pub(crate) use slabs::Slabs;
 pub(crate) use slot::{Claimed, Fit, Free};
+pub(crate) use slot_list::{Listed, Next, SlotList, Vacancy};
+
+/// Sets `errno`, and gives the null pointer of a call that failed.
+#[cold]
+pub(crate) fn out_of_memory() -> *mut u8 {
+    // SAFETY: libc gives each thread a valid `errno`.
+    unsafe { *libc::__errno_location() = libc::ENOMEM };
+    core::ptr::null_mut()
+}
 
 /// Visits this floor's locks, in the order of taking.
 pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {

@@ -5,16 +5,16 @@
 //! and a leaf of the page map. Once there are thousands, each further one follows the last, so that
 //! the kernel counts them as one of the process's 65,530 mappings.
 
-use super::cell::Zeroable;
+use super::cell::{Link, Zeroable};
 use super::lock::{AnyLock, Lock};
 use super::memory::{self, Access};
 use super::metadata::HUGE_PAGE;
 use super::page_map::{GRANULE, LEAF_SPAN, granules};
 use super::random::Random;
-use super::region::{self, Owner, Region, RegionMap, TOMBSTONE};
-use super::roots::{self, Rooted};
+use super::region::{self, Owner, Region, TOMBSTONE};
+use super::roots::{self, RegionMap, Rooted};
 use super::{process, store};
-use crate::logic::class::{NARROW_CLASSES, ZERO_CLASS};
+use crate::logic::class::{CLASSES, ZERO_CLASS};
 use crate::logic::geometry::Geometry;
 
 const TRIES_IN_WINDOW: usize = 8;
@@ -27,8 +27,8 @@ struct Placement {
     regions: usize,
     /// Where the last region ended, for the accessible ones and the others.
     ends: [usize; 2],
-    /// Chains of descriptions to reuse, by the width and the power of two of their records.
-    unused: [[Option<&'static Region>; 32]; 2],
+    /// For each class, a chain of descriptions to reuse.
+    unused: [Link<Region>; CLASSES],
 }
 
 // SAFETY: zeros are numbers and `None`.
@@ -50,20 +50,22 @@ pub(super) fn leave_window() {
 }
 
 impl Placement {
-    fn chain(&mut self, is_narrow: bool, records: usize) -> &mut Option<&'static Region> {
-        &mut self.unused[usize::from(is_narrow)][records.max(1).ilog2() as usize % 32]
-    }
-
-    fn take_description(&mut self, is_narrow: bool, slots: usize) -> Option<&'static Region> {
-        let records = slots.next_power_of_two();
-        let chain = self.chain(is_narrow, records);
-        if let Some(region) = *chain {
-            *chain = region.next_unused.get();
-            return Some(region);
+    fn take_description(
+        &mut self,
+        owner: Owner,
+        geometry: Geometry,
+        slots: usize,
+    ) -> Option<&'static Region> {
+        let (records, mut link) = (slots.next_power_of_two(), self.unused.get(owner.class)?);
+        while let Some(region) = link.get() {
+            if region.is_like(owner, geometry, records) {
+                link.set(region.next_unused.get());
+                return Some(region);
+            }
+            link = &region.next_unused;
         }
-        let narrow = if is_narrow { store::keep_zeroed(records)? } else { &[] };
-        let wide = if is_narrow { &[] } else { store::keep_zeroed(records)? };
-        store::keep(|| Region::new(narrow, wide))
+        let region = Region::new(owner, geometry, records)?;
+        store::keep(|| region)
     }
 
     /// Maps `len` bytes in granules that no region uses, from a multiple of `step`.
@@ -121,8 +123,7 @@ pub(super) fn create(
     let start = placement.map(mapped, step, access, random)?;
     let described =
         granules(start, len).try_for_each(|at| map.get_or_add(at).map(drop)).and_then(|()| {
-            placement
-                .take_description(owner.class < NARROW_CLASSES, slabs * geometry.slots_per_slab)
+            placement.take_description(owner, geometry, slabs * geometry.slots_per_slab)
         });
     let Some(region) = described else {
         // SAFETY: it was mapped just above.
@@ -134,7 +135,8 @@ pub(super) fn create(
     }
     placement.ends[usize::from(access == Access::None)] = start + mapped;
     placement.regions += 1;
-    region.describe(start, len, geometry, owner);
+    // SAFETY: the description has records for these slabs, and `Slabs::map` bounds their length.
+    unsafe { region.describe(start, len, owner) };
     granules(start, len).filter_map(|at| map.get(at)).for_each(|entry| entry.set(Some(region)));
     Some((region, mapped))
 }
@@ -162,6 +164,8 @@ pub(super) unsafe fn destroy(
         }
     }
     placement.regions -= 1;
-    let chain = placement.chain(region.is_narrow(), region.record_count());
-    region.next_unused.set(chain.replace(region));
+    if let Some(chain) = placement.unused.get(region.class()) {
+        region.next_unused.set(chain.get());
+        chain.set(Some(region));
+    }
 }

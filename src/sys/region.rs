@@ -4,28 +4,17 @@
 use core::ptr::NonNull;
 
 use super::cell::{HistoryCell, Link};
-use super::extent::{Contents, Extent};
 use super::lock::Lock;
-use super::page_map::PageMap;
-use super::roots::{self, Rooted};
-use super::{memory, process, store};
+use super::record_cell::{RecordCell, Shape, StoredShape, Width};
+use super::{memory, process, roots, store};
 use crate::block::{Block, History};
-use crate::logic::class::ZERO_CLASS;
-use crate::logic::geometry::{FIRST_SLOT, Geometry, Position};
+use crate::logic::geometry::{FIRST_SLOT, Geometry, MAX_REGION, Position};
 use crate::logic::record;
-use crate::mode::Mode;
-use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Relaxed, Release};
-
-/// For each granule, the region that was last put there. No two regions share one.
-pub(super) type RegionMap = PageMap<Link<Region>>;
-
-// SAFETY: the part is its own.
-unsafe impl Rooted for RegionMap {
-    const PART: (usize, usize) = roots::part::REGION_MAP;
-}
+use crate::mode::usually;
+use crate::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Relaxed};
 
 /// Stands in the page map where a destroyed heap's regions were.
-pub(super) static TOMBSTONE: Region = Region::new(&[], &[]);
+pub(super) static TOMBSTONE: Region = Region::without_records(0, Geometry::none());
 /// Held to give a region its histories.
 pub(super) static ADDING_HISTORIES: Lock<()> = Lock::new(());
 
@@ -41,27 +30,26 @@ pub(crate) struct Owner {
 /// A region's description.
 ///
 /// Any thread may look up any address while a region is being unmapped. So a description and its
-/// records are never freed, only reused, and its fields are atomic. Such a thread reads stale
-/// numbers, but stays within the records. It may find the record of another address's block, so
-/// whoever claims a record has to see the same `era` before the lookup and after. The fields don't
-/// change while any slot is out of the bitmaps.
+/// records are never freed, and are reused only for a region of the same class and geometry. Such a
+/// thread stays within the records, but may find that of another address's block. So whoever claims
+/// a record has to see the same `first_slot` before the lookup and after. No field changes while any
+/// slot is out of the bitmaps.
+///
+/// What a lookup in the cached path reads comes first, in one cache line.
 #[repr(C)]
 pub(crate) struct Region {
     /// The start of the first slot.
     first_slot: AtomicPtr<u8>,
-    /// One of these two is empty.
-    narrow: &'static [AtomicU8],
-    stride_reciprocal: AtomicUsize,
-    slot_reciprocal: AtomicUsize,
-    stride: AtomicU32,
-    slot_size: AtomicU32,
-    slots_per_slab: AtomicU32,
-    /// For narrow records and for wide ones: `len` if it has those and is in the default heap.
-    default_lens: [AtomicU32; 2],
-    class: AtomicU32,
-    era: AtomicU32,
-    wide: &'static [AtomicU32],
-    /// Zero while the description is not in use.
+    /// `record_count` of them, of the width that `shape` gives.
+    records: NonNull<u8>,
+    /// If it serves the default heap, its shape, and the bytes of the slabs that it has records for.
+    cached_shape: StoredShape,
+    cached_len: usize,
+    pub(super) geometry: Geometry,
+    class: usize,
+    shape: StoredShape,
+    pub(super) record_count: usize,
+    /// Zero while the description is not in use. There are records for all of it.
     len: AtomicU32,
     heap: AtomicU32,
     arena: AtomicU32,
@@ -71,94 +59,44 @@ pub(crate) struct Region {
     pub(super) next_unused: Link<Region>,
 }
 
-/// Where a record is kept. A store releases and a load acquires, so whoever reads a state also
-/// sees the canaries or the zeros that it promises.
+// SAFETY: the pointer never changes, and leads to atomics.
+unsafe impl Sync for Region {}
+
+/// A region whose width the compiler knows, so that code for the other width is left out.
 #[derive(Clone, Copy)]
-pub(super) enum RecordCell {
-    Narrow(&'static AtomicU8),
-    Wide(&'static AtomicU32),
-}
-
-impl RecordCell {
-    #[inline(always)]
-    pub(super) fn load(self) -> usize {
-        match self {
-            Self::Narrow(cell) => cell.load(Acquire).into(),
-            Self::Wide(cell) => cell.load(Acquire) as usize,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn store(self, record: usize) {
-        match self {
-            Self::Narrow(cell) => cell.store(record as u8, Release),
-            Self::Wide(cell) => cell.store(record as u32, Release),
-        }
-    }
-
-    /// Stores `new` if the record is still `old`.
-    #[inline(always)]
-    pub(super) fn replace(self, old: usize, new: usize) -> bool {
-        match self {
-            Self::Narrow(c) => c.compare_exchange(old as u8, new as u8, AcqRel, Relaxed).is_ok(),
-            Self::Wide(c) => c.compare_exchange(old as u32, new as u32, AcqRel, Relaxed).is_ok(),
-        }
-    }
-
-    /// The offset from the slot's base, and the size, of the block in `record`.
-    #[inline(always)]
-    pub(super) fn bounds(self, record: usize, slot_size: usize) -> (usize, usize) {
-        match self {
-            Self::Narrow(_) => (0, slot_size.wrapping_sub(1 + record::narrow_room(record))),
-            Self::Wide(_) => (record::wide_offset(record), record::wide_size(record)),
-        }
-    }
-
-    /// The extent of the block in `record`, in the slot at `start`. An empty block has no canaries,
-    /// since its slot may be inaccessible.
-    ///
-    /// # Safety
-    /// `record` is or was this cell's, for a block in that slot. The result is used only as far as
-    /// the caller has the right.
-    #[inline(always)]
-    pub(super) unsafe fn extent(self, record: usize, start: *mut u8, slot_size: usize) -> Extent {
-        let (offset, size) = self.bounds(record, slot_size);
-        let (room, has_lead) = match self {
-            Self::Narrow(_) => (record::narrow_room(record), true),
-            Self::Wide(_) if size == 0 => (0, false),
-            Self::Wide(_) => (slot_size - 1 - offset - size, true),
-        };
-        // SAFETY: the block lies inside the slot.
-        let block = unsafe { NonNull::new_unchecked(start.add(1 + offset)) };
-        Extent { block, size, room, has_lead, contents: Contents::Unknown }
-    }
+pub(crate) struct Known {
+    region: &'static Region,
+    shape: Shape,
 }
 
 /// A slot, found from an address within it. It gives no access to the slot.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub(super) region: &'static Region,
+    /// What the region's was, when this was found.
+    pub(super) first_slot: *mut u8,
     pub(super) cell: RecordCell,
     pub(super) position: Position,
-    pub(super) start: *mut u8,
-    /// From the region's first slot.
-    pub(super) offset: usize,
-    /// Among the region's records.
-    pub(super) index: usize,
-    pub(super) slot_size: usize,
-    pub(super) era: u32,
+    pub(super) base: *mut u8,
+    pub(super) shape: Shape,
 }
 
 /// The region that was last put near `address`. It need not contain the address.
 #[inline(always)]
 pub(crate) fn near(address: usize) -> Option<&'static Region> {
-    roots::get::<RegionMap>()?.get(address)?.get()
+    roots::regions().get(address)?.get()
+}
+
+/// The same, as a lookup that shares no work with an earlier one, for which no register is kept.
+#[inline(always)]
+pub(crate) fn near_again(address: usize) -> Option<&'static Region> {
+    near(super::bytes::settled(address))
 }
 
 impl Place {
     #[inline(always)]
-    pub(crate) fn of(address: usize, mode: Mode) -> Option<Self> {
-        near(address)?.place(address, mode)
+    pub(crate) fn of(address: usize) -> Option<Self> {
+        near(address)?.place(address)
     }
 
     /// The block, live or freed, unless the slot was never used.
@@ -167,38 +105,73 @@ impl Place {
     }
 
     pub(super) fn block_in(&self, record: usize) -> Option<Block> {
-        let (state, (offset, size)) =
-            (record::state(record), self.cell.bounds(record, self.slot_size));
-        let (address, heap) =
-            (self.start.addr().wrapping_add(1 + offset), self.region.owner().heap);
-        let history = self.region.history(self.index).map_or(History::NONE, HistoryCell::get);
+        let (offset, size) = self.cell.bounds(record, self.shape.slot_size());
+        let (address, heap) = (self.base.addr().wrapping_add(offset), self.region.owner().heap);
+        let history =
+            self.region.history(self.position.index).map_or(History::NONE, HistoryCell::get);
+        let state = record::state(record);
         (state != record::UNUSED).then_some(Block { address, size, state, history, heap })
+    }
+
+    /// How far into the slot's block the address is, and the block's size, if that is live. An
+    /// address before the block is a huge distance into it.
+    #[inline(always)]
+    fn in_live_block(&self) -> Option<(usize, usize)> {
+        let record = self.cell.load();
+        let (state, (offset, size)) =
+            (record::state(record), self.cell.bounds(record, self.shape.slot_size()));
+        // A block is pinned only for a moment.
+        let is_live = usually(state >= record::LIVE) || record::is_live(state);
+        is_live.then_some((self.position.within.wrapping_sub(1 + offset), size))
     }
 
     /// The bytes from the address to the end of the live block that it is in, or zero.
     #[inline(always)]
     pub(crate) fn room(&self) -> usize {
-        let record = self.cell.load();
-        let (offset, size) = self.cell.bounds(record, self.slot_size);
-        let into = self.position.within.wrapping_sub(1 + offset);
-        if record::is_live(record::state(record)) { size.saturating_sub(into) } else { 0 }
+        self.in_live_block().map_or(0, |(into, size)| size.saturating_sub(into))
+    }
+}
+
+impl Known {
+    #[inline(always)]
+    pub(crate) fn shape(self) -> Shape {
+        self.shape
+    }
+
+    #[inline(always)]
+    pub(crate) fn class(self) -> usize {
+        self.region.class
+    }
+
+    /// Whether `len` bytes from `address` lie in a live block of the region.
+    #[inline(always)]
+    pub(crate) fn holds(self, address: usize, len: usize) -> bool {
+        let block = self.cached_place(address).and_then(|place| place.in_live_block());
+        block
+            .and_then(|(into, size)| size.checked_sub(into))
+            .is_some_and(|room| usually(len <= room))
+    }
+
+    /// The slot that holds `address`, if the region is the default heap's. It may also give a place
+    /// beyond the region's end, whose record is unused.
+    #[inline(always)]
+    pub(super) fn cached_place(self, address: usize) -> Option<Place> {
+        // SAFETY: the records cover that length, and the shape is the region's.
+        unsafe { self.region.place_within(self.region.cached_len, address, self.shape) }
     }
 }
 
 impl Region {
-    pub(super) const fn new(narrow: &'static [AtomicU8], wide: &'static [AtomicU32]) -> Self {
+    const fn without_records(class: usize, geometry: Geometry) -> Self {
         Self {
             first_slot: AtomicPtr::new(core::ptr::null_mut()),
-            narrow,
-            stride_reciprocal: AtomicUsize::new(0),
-            slot_reciprocal: AtomicUsize::new(0),
-            stride: AtomicU32::new(0),
-            slot_size: AtomicU32::new(0),
-            slots_per_slab: AtomicU32::new(0),
-            default_lens: [const { AtomicU32::new(0) }; 2],
-            class: AtomicU32::new(0),
-            era: AtomicU32::new(0),
-            wide,
+            geometry,
+            records: NonNull::dangling(),
+            cached_shape: StoredShape::NONE,
+            cached_len: 0,
+            shape: StoredShape::NONE,
+            class,
+            record_count: 0,
             len: AtomicU32::new(0),
             heap: AtomicU32::new(0),
             arena: AtomicU32::new(0),
@@ -208,36 +181,55 @@ impl Region {
         }
     }
 
+    /// A description for regions that have this class and geometry, and up to `record_count` slots.
+    /// They are all in the default heap, or all in named ones.
+    pub(super) fn new(owner: Owner, geometry: Geometry, record_count: usize) -> Option<Self> {
+        let shape = Shape::of(owner.class);
+        let records = match shape.width() {
+            Width::Narrow => NonNull::from(store::keep_zeroed::<AtomicU8>(record_count)?).cast(),
+            Width::Wide => NonNull::from(store::keep_zeroed::<AtomicU32>(record_count)?).cast(),
+        };
+        let covered = (record_count / geometry.slots_per_slab * geometry.stride).min(MAX_REGION);
+        let (cached_shape, cached_len) =
+            if owner.heap == 0 { (shape.stored(), covered) } else { (StoredShape::NONE, 0) };
+        let blank = Self::without_records(owner.class, geometry);
+        Some(Self {
+            records,
+            record_count,
+            cached_shape,
+            cached_len,
+            shape: shape.stored(),
+            ..blank
+        })
+    }
+
+    /// Whether [`new`](Self::new) would make one like this, given that the class is the same.
+    pub(super) fn is_like(&self, owner: Owner, geometry: Geometry, record_count: usize) -> bool {
+        (self.owner().heap == 0, self.geometry, self.record_count)
+            == (owner.heap == 0, geometry, record_count)
+    }
+
     /// Fills the description in. Entering it in the page map publishes it.
-    pub(super) fn describe(&self, start: usize, len: usize, geometry: Geometry, owner: Owner) {
+    ///
+    /// # Safety
+    /// It has records for the slabs in `len` bytes, which are at most [`MAX_REGION`].
+    pub(super) unsafe fn describe(&self, start: usize, len: usize, owner: Owner) {
         self.first_slot.store(memory::pointer(start + FIRST_SLOT), Relaxed);
-        self.stride_reciprocal.store(geometry.stride_reciprocal, Relaxed);
-        self.slot_reciprocal.store(geometry.slot_reciprocal, Relaxed);
-        self.stride.store(geometry.stride as u32, Relaxed);
-        self.slot_size.store(geometry.slot_size as u32, Relaxed);
-        self.slots_per_slab.store(geometry.slots_per_slab as u32, Relaxed);
-        self.class.store(owner.class as u32, Relaxed);
         self.heap.store(owner.heap, Relaxed);
         self.arena.store(owner.arena as u32, Relaxed);
         self.len.store(len as u32, Relaxed);
-        self.default_len().store(if owner.heap == 0 { len as u32 } else { 0 }, Relaxed);
-        self.era.fetch_add(1, Release);
     }
 
     /// Undoes `describe`, and clears the first `used` records.
     pub(super) fn erase(&self, used: usize) {
-        self.default_len().store(0, Relaxed);
         self.len.store(0, Relaxed);
-        let (page, bytes) =
-            (process::page_size(), size_of_val(self.narrow) + size_of_val(self.wide));
-        let first =
-            if self.is_narrow() { self.narrow.as_ptr().addr() } else { self.wide.as_ptr().addr() };
-        if bytes > store::LARGEST && bytes.is_multiple_of(page) {
+        let bytes = self.record_count * self.shape().width().bytes();
+        if bytes > store::LARGEST && bytes.is_multiple_of(process::page_size()) {
             // SAFETY: the records have these pages to themselves, and are atomic.
-            unsafe { memory::discard(first, bytes) };
+            unsafe { memory::discard(self.records.addr().get(), bytes) };
         }
         // Storing only where needed keeps untouched pages out of memory.
-        let cells = (0..used).filter_map(|index| self.cell(index, Mode::PLAIN));
+        let cells = (0..used).filter_map(|index| self.cell(index));
         cells.filter(|cell| cell.load() != 0).for_each(|cell| cell.store(0));
         let histories = (0..used).map_while(|index| self.history(index));
         histories
@@ -246,28 +238,22 @@ impl Region {
     }
 
     #[inline(always)]
-    pub(super) fn cell(&self, index: usize, mode: Mode) -> Option<RecordCell> {
-        let narrow = || self.narrow.get(index).map(RecordCell::Narrow);
-        let wide = || self.wide.get(index).map(RecordCell::Wide);
-        match (mode.is_narrow_only(), mode.is_wide_only()) {
-            (true, _) => narrow(),
-            (_, true) => wide(),
-            _ => narrow().or_else(wide),
-        }
+    pub(super) fn records(&self) -> NonNull<u8> {
+        self.records
     }
 
     #[inline(always)]
-    fn default_len(&self) -> &AtomicU32 {
-        &self.default_lens[usize::from(!self.is_narrow())]
+    pub(super) fn cell(&self, index: usize) -> Option<RecordCell> {
+        // SAFETY: it has that record, of its own width.
+        (index < self.record_count).then(|| unsafe { self.cell_at(index, self.shape().width()) })
     }
 
+    /// # Safety
+    /// The region has this record, and this width.
     #[inline(always)]
-    pub(super) fn is_narrow(&self) -> bool {
-        self.wide.is_empty()
-    }
-
-    pub(super) fn record_count(&self) -> usize {
-        self.narrow.len() + self.wide.len()
+    unsafe fn cell_at(&self, index: usize, width: Width) -> RecordCell {
+        // SAFETY: as the caller promised.
+        unsafe { RecordCell::at(self.records.add(index * width.bytes()), width) }
     }
 
     #[inline]
@@ -281,7 +267,7 @@ impl Region {
         if self.histories.get().is_none() {
             let _adding = ADDING_HISTORIES.lock_unless_held()?;
             if self.histories.get().is_none() {
-                let all = store::keep_zeroed(self.record_count())?;
+                let all = store::keep_zeroed(self.record_count)?;
                 self.histories.set(store::keep(|| all));
             }
         }
@@ -290,17 +276,11 @@ impl Region {
 
     /// The bytes of a slot's record and history.
     pub(crate) fn metadata_per_slot(&self) -> usize {
-        let history = self.histories.get().map_or(0, |_| size_of::<HistoryCell>());
-        history + if self.is_narrow() { 1 } else { 4 }
+        self.histories.get().map_or(0, |_| size_of::<HistoryCell>()) + self.shape().width().bytes()
     }
 
     pub(crate) fn is_tombstone(&self) -> bool {
         core::ptr::eq(self, &TOMBSTONE)
-    }
-
-    #[inline(always)]
-    pub(super) fn era(&self) -> u32 {
-        self.era.load(Acquire)
     }
 
     #[inline(always)]
@@ -319,60 +299,61 @@ impl Region {
 
     #[inline(always)]
     pub(crate) fn owner(&self) -> Owner {
-        let (arena, class) = (self.arena.load(Relaxed) as usize, self.class.load(Relaxed) as usize);
-        Owner { heap: self.heap.load(Relaxed), arena, class }
+        let (heap, arena) = (self.heap.load(Relaxed), self.arena.load(Relaxed) as usize);
+        Owner { heap, arena, class: self.class }
     }
 
     #[inline(always)]
     pub(crate) fn class(&self) -> usize {
-        self.class.load(Relaxed) as usize
+        self.class
     }
 
     #[inline(always)]
-    pub(crate) fn arena(&self) -> usize {
-        self.arena.load(Relaxed) as usize
-    }
-
-    #[inline(always)]
-    pub(super) fn is_accessible(&self) -> bool {
-        self.class() != ZERO_CLASS
-    }
-
-    #[inline(always)]
-    pub(crate) fn slot_size(&self) -> usize {
-        self.slot_size.load(Relaxed) as usize
+    pub(crate) fn shape(&self) -> Shape {
+        self.shape.get()
     }
 
     #[inline(always)]
     pub(crate) fn geometry(&self) -> Geometry {
-        Geometry {
-            slot_size: self.slot_size(),
-            slots_per_slab: self.slots_per_slab.load(Relaxed) as usize,
-            stride: self.stride.load(Relaxed) as usize,
-            slot_reciprocal: self.slot_reciprocal.load(Relaxed),
-            stride_reciprocal: self.stride_reciprocal.load(Relaxed),
-        }
+        self.geometry
     }
 
-    /// The slot that holds `address`. A mode for the default heap finds no other heap's.
+    /// The slot that holds `address`.
     #[inline(always)]
-    pub(crate) fn place(&'static self, address: usize, mode: Mode) -> Option<Place> {
-        let (era, first_slot) = (self.era(), self.first_slot());
+    pub(crate) fn place(&'static self, address: usize) -> Option<Place> {
+        // SAFETY: every value that `len` ever has is covered by the records.
+        unsafe { self.place_within(self.len.load(Relaxed) as usize, address, self.shape()) }
+    }
+
+    /// The same region, if it is the default heap's and its records have this width.
+    #[inline(always)]
+    pub(crate) fn known(&'static self, width: Width) -> Option<Known> {
+        let shape = self.cached_shape.known(width)?;
+        // SAFETY: so is the slot size of every class.
+        unsafe { core::hint::assert_unchecked(shape.stored().is_whole_words()) };
+        Some(Known { region: self, shape })
+    }
+
+    /// # Safety
+    /// `len` is at most [`MAX_REGION`]. The region has records for each slab that starts within it,
+    /// and has this shape.
+    #[inline(always)]
+    unsafe fn place_within(
+        &'static self,
+        len: usize,
+        address: usize,
+        shape: Shape,
+    ) -> Option<Place> {
+        let first_slot = self.first_slot();
         let offset = address.wrapping_sub(first_slot.addr());
-        let len = match mode {
-            _ if !mode.is_cached() => &self.len,
-            _ if mode.is_narrow_only() => &self.default_lens[0],
-            _ if mode.is_wide_only() => &self.default_lens[1],
-            _ => self.default_len(),
-        };
-        if offset >= len.load(Relaxed) as usize {
+        if offset >= len {
             return None;
         }
-        let geometry = self.geometry();
-        let position = geometry.locate(offset)?;
-        let index = position.slab * geometry.slots_per_slab + position.slot;
-        let (cell, offset) = (self.cell(index, mode)?, offset.wrapping_sub(position.within));
-        let (start, slot_size) = (first_slot.wrapping_add(offset), geometry.slot_size);
-        Some(Place { region: self, cell, position, start, offset, index, slot_size, era })
+        let position = self.geometry.locate(offset)?;
+        // SAFETY: `locate` is proved to divide exactly below `MAX_REGION`, so the slab starts within
+        // `len`, and it gives only slots that a slab has.
+        let cell = unsafe { self.cell_at(position.index, shape.width()) };
+        let base = first_slot.with_addr(address.wrapping_sub(position.within).wrapping_add(1));
+        Some(Place { region: self, first_slot, cell, position, base, shape })
     }
 }

@@ -9,15 +9,16 @@ use core::sync::atomic::AtomicU8;
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
+use super::aes::Keys;
 use super::cell::{Link, Zeroable};
-use super::host::syscall;
+use super::host::{self, syscall};
 use super::lock::Lock;
+use super::page_map::PageMap;
+use super::region::Region;
 use super::upper::Process;
 use super::{metadata, process};
 use crate::sync::{Acquire, AtomicPtr, Release};
 
-/// The keys of the canaries' function, one for each of its rounds.
-pub(super) type Keys = [[u64; 2]; 11];
 pub(super) type Seed = [u8; 32];
 
 /// It fills the largest page that the processor may have.
@@ -25,19 +26,30 @@ pub(super) type Seed = [u8; 32];
 #[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
 #[cfg_attr(not(target_arch = "x86_64"), repr(align(65536)))]
 struct Roots {
-    /// These two are written before `hidden`, and only read after it.
+    /// These three are written before `hidden`, and only read after it. The keys are the canaries'.
     keys: UnsafeCell<Keys>,
+    has_aes: UnsafeCell<bool>,
     single_threaded: UnsafeCell<*const AtomicU8>,
     hidden: AtomicPtr<u8>,
+    /// It is never null, so that a lookup need not ask whether anything has started.
+    regions: AtomicPtr<RegionMap>,
 }
+
+/// For each granule, the region that was last put there. No two regions share one.
+pub(super) type RegionMap = PageMap<Link<Region>>;
+
+/// The map until start-up, which stays empty.
+static NO_REGIONS: RegionMap = PageMap::new();
 
 // SAFETY: as the fields say.
 unsafe impl Sync for Roots {}
 
 static ROOTS: Roots = Roots {
-    keys: UnsafeCell::new([[0; 2]; 11]),
+    keys: UnsafeCell::new(Keys([[0; 2]; 11])),
+    has_aes: UnsafeCell::new(false),
     single_threaded: UnsafeCell::new(core::ptr::null()),
     hidden: AtomicPtr::new(core::ptr::null_mut()),
+    regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut()),
 };
 static STARTING: Lock<()> = Lock::new(());
 
@@ -46,10 +58,10 @@ pub(super) mod part {
     pub(in crate::sys) const SEED: (usize, usize) = (0, 64);
     pub(in crate::sys) const PROCESS: (usize, usize) = (64, 64);
     pub(in crate::sys) const STORE: (usize, usize) = (128, 256);
-    pub(in crate::sys) const PLACEMENT: (usize, usize) = (384, 640);
-    pub(in crate::sys) const REGION_MAP: (usize, usize) = (1024, 64 << 10);
-    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (65 << 10, 65 << 10);
-    pub(super) const END: usize = 130 << 10;
+    pub(in crate::sys) const PLACEMENT: (usize, usize) = (384, 2688);
+    pub(in crate::sys) const REGION_MAP: (usize, usize) = (3 << 10, 64 << 10);
+    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (67 << 10, 65 << 10);
+    pub(super) const END: usize = 132 << 10;
 }
 
 /// A type whose one value is in the hidden mapping.
@@ -84,6 +96,18 @@ pub(super) fn get_or_start<T: Rooted>() -> Option<&'static T> {
     get().or_else(|| start().and_then(|()| get()))
 }
 
+// SAFETY: the part is its own.
+unsafe impl Rooted for RegionMap {
+    const PART: (usize, usize) = part::REGION_MAP;
+}
+
+/// The map of regions, to look addresses up in.
+#[inline(always)]
+pub(super) fn regions() -> &'static RegionMap {
+    // SAFETY: it points to the static map, or to that in the hidden mapping.
+    unsafe { &*ROOTS.regions.load(Acquire) }
+}
+
 /// The heap floor's state, once it has been set.
 #[inline]
 pub(crate) fn process() -> Option<&'static Process> {
@@ -100,6 +124,12 @@ pub(crate) fn set_process(process: &'static Process) {
 pub(super) unsafe fn keys() -> &'static Keys {
     // SAFETY: they are no longer written.
     unsafe { &*ROOTS.keys.get() }
+}
+
+/// Whether the processor has AES. It is false if there is no memory to start.
+pub(crate) fn has_aes() -> bool {
+    // SAFETY: it is no longer written.
+    get_or_start::<Lock<Seed>>().is_some() && unsafe { *ROOTS.has_aes.get() }
 }
 
 /// Whether the process is known to have no other thread, so that nothing can race with this one.
@@ -133,10 +163,12 @@ fn start() -> Option<()> {
     random.fill_bytes(&mut seed);
     // SAFETY: nobody reads any of these before `hidden` is set, and the lock keeps writers apart.
     unsafe {
-        (*ROOTS.keys.get()).as_flattened_mut().fill_with(|| random.next_u64());
+        *ROOTS.keys.get() = Keys::new(&mut random);
+        *ROOTS.has_aes.get() = host::has_aes();
         *ROOTS.single_threaded.get() = process::single_threaded_flag();
         hidden.add(part::SEED.0).cast().write(Lock::new(seed));
     }
+    ROOTS.regions.store(hidden.as_ptr().wrapping_add(part::REGION_MAP.0).cast(), Release);
     ROOTS.hidden.store(hidden.as_ptr(), Release);
     let start = &raw const ROOTS as usize;
     if page <= size_of::<Roots>() && start.is_multiple_of(page) {

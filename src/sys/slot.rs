@@ -1,13 +1,16 @@
 //! The life of a slot: free, armed with a block, published; then claimed, and resized or released.
+//!
+//! These are the steps that both paths are made of.
 
 use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
 use super::extent::{Contents, Extent, Untrusted};
-use super::mapped_vec::PackedVec;
-use super::region::{Place, RecordCell, Region};
+use super::record_cell::{RecordCell, Shape, Width, after_step, stateless};
+use super::region::{Known, Place, Region};
 use super::{bytes, roots};
-use crate::logic::class::{self, CANARY_BYTES, NARROW_LIMIT, QUANTUM, SMALL_LIMIT};
+use crate::block::{Expected, Live};
+use crate::logic::class::{self, CANARY_BYTES, MAX_NARROW_SLOT, MAX_REACH, QUANTUM, SMALL_LIMIT};
 use crate::logic::record::{self, CLAIMED, MAX_SLACK, Step};
 use crate::mode::Mode;
 use crate::sync::{Release, fence};
@@ -15,22 +18,19 @@ use crate::sync::{Release, fence};
 /// A slot with no block, which is in no bitmap. Its region stays mapped, and its slab open.
 #[must_use]
 pub(crate) struct Free {
-    pub(super) region: &'static Region,
-    /// From the region's first slot.
-    pub(super) offset: u32,
-    /// Among the region's records.
-    pub(super) index: u32,
+    /// The aligned address, one byte after the slot's start.
+    pub(super) base: *mut u8,
+    pub(super) cell: RecordCell,
+    pub(super) shape: Shape,
 }
 
 /// A slot whose record this thread made [`CLAIMED`], so that nobody else may use it.
 #[must_use]
 pub(crate) struct Claimed {
     pub(super) slot: Free,
-    cell: RecordCell,
-    /// With the state that it had while live, if it was.
+    /// Its record with no state, and the state that it had while live, if it was.
     record: usize,
-    pub(super) start: *mut u8,
-    slot_size: usize,
+    was: Live,
     extent: Extent,
 }
 
@@ -43,242 +43,201 @@ pub(crate) struct Fit {
     pub(crate) choice: usize,
 }
 
-/// A free slot, with what its region says of it.
-struct Opened {
-    cell: RecordCell,
-    start: *mut u8,
-    slot_size: usize,
-}
-
-/// A free slot that is unwritten, and the record of a block that fits it.
-struct Plan {
-    slot: Opened,
+/// A block that a slot can take: its record, offset and size, and what the slot holds.
+pub(super) struct Plan {
     record: usize,
+    bounds: (usize, usize),
     contents: Contents,
-    /// For the block's canaries.
-    hash: u64,
 }
 
-/// The bytes of a free slot that must still be zero, as a start in the slot and a length.
+/// The bytes of a free slot that must still be zero, as a start in the slot and a length. They are
+/// all of a narrow slot, and the first bytes of a wide one's last block.
 #[inline(always)]
-pub(super) fn watched(
-    cell: RecordCell,
-    record: usize,
-    slot_size: usize,
-    mode: Mode,
-) -> (usize, usize) {
-    let (offset, size) = cell.bounds(record, slot_size);
-    match (cell, record::state(record)) {
-        (_, record::DIRTY) => (0, 0),
-        (RecordCell::Narrow(_), _) if mode.verifies_narrow() => (0, slot_size),
-        (_, record::UNUSED) => (0, 0),
-        _ => (1 + offset, size.min(mode.verify())),
-    }
-}
-
-impl Opened {
-    /// What the slot holds, unless something wrote to it while it was free.
-    #[inline(always)]
-    fn verify(&self, mode: Mode) -> Option<Contents> {
-        let Self { cell, start, slot_size } = *self;
-        // SAFETY: the slot is ours. One with a narrow record, or a block that was not empty, is
-        // accessible.
-        unsafe {
-            // This spares a load of the record, which only says why a slot may not be zero.
-            if matches!(cell, RecordCell::Narrow(_))
-                && mode.verifies_narrow()
-                && bytes::is_zero_short(start, slot_size)
-            {
-                return Some(Contents::Zero);
-            }
-            let record = (!(mode.is_inline() && mode.is_narrow_only())).then(|| cell.load())?;
-            let (from, len) = watched(cell, record, slot_size, mode);
-            let is_zero = match len {
-                8..=NARROW_LIMIT => bytes::is_zero_short(start.add(from), len),
-                _ => len == 0 || bytes::is_zero(start.add(from), len),
-            };
-            is_zero.then_some(match record::state(record) {
-                record::UNUSED => Contents::Untouched,
-                _ => Contents::Unknown,
-            })
+pub(super) fn watched(record: usize, shape: Shape, mode: Mode) -> (usize, usize) {
+    match (shape.width(), record::state(record)) {
+        (_, record::DIRTY) | (Width::Wide, record::UNUSED) => (0, 0),
+        (Width::Narrow, _) => (0, if mode.verifies() { shape.slot_size() } else { 0 }),
+        (Width::Wide, _) => {
+            (1 + record::wide_offset(record), record::wide_size(record).min(mode.verify()))
         }
     }
 }
 
 impl Free {
     #[inline(always)]
-    pub(crate) fn region(&self) -> &'static Region {
-        self.region
+    pub(crate) fn base(&self) -> usize {
+        self.base.addr()
     }
 
     #[inline(always)]
     fn start(&self) -> *mut u8 {
-        self.region.first_slot().wrapping_add(self.offset as usize)
+        self.base.wrapping_sub(1)
     }
 
-    /// The aligned address, one byte after the slot's start.
+    /// What the slot holds, unless something wrote to it while it was free.
     #[inline(always)]
-    pub(crate) fn base(&self) -> usize {
-        self.start().addr() + 1
+    fn verify(&self, mode: Mode) -> Option<Contents> {
+        if self.shape.width() == Width::Narrow {
+            if !mode.verifies() {
+                return Some(Contents::Unknown);
+            }
+            // SAFETY: the slot is ours, and a narrow one is accessible.
+            if unsafe { bytes::is_zero_short(self.start(), self.shape.slot_size()) } {
+                return Some(Contents::Zero);
+            }
+            // Only now is the record loaded, which may say that the slot was never wiped.
+            return (record::state(self.cell.load()) == record::DIRTY).then_some(Contents::Unknown);
+        }
+        let record = self.cell.load();
+        let (from, len) = watched(record, self.shape, mode);
+        // SAFETY: the slot is ours, and one that had a block with any bytes is accessible.
+        if len != 0 && !unsafe { bytes::is_zero(self.start().add(from), len) } {
+            return None;
+        }
+        let is_unused = record::state(record) == record::UNUSED;
+        Some(if is_unused { Contents::Untouched } else { Contents::Unknown })
     }
 
     /// Whether nothing wrote to the slot while it was free, as far as `mode` looks.
     pub(crate) fn is_unwritten(&self, mode: Mode) -> bool {
-        self.open(mode).and_then(|slot| slot.verify(mode)).is_some()
+        self.verify(mode).is_some()
     }
 
+    /// The record for a block, and the offset and size that it gives, if the slot has room for that
+    /// block and its canaries.
     #[inline(always)]
-    fn open(&self, mode: Mode) -> Option<Opened> {
-        let cell = self.region.cell(self.index as usize, mode)?;
-        Some(Opened { cell, start: self.start(), slot_size: self.region.slot_size() })
+    fn record_for(&self, size: usize, offset: usize) -> Option<(usize, (usize, usize))> {
+        let slot_size = self.shape.slot_size();
+        if self.shape.width() == Width::Narrow {
+            let fits =
+                size <= MAX_NARROW_SLOT && slot_size.wrapping_sub(CANARY_BYTES + size) <= MAX_SLACK;
+            return fits.then(|| (record::narrow(size, slot_size), (0, size)));
+        }
+        if size >= SMALL_LIMIT || offset >= 1 << 16 {
+            return None;
+        }
+        let record = record::wide(size, offset);
+        let offset = if offset < MAX_REACH {
+            offset / QUANTUM * QUANTUM
+        } else {
+            record::wide_offset(record)
+        };
+        let fits = offset + size + CANARY_BYTES <= slot_size;
+        (fits && (size == 0 || self.shape.is_accessible())).then_some((record, (offset, size)))
     }
 
     /// Makes a block, with its canaries, if the slot is unwritten and can hold it.
     #[inline(always)]
     pub(crate) fn arm(self, fit: Fit, mode: Mode) -> Result<Claimed, Self> {
         match self.plan(fit, mode) {
-            Some(plan) => Ok(self.carry_out(plan, mode)),
+            // SAFETY: the plan is this slot's.
+            Some(plan) => Ok(unsafe { self.carry_out(plan, mode) }),
             None => Err(self),
         }
     }
 
-    /// As [`arm`](Self::arm), for the last slot of a list, which keeps it after a refusal.
+    /// The first half of [`arm`](Self::arm), which changes nothing.
     #[inline(always)]
-    pub(crate) fn arm_last(list: &mut PackedVec<Self>, fit: Fit, mode: Mode) -> Option<Claimed> {
-        let (slot, plan) = list.pop_with(
-            #[inline(always)]
-            |slot, next| {
-                let plan = slot.plan(fit, mode)?;
-                if let Some(next) = next {
-                    next.prefetch(&plan.slot);
-                }
-                Some(plan)
-            },
-        )?;
-        Some(slot.carry_out(plan, mode))
-    }
-
-    /// Asks for the memory that handing out this slot will touch first, if it is like `other`.
-    #[inline(always)]
-    fn prefetch(&self, other: &Opened) {
-        match other.cell {
-            RecordCell::Narrow(_) => bytes::prefetch_short(self.start(), other.slot_size),
-            RecordCell::Wide(_) => {
-                bytes::prefetch_short(self.start(), NARROW_LIMIT);
-                bytes::prefetch(self.start().wrapping_add(other.slot_size - 1));
-                if let Some(RecordCell::Wide(cell)) =
-                    self.region.cell(self.index as usize, Mode::PLAIN.wide_only())
-                {
-                    bytes::prefetch(cell.as_ptr().cast());
-                }
+    pub(super) fn plan(&self, Fit { size, align, choice }: Fit, mode: Mode) -> Option<Plan> {
+        let offset = match self.shape.width() {
+            Width::Narrow => 0,
+            // Every wide slot has this alignment, and the mask shows the compiler a short offset.
+            Width::Wide if align <= QUANTUM => {
+                class::block_offset(0, QUANTUM, choice % (MAX_REACH / QUANTUM))
             }
-        }
-    }
-
-    #[inline(always)]
-    fn plan(&self, Fit { size, align, choice }: Fit, mode: Mode) -> Option<Plan> {
-        let slot = self.open(mode)?;
-        let offset = match slot.cell {
-            RecordCell::Narrow(_) => 0,
-            RecordCell::Wide(_) => {
-                class::block_offset((slot.start.addr() + 1) & (align - 1), align, choice)
-            }
+            Width::Wide => class::block_offset(self.base() & (align - 1), align, choice),
         };
-        let record = encode(slot.cell, self.region, size, offset, slot.slot_size)?;
-        // This comes first, so that it runs while the slot is being read.
-        let hash =
-            Extent::hash(slot.start.addr() + 1 + slot.cell.bounds(record, slot.slot_size).0, mode);
-        Some(Plan { contents: slot.verify(mode)?, slot, record, hash })
+        let (record, bounds) = self.record_for(size, offset)?;
+        Some(Plan { record, bounds, contents: self.verify(mode)? })
     }
 
-    /// The plan is this slot's.
+    /// # Safety
+    /// [`plan`](Self::plan) gave this, for this slot.
     #[inline(always)]
-    fn carry_out(self, Plan { slot, record, contents, hash }: Plan, mode: Mode) -> Claimed {
-        let Opened { cell, start, slot_size } = slot;
+    pub(super) unsafe fn carry_out(
+        self,
+        Plan { record, bounds, contents }: Plan,
+        mode: Mode,
+    ) -> Claimed {
+        let record = stateless(record);
         // This tells a check of the whole heap that the zeros are about to go.
-        cell.store(step(record, record::WIPED, Step::Take));
+        self.cell.store(after_step(record, record::WIPED, Step::Take));
         fence(Release);
-        // SAFETY: the slot is ours, and `encode` made sure that the block fits.
-        let mut extent = Extent { contents, ..unsafe { cell.extent(record, start, slot_size) } };
-        extent.plant(hash, mode, false);
-        Claimed { slot: self, cell, record, start, slot_size, extent }
+        // SAFETY: the slot is ours, and `record_for` made sure that the block fits.
+        let extent =
+            unsafe { self.cell.extent_of(record, bounds, self.base, self.shape.slot_size()) };
+        let mut extent = Extent { contents, ..extent };
+        extent.set_canaries(mode, false);
+        Claimed { slot: self, record, was: Live::of(record::LIVE), extent }
     }
 
     /// Takes the slot out of use for good.
     #[cold]
     pub(crate) fn retire(self) {
-        if let Some(cell) = self.region.cell(self.index as usize, Mode::PLAIN) {
-            let taken = step(cell.load(), record::WIPED, Step::Take);
-            cell.store(step(taken, CLAIMED, Step::Retire));
-        }
-    }
-}
-
-/// A record after a step by the slot's owner, who knows that it is in `state`.
-#[inline(always)]
-fn step(record: usize, state: usize, step: Step) -> usize {
-    record::with_state(record, record::next(state, step).unwrap_or(CLAIMED))
-}
-
-/// The record for a block, if the slot has room for it and its canaries.
-#[inline(always)]
-fn encode(
-    cell: RecordCell,
-    region: &Region,
-    size: usize,
-    offset: usize,
-    slot_size: usize,
-) -> Option<usize> {
-    match cell {
-        RecordCell::Narrow(_) => {
-            let fits = size <= NARROW_LIMIT + QUANTUM
-                && slot_size.wrapping_sub(CANARY_BYTES + size) <= MAX_SLACK;
-            (fits && offset == 0).then(|| record::narrow(size, slot_size))
-        }
-        RecordCell::Wide(_) => {
-            (size < SMALL_LIMIT && offset < 1 << 16).then_some(())?;
-            let record = record::wide(size, offset);
-            let fits = record::wide_offset(record) + size + CANARY_BYTES <= slot_size;
-            (fits && (size == 0 || region.is_accessible())).then_some(record)
-        }
+        let taken = after_step(0, record::WIPED, Step::Take);
+        self.cell.store(after_step(stateless(self.cell.load()), taken, Step::Retire));
     }
 }
 
 impl Claimed {
-    /// Takes a block from the program, if it is a live one of `heap` and `accepts` its size and state.
-    /// Of all the threads that try, one succeeds.
+    /// Takes a block from the program, if it is a live one of `region` and is as `expected`. Of all
+    /// the threads that try, one succeeds, and its `pointer` is spent.
     #[inline(always)]
     pub(crate) fn new(
-        pointer: Untrusted,
-        heap: u32,
-        mode: Mode,
-        accepts: impl FnOnce(usize, usize) -> bool,
+        pointer: &mut Untrusted,
+        region: &'static Region,
+        expected: Expected,
     ) -> Option<Self> {
-        let Place { region, cell, position, start, offset, index, slot_size, era } =
-            Place::of(pointer.address(), mode)?;
-        let record = cell.load();
-        let (state, (block_offset, size)) = (record::state(record), cell.bounds(record, slot_size));
-        let is_own = mode.is_cached() || region.owner().heap == heap;
-        if !is_own || position.within != 1 + block_offset || !accepts(size, state) {
+        Self::claim(region.place(pointer.address().wrapping_sub(1))?, pointer, expected)
+    }
+
+    /// The same, if the region is the default heap's.
+    #[inline(always)]
+    pub(crate) fn cached(
+        pointer: &mut Untrusted,
+        region: Known,
+        expected: Expected,
+    ) -> Option<Self> {
+        Self::claim(
+            region.cached_place(bytes::settled(pointer.address().wrapping_sub(1)))?,
+            pointer,
+            expected,
+        )
+    }
+
+    /// `place` was found just now, from the byte before `pointer`. No code of the caller's runs between that and the
+    /// claim, so where there is one thread, nothing can change the record meanwhile.
+    #[inline(always)]
+    fn claim(place: Place, pointer: &mut Untrusted, expected: Expected) -> Option<Self> {
+        let Place { region, cell, shape, .. } = place;
+        if shape.width() == Width::Narrow && !place.position.is_start {
             return None;
         }
-        let claimed = record::with_state(record, record::next(state, Step::Claim)?);
+        let found = cell.load();
+        let record = stateless(found);
+        let ((offset, size), state) =
+            (cell.bounds(record, shape.slot_size()), record::state(found));
+        if shape.width() == Width::Wide && place.position.within != offset
+            || !expected.accepts(size, state)
+        {
+            return None;
+        }
+        let claimed = record + record::next(state, Step::Claim)?;
         // SAFETY: a region exists.
         if unsafe { roots::is_single_threaded() } {
             cell.store(claimed);
-        } else if !cell.replace(record, claimed) {
+        } else if !cell.replace(found, claimed) {
             return None;
-        } else if region.era() != era {
+        } else if region.first_slot() != place.first_slot {
             // The address's region was unmapped meanwhile, and this is a later one's record.
-            cell.replace(claimed, record);
+            cell.store(found);
             return None;
         }
-        // The same pointer, but what reads through it need not wait for the lookup.
-        let start = start.with_addr(pointer.address() - 1 - block_offset);
+        // This is the place's base, but what reads through it need not wait for the lookup.
+        let base = place.base.with_addr(pointer.spend() - offset);
         // SAFETY: the record was live, and no other thread can have taken it, so the slot is ours.
-        let extent = unsafe { cell.extent(record, start, slot_size) };
-        let slot = Free { region, offset: offset as u32, index: index as u32 };
-        Some(Self { slot, cell, record, start, slot_size, extent })
+        let extent = unsafe { cell.extent_of(record, (offset, size), base, shape.slot_size()) };
+        Some(Self { slot: Free { base, cell, shape }, record, was: Live::of(state), extent })
     }
 
     #[inline(always)]
@@ -288,54 +247,74 @@ impl Claimed {
 
     /// The state that the block had while it was live.
     #[inline(always)]
-    pub(crate) fn state(&self) -> usize {
-        record::state(self.record)
+    pub(crate) fn state(&self) -> Live {
+        self.was
     }
 
     /// Unless it is `needed`, a region that has no histories gets none.
     pub(crate) fn history(&self, needed: bool) -> Option<&'static HistoryCell> {
-        let (region, index) = (self.slot.region, self.slot.index as usize);
-        if needed { region.history_to_set(index) } else { region.history(index) }
+        let Place { region, position, .. } = Place::of(self.slot.base())?;
+        if needed { region.history_to_set(position.index) } else { region.history(position.index) }
     }
 
-    /// Gives the block to the program, in a live state.
+    /// Gives the block to the program.
     #[inline(always)]
-    pub(crate) fn publish(self, state: usize) -> NonNull<u8> {
-        self.cell.store(step(self.record, CLAIMED, Step::Publish(state)));
+    pub(crate) fn publish(self, live: Live) -> NonNull<u8> {
+        self.slot.cell.store(after_step(self.record, CLAIMED, Step::Publish(live.state())));
         self.extent.block
+    }
+
+    /// Undoes the claim, so that the block can be claimed again through `pointer`.
+    #[inline(always)]
+    pub(crate) fn restore(self, live: Live, pointer: &mut Untrusted) {
+        pointer.renew(self.publish(live));
     }
 
     /// Changes the block's size, if it fits and would not leave most of the slot unused.
     #[inline(always)]
     pub(crate) fn resize(&mut self, size: usize, mode: Mode) -> bool {
-        let (offset, old_size) = self.cell.bounds(self.record, self.slot_size);
-        let is_snug = size != 0 && old_size != 0 && size >= old_size.min(self.slot_size / 2);
-        let record = encode(self.cell, self.slot.region, size, offset, self.slot_size);
-        let Some(record) = record.filter(|_| is_snug) else { return false };
-        self.record = record::with_state(record, self.state());
+        let (offset, old_size) = (self.extent.address() - self.slot.base(), self.extent.size());
+        let least = old_size.min(self.slot.shape.slot_size() / 2);
+        let is_snug = size != 0 && old_size != 0 && size >= least;
+        let Some((record, _)) = self.slot.record_for(size, offset).filter(|_| is_snug) else {
+            return false;
+        };
+        self.record = record;
         self.extent.set_size(size, mode);
         true
     }
 
-    /// Frees the block, and returns its slot unless that is retired for damage.
+    /// Frees the block.
     #[inline(always)]
-    pub(crate) fn release(mut self, mode: Mode) -> Option<Free> {
-        let wipes = mode.wipe() && self.extent.has_lead;
-        match self.cell {
-            _ if !wipes => {}
-            // SAFETY: the slot is ours, and accessible.
-            RecordCell::Narrow(_) => unsafe { bytes::wipe_short(self.start, self.slot_size) },
-            RecordCell::Wide(_) => {
-                self.extent.wipe_from(0);
-                // SAFETY: it is the extent's leading byte.
-                unsafe { self.extent.block.sub(1).write(0) };
+    pub(crate) fn release(mut self, mode: Mode) -> Free {
+        if mode.wipe() && self.extent.has_lead {
+            self.wipe();
+            self.slot.cell.store(after_step(self.record, CLAIMED, Step::Release(true)));
+        } else {
+            self.slot.cell.store(after_step(self.record, CLAIMED, Step::Release(false)));
+        }
+        self.slot
+    }
+
+    /// Frees the block, and takes its slot out of use for good.
+    #[cold]
+    pub(crate) fn retire(mut self, mode: Mode) {
+        if mode.wipe() && self.extent.has_lead {
+            self.wipe();
+        }
+        self.slot.cell.store(after_step(self.record, CLAIMED, Step::Retire));
+    }
+
+    /// Zeroes the block, which is not empty, and its canaries.
+    #[inline(always)]
+    fn wipe(&mut self) {
+        let lead = self.extent.block.as_ptr().wrapping_sub(1);
+        // SAFETY: the slot is ours and accessible, and both ranges lie inside it.
+        unsafe {
+            match self.slot.shape.width() {
+                Width::Narrow => bytes::wipe_short(self.slot.start(), self.slot.shape.slot_size()),
+                Width::Wide => bytes::wipe(lead, self.extent.end.addr() - lead.addr()),
             }
         }
-        if !mode.is_inline() && record::is_damaged(self.state()) {
-            self.cell.store(step(self.record, CLAIMED, Step::Retire));
-            return None;
-        }
-        self.cell.store(step(self.record, CLAIMED, Step::Release(wipes)));
-        Some(self.slot)
     }
 }

@@ -2,13 +2,16 @@
 
 use std::vec;
 
+use crate::logic::class::MAX_NARROW_SLOT;
 use crate::sys::bytes;
 use crate::sys::memory::pointer;
 use crate::testing::Fenced;
 
 const FILL: u8 = 0x5a;
-/// Beyond the longest narrow slot, so that the loops run several times.
+/// Beyond the longest narrow slot.
 const LONGEST: usize = 288;
+/// The lengths that are wiped and verified inline.
+const SHORT: core::ops::RangeInclusive<usize> = 16..=MAX_NARROW_SLOT;
 
 fn check_wipe(memory: &mut Fenced, start: usize, len: usize, wipe: unsafe fn(*mut u8, usize)) {
     let (first, all) = (memory.start(), memory.len);
@@ -26,7 +29,7 @@ fn a_wipe_of_every_short_length_zeroes_exactly_its_range() {
     for len in 0..=LONGEST {
         for start in memory.ends(len).into_iter().chain([memory.start() + 15]) {
             check_wipe(&mut memory, start, len, bytes::wipe);
-            if len >= 8 {
+            if SHORT.contains(&len) {
                 check_wipe(&mut memory, start, len, bytes::wipe_short);
             }
         }
@@ -62,7 +65,9 @@ fn verifying_every_short_length_finds_each_byte_and_no_other() {
             // SAFETY: the range lies inside the memory.
             let is_zero = || unsafe {
                 let is_zero = bytes::is_zero(pointer(start), len);
-                assert!(len < 8 || bytes::is_zero_short(pointer(start), len) == is_zero);
+                assert!(
+                    !SHORT.contains(&len) || bytes::is_zero_short(pointer(start), len) == is_zero
+                );
                 is_zero
             };
             memory.at(first, all).fill(FILL);

@@ -4,16 +4,19 @@ use core::ptr::NonNull;
 use std::collections::BTreeSet;
 use std::vec::Vec;
 
-use crate::logic::class::{self, CANARY_BYTES, CLASSES};
+use crate::logic::class::{self, CANARY_BYTES, CLASSES, MAX_NARROW_SLOT};
+use crate::logic::record::{self, MAX_SLACK};
 use crate::mode::Mode;
 use crate::options::Options;
-use crate::sys::extent::{Contents, Extent};
-use crate::sys::{Random, has_aes, memory};
+use crate::sys::extent::Extent;
+use crate::sys::{memory, roots};
 use crate::testing::Fenced;
 
 const FILL: u8 = 0x5a;
 /// The bytes on each side of a slot that are watched for stores.
 const MARGIN: usize = 16;
+/// The longest trailing canary.
+const TRAILING: usize = 16;
 
 /// A block, in a slot that ends at `limit`.
 #[derive(Clone, Copy, Debug)]
@@ -28,14 +31,24 @@ impl Bounds {
     fn extent(self) -> Extent {
         let block = NonNull::new(memory::pointer(self.block)).unwrap();
         let room = self.limit - self.block - self.size;
-        Extent { block, size: self.size, room, has_lead: true, contents: Contents::Unknown }
+        let slot_size = 1 + self.size + room;
+        if (1..=MAX_SLACK + 1).contains(&room) && slot_size <= MAX_NARROW_SLOT {
+            // SAFETY: that is its record.
+            let narrow = unsafe {
+                Extent::narrow(block, self.size, slot_size, record::narrow(self.size, slot_size))
+            };
+            let general = Extent::new(block, self.size, room, true);
+            let parts =
+                |e: &Extent| (e.block, e.size, e.room, e.end, e.tail.map(core::ptr::from_ref));
+            assert_eq!(parts(&narrow), parts(&general));
+        }
+        Extent::new(block, self.size, room, true)
     }
 }
 
 /// It also has the keys chosen.
 fn mode(options: &str) -> Mode {
-    Random::new().unwrap();
-    Mode::new(&Options::new().parse(options).unwrap(), false, has_aes())
+    Mode::new(&Options::new().parse(options).unwrap(), false, roots::has_aes())
 }
 
 struct Case<'a> {
@@ -66,19 +79,19 @@ impl Case<'_> {
         let extent = self.bounds.extent();
         let damage = extent.damage(self.mode);
         assert_eq!(extent.has_intact_canaries(self.mode), damage.is_none());
-        damage
+        damage.map(|address| address.wrapping_sub(self.bounds.block) as isize)
     }
 
     /// Changes each byte from just before the block on. Only canaries may notice, and each must.
     fn check_each_byte(&mut self, from: isize, flips: &[u8]) {
         let Bounds { block, size, limit } = self.bounds;
-        let trailing = size as isize..(size + 8).min(limit - block) as isize;
+        let trailing = size as isize..(size + TRAILING).min(limit - block) as isize;
         assert_eq!(self.damage(), None);
         let last = (trailing.end + 1).min((limit - block) as isize);
         for offset in core::iter::once(-1).chain(from.max(0)..last) {
             let at = block.wrapping_add_signed(offset) - self.start;
             let expected = (offset == -1 || trailing.contains(&offset)).then_some(offset);
-            if offset == -1 || offset == trailing.start {
+            if expected.is_some() {
                 assert!(!self.bytes()[at].is_ascii());
             }
             for flip in if expected.is_some() { flips } else { &[0xff] } {
@@ -143,7 +156,7 @@ fn check_resizes(longest: usize) {
     let modes = ["wipe=on", "wipe=off", "canary=off"].map(mode);
     for_each_case(longest, CANARY_BYTES, |case| {
         let old = case.bounds;
-        let old_end = (old.size + 8).min(old.limit - old.block);
+        let old_end = (old.size + TRAILING).min(old.limit - old.block);
         for (size, mode) in (1..old.limit - old.block).flat_map(|size| modes.map(|m| (size, m))) {
             case.bounds = old;
             let planted = case.mode;
@@ -153,7 +166,7 @@ fn check_resizes(longest: usize) {
             });
             case.bounds.size = size;
             assert!(!mode.canary() || case.damage().is_none());
-            let canary = size..if mode.canary() { size + 8 } else { size };
+            let canary = size..if mode.canary() { size + TRAILING } else { size };
             let erased = if mode.wipe() { size.min(old.size) } else { old.size }..old_end;
             for (at, &byte) in case.bytes()[1..].iter().enumerate() {
                 let expected = if erased.contains(&at) { 0 } else { FILL };
@@ -174,15 +187,49 @@ fn every_resize_in_every_narrow_slot_keeps_the_contents() {
     check_resizes(272);
 }
 
+/// The leading canary and the trailing one, of a block with `room` bytes after it, at many addresses.
+fn canaries(room: usize, has_aes: bool) -> Vec<(u8, u128)> {
+    let (mut memory, options) = (Fenced::new(4096 * 32), Options::new());
+    let mode = Mode::new(&options, false, roots::has_aes() && has_aes);
+    let first = memory.start();
+    let read = |start| {
+        let bounds = Bounds { block: start + 1, size: 31 - room, limit: start + 32 };
+        bounds.extent().set_canaries(mode, false);
+        let bytes = memory.at(start, 32);
+        (bytes[0], u128::from_le_bytes(bytes[16..].try_into().unwrap()))
+    };
+    (first..).step_by(32).take(4096).map(read).collect()
+}
+
 #[test]
-fn each_bit_of_a_canary_differs_between_blocks_except_the_two_that_rule_out_ascii() {
-    let (mut memory, mode) = (Fenced::new(1024 * 16), mode(""));
-    let (mut ones, mut zeros, mut seen) = (0, 0, BTreeSet::new());
-    for start in (memory.start()..).step_by(16).take(1024) {
-        Bounds { block: start + 1, size: 0, limit: start + 16 }.extent().set_canaries(mode, false);
-        let bits = u128::from_le_bytes(memory.at(start, 16).try_into().unwrap());
-        (ones, zeros) = (ones | bits, zeros | !bits);
-        assert!(seen.insert(bits));
+fn each_bit_of_a_canary_differs_between_blocks_except_those_that_rule_out_ascii() {
+    for has_aes in [false, true] {
+        let (mut ones, mut zeros, mut seen) = ((0, 0), (0, 0), BTreeSet::new());
+        for (leading, trailing) in canaries(TRAILING, has_aes) {
+            (ones, zeros) =
+                ((ones.0 | leading, ones.1 | trailing), (zeros.0 | !leading, zeros.1 | !trailing));
+            assert!(seen.insert(trailing));
+        }
+        assert_eq!((ones.0 & zeros.0, ones.1 & zeros.1), (0x7f, u128::from_ne_bytes([0x7f; 16])));
     }
-    assert_eq!(ones & zeros, ((1 << 72) - 1) & !0x8080);
+}
+
+/// A read past the end of a block must not give away the byte before it. Each pair of bits agrees
+/// about half the time, within eight standard deviations.
+#[test]
+fn no_bit_of_the_leading_canary_follows_a_bit_of_the_trailing_one() {
+    for (room, has_aes) in
+        [1, 8, 9, TRAILING].into_iter().flat_map(|room| [(room, false), (room, true)])
+    {
+        let all = canaries(room, has_aes);
+        for (own, other) in (0..7).flat_map(|own| (0..128).map(move |other| (own, other))) {
+            let agrees = |&&(leading, trailing): &&(u8, u128)| {
+                u128::from(leading >> own & 1) == trailing >> other & 1
+            };
+            assert!(
+                all.iter().filter(agrees).count().abs_diff(2048) < 256,
+                "{room}: {own} and {other}"
+            );
+        }
+    }
 }

@@ -1,8 +1,24 @@
-//! The packed options say what the options do, and a fast copy is taken only where it obeys them.
+//! The packed options say what the options do, and the cached path is taken only where it obeys them.
 
 use crate::logic::class::{Entropy, NARROW_LIMIT, SMALL_LIMIT};
-use crate::mode::Mode;
+use crate::mode::{Mode, Use};
 use crate::options::{Options, Preset};
+use crate::sys::Exclusive;
+
+/// Whether the cached path is built around AES.
+const NEEDS_AES: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+
+/// Whether an allocation and a free get their thread's lists.
+fn admitted(mode: Mode) -> [bool; 2] {
+    [Use::Allocate, Use::Free].map(|kind| {
+        let cell = Exclusive::new(());
+        let is_admitted = cell.borrow_for(kind, mode).is_some();
+        let _borrowed = cell.borrow().unwrap();
+        assert!(cell.borrow_for(kind, mode).is_none() && cell.borrow().is_none());
+        assert_eq!(mode.allows(kind), is_admitted);
+        is_admitted
+    })
+}
 
 fn check(options: &Options, has_history: bool, has_aes: bool) {
     let has_history = has_history || Mode::wants_history(options);
@@ -17,40 +33,20 @@ fn check(options: &Options, has_history: bool, has_aes: bool) {
     assert_eq!(mode.check_neighbors(), options.check_neighbors && options.canary);
     assert_eq!(mode.trace(), options.trace);
     assert_eq!(mode.keeps_history(), options.trace || options.leaks || options.stack_depth != 0);
-    assert_eq!(mode.verifies_narrow(), options.verify >= NARROW_LIMIT);
-    assert_eq!((mode.profile(), mode.uses_aes()), (options.profile, has_aes));
-    assert!(!mode.is_inline() && !mode.is_cached() && mode.general() == mode);
-
-    let meddles = options.junk || options.isolate != 0 || options.limit != 0;
-    let is_watched = meddles || has_history || options.large_threshold <= NARROW_LIMIT;
+    assert_eq!(mode.verifies(), options.verify != 0);
+    assert_eq!((mode.profile(), mode.lacks_aes()), (options.profile, !has_aes));
+    let is_watched = options.junk || options.isolate != 0 || options.limit != 0 || has_history;
     assert_eq!(mode.is_watched(), is_watched);
-    assert_eq!(mode.cached().map(Mode::general), (!is_watched).then_some(mode));
-    assert!(mode.cached().is_none_or(|cached| cached.is_cached() && !cached.is_inline()));
 
-    // The inline copy keeps only the sizes. Its other options are constants, which must agree.
-    let on_any_call = |mode: Mode| {
-        [mode.canary(), mode.wipe(), mode.verifies_narrow(), mode.uses_aes(), mode.is_watched()]
-            .into_iter()
-            .chain([mode.junk(), mode.trace(), mode.keeps_history()])
-    };
-    let inline = mode.inline();
-    assert_eq!(
-        (inline.verify(), inline.large_threshold()),
-        (mode.verify(), mode.large_threshold())
-    );
-    let on_a_free = |mode: Mode| [mode.check_neighbors(), mode.check_delete()];
-    let agrees = on_any_call(mode).eq(on_any_call(inline));
-    assert_eq!(mode.allocates_inline(), agrees);
-    assert_eq!(mode.frees_inline(), agrees && on_a_free(mode) == on_a_free(inline));
+    let allocates = !is_watched && options.large_threshold > NARROW_LIMIT && has_aes == NEEDS_AES;
+    let frees = allocates && !mode.check_neighbors() && !mode.check_delete();
+    assert_eq!(admitted(mode), [allocates, frees]);
+    assert!(!allocates || mode.on_cached_path() == mode);
+    assert_eq!([admitted(mode.general_only()), admitted(Mode::GENERAL_ONLY)], [[false; 2]; 2]);
 
-    for copy in [inline, mode] {
-        assert!(!copy.is_narrow_only() && !copy.is_wide_only());
-        assert_eq!([copy.narrow_only(), copy.wide_only()].map(Mode::general), [copy.general(); 2]);
-        assert_eq!(copy.narrow_only().wide_only().large_threshold(), options.large_threshold);
-    }
-
-    let detour = Mode(mode.0 | Mode::DETOUR.0);
-    assert!(!detour.allocates_inline() && !detour.frees_inline() && detour.cached().is_none());
+    let all = mode.verifying_all();
+    assert!(all.verifies() && all.verify() >= SMALL_LIMIT);
+    assert_eq!((all.entropy(), all.large_threshold()), (entropy, options.large_threshold));
 }
 
 fn usual() -> Options {
@@ -78,15 +74,15 @@ fn the_numbers_are_packed_side_by_side() {
     for (entropy, threshold) in (0..=15).flat_map(|entropy| edges.map(|edge| (entropy, edge))) {
         for verify in edges.into_iter().chain([0, 1 << 24, usize::MAX]) {
             let options = usual().with_entropy(entropy).with_large_threshold(threshold);
-            check(&options.with_verify(verify), false, cfg!(native_asm));
+            check(&options.with_verify(verify), false, NEEDS_AES);
         }
     }
 }
 
 #[test]
-fn the_default_and_fast_presets_take_the_inline_copy() {
-    for preset in [Preset::Default, Preset::Fast] {
-        let mode = Mode::new(&usual().with_preset(preset), false, cfg!(native_asm));
-        assert!(mode.allocates_inline() && mode.frees_inline());
+fn the_default_fast_and_light_presets_take_the_cached_path() {
+    for preset in [Preset::Default, Preset::Fast, Preset::Light] {
+        let mode = Mode::new(&usual().with_preset(preset), false, NEEDS_AES);
+        assert_eq!(admitted(mode), [true; 2]);
     }
 }

@@ -9,9 +9,8 @@ use crate::FaultKind::{
     DoubleFree, InvalidFree, InvalidRealloc, Overflow, WriteAfterFree, WrongSize,
 };
 use crate::Heap;
-use crate::logic::record;
-use crate::mode::Mode;
-use crate::sys::{Claimed, Large, Untrusted};
+use crate::block::Expected;
+use crate::sys::{Claimed, Large, Untrusted, large, region};
 
 /// Starts the heap, and gives two threads their state and a cache for `size`.
 fn prepare(options: &str, size: usize) {
@@ -202,7 +201,10 @@ fn neighbors_are_freed_at_once_while_each_checks_the_other() {
 
 /// Frees a block, and runs `work` with it while thread 0 makes a later one. A mapping fails before
 /// that, so empty regions and held blocks are unmapped, and their records serve the next ones.
-fn beside_a_later_block<T: Send + 'static>(size: usize, work: fn(usize, usize) -> T) -> T {
+fn beside_a_later_block<T: Send + 'static>(
+    size: usize,
+    work: impl Fn(usize, usize) -> T + Copy + Send + 'static,
+) -> T {
     start("");
     as_thread(1, || allocate(1));
     let stale = allocate(size);
@@ -221,12 +223,21 @@ fn untrusted(address: usize) -> Untrusted {
 }
 
 fn a_stale_claim_takes_no_block_of_a_later_region(size: usize) {
+    [false, true].into_iter().for_each(|is_cached| stale_claim(size, is_cached));
+}
+
+fn stale_claim(size: usize, is_cached: bool) {
     // Stale loads alone give every mix of the two regions' numbers, and preemptions multiply those.
     explore_to(0, 2, move || {
-        beside_a_later_block(size, |stale, _| {
-            let mut saw_live = false;
-            let accepts = |_, state| (saw_live = record::is_live(state), true).1;
-            assert!(Claimed::new(untrusted(stale), 0, Mode::PLAIN, accepts).is_none());
+        beside_a_later_block(size, move |stale, _| {
+            let Some(region) = region::near(stale) else { return false };
+            let saw_live = region.place(stale).is_some_and(|place| place.room() > 0);
+            let (mut pointer, any) = (untrusted(stale), Expected::default());
+            let claimed = match region.known(region.shape().width()).filter(|_| is_cached) {
+                Some(known) => Claimed::cached(&mut pointer, known, any),
+                None => Claimed::new(&mut pointer, region, any),
+            };
+            assert!(claimed.is_none());
             saw_live
         })
     });
@@ -236,9 +247,10 @@ fn a_stale_claim_takes_no_block_of_a_later_region(size: usize) {
 fn a_stale_claim_takes_no_large_block_that_has_its_entry() {
     explore_long(2, || {
         beside_a_later_block(LARGE, |stale, _| {
-            let mut was_found = false;
-            assert!(Large::new(untrusted(stale), 0, |_, _| (was_found = true, true).1).is_none());
-            was_found
+            let entry = large::find(stale);
+            let claim = |entry| Large::new(&mut untrusted(stale), entry, 0, Expected::default());
+            assert!(entry.and_then(claim).is_none());
+            entry.is_some()
         })
     });
 }

@@ -4,7 +4,7 @@
 #[path = "../../src/sys/host.rs"]
 mod real;
 
-pub(crate) use real::{Errno, auxiliary_value};
+pub(crate) use real::{Errno, auxiliary_value, has_aes};
 
 pub(crate) use crate::models::process::{at_fork, current_thread};
 use crate::models::{process, race};

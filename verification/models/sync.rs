@@ -7,6 +7,7 @@
 )]
 
 pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+pub(crate) use core::sync::atomic::compiler_fence;
 use core::sync::atomic::{self as real, Ordering};
 
 pub(crate) use crate::models::race::fence;
@@ -151,4 +152,11 @@ impl AtomicBool {
 }
 
 atomic!(AtomicPtr<T>, *mut T, |bits| bits as *mut T);
-numbers!(AtomicU8(u8), AtomicU32(u32), AtomicU64(u64), AtomicUsize(usize), AtomicIsize(isize));
+numbers!(
+    AtomicU8(u8),
+    AtomicU16(u16),
+    AtomicU32(u32),
+    AtomicU64(u64),
+    AtomicUsize(usize),
+    AtomicIsize(isize)
+);

@@ -17,3 +17,7 @@ pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Res
 pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
     system::auxiliary_value(key).unwrap_or_else(|| real::auxiliary_value(key))
 }
+
+pub(crate) fn has_aes() -> bool {
+    !system::hides_aes() && real::has_aes()
+}

@@ -24,6 +24,8 @@ pub(super) struct Machine {
     pub(super) tells_if_alone: bool,
     /// Whether it says that `RLIMIT_AS` is 1 GiB.
     pub(super) is_cramped: bool,
+    /// Whether the processor seems to have no instructions for AES.
+    pub(super) hides_aes: bool,
 }
 
 #[cfg(test)]
@@ -37,5 +39,6 @@ impl Machine {
         moves_pages: true,
         tells_if_alone: true,
         is_cramped: false,
+        hides_aes: false,
     };
 }

@@ -192,7 +192,7 @@ impl Model {
                 // The record of a damaged block has no room for its family.
                 if self.known(heap).options.check_delete && !self.harm.spills.contains_key(&block) {
                     // SAFETY: the call is refused.
-                    let free = || unsafe { raw::free(block as _, None, Call::new(wrong)) };
+                    let free = || unsafe { super::model::free(block as _, None, Call::new(wrong)) };
                     self.expect_refusal(&[WrongFamily], block, free);
                 }
             }
@@ -251,7 +251,7 @@ impl Model {
                 true => assert!(
                     raw::reallocate(address as _, 9, 1, Call::new(Function::Realloc)).is_null()
                 ),
-                false => raw::free(address as _, None, Call::new(Function::Free)),
+                false => super::model::free(address as _, None, Call::new(Function::Free)),
             }
         });
     }

@@ -228,7 +228,7 @@ impl Model {
                 // SAFETY: the size is not zero.
                 (unsafe { global.alloc_zeroed(layout) }) as usize
             }
-            (None, ..) => raw::allocate(size, align, call) as usize,
+            (None, ..) => allocate(size, align, call) as usize,
             (_, Function::RustAlloc, Some(layout)) => address(self.heap(owner).allocate(layout)),
             (_, Function::RustAllocZeroed, Some(layout)) => {
                 address(self.heap(owner).allocate_zeroed(layout))
@@ -327,7 +327,7 @@ impl Model {
                 Function::Free if is_rust => {
                     SlimGuard::new().dealloc(block as _, layout(size, 1).unwrap())
                 }
-                function => raw::free(block as _, is_rust.then_some(size), Call::new(function)),
+                function => free(block as _, is_rust.then_some(size), Call::new(function)),
             }
         }
         self.expect_damage_reported(block);
@@ -382,5 +382,20 @@ impl Model {
         self.expect_no_litter(old.heap, new + old.size.min(size)..new + size, false);
         self.harm.cover(new..new + size);
         self.fill(new);
+    }
+}
+
+/// As the C library does.
+fn allocate(size: usize, align: usize, call: Call) -> *mut u8 {
+    let narrow = raw::allocate_narrow(size, align, call);
+    narrow.map_or_else(|| raw::allocate_other(size, align, call), core::ptr::NonNull::as_ptr)
+}
+
+/// # Safety
+/// As for [`raw::free_narrow`].
+pub(super) unsafe fn free(block: *mut u8, size: Option<usize>, call: Call) {
+    // SAFETY: as the caller promised.
+    if let Err(pending) = unsafe { raw::free_narrow(block, size, call) } {
+        raw::free_other(pending, size, call);
     }
 }

@@ -382,6 +382,7 @@ impl Script {
             moves_pages: quirks >> 4 & 3 != 3,
             tells_if_alone: quirks < 128,
             is_cramped: quirks >> 6 & 1 == 1,
+            hides_aes: seed >> 1 & 7 == 7,
         };
         // Some scripts have no failures, since more can be demanded then.
         let is_wanted = |step: &Step| seed % 2 == 1 || !matches!(step, Step::Fail { .. });

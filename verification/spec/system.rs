@@ -89,6 +89,10 @@ pub(crate) fn system() -> MutexGuard<'static, System> {
     SYSTEM.get().unwrap().2.lock().unwrap()
 }
 
+pub(crate) fn hides_aes() -> bool {
+    SYSTEM.get().is_some_and(|(machine, ..)| machine.hides_aes)
+}
+
 /// `None` leaves it to libc.
 pub(crate) fn auxiliary_value(key: libc::c_ulong) -> Option<usize> {
     let (machine, top, _) = SYSTEM.get()?;

@@ -42,7 +42,7 @@ pub(super) unsafe extern "C" fn fill<const ID: usize, T>(
     unsafe { original::<Original<T>>(ID)(to, value, count, object_size) }
 }
 
-/// `memcpy` and `memmove`. Each step ends in a jump to the next, so the first ones need no stack frame.
+/// `memcpy` and `memmove`. What is rare is a jump to another function, so this needs no stack frame.
 pub(super) unsafe extern "C" fn quick_copy<const ID: usize>(
     to: *mut u8,
     from: *const u8,
@@ -50,26 +50,10 @@ pub(super) unsafe extern "C" fn quick_copy<const ID: usize>(
 ) -> *mut u8 {
     // SAFETY: the arguments are the caller's.
     unsafe {
-        if needs_no_lookup(to.addr()) {
-            move_bytes(to, from, len)
-        } else {
-            check_and_copy::<ID>(to, from, len)
+        if needs_no_lookup(to.addr()) || !checks_reads() && raw::surely_fits(to.addr(), len) {
+            return move_bytes(to, from, len);
         }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn check_and_copy<const ID: usize>(
-    to: *mut u8,
-    from: *const u8,
-    len: usize,
-) -> *mut u8 {
-    // SAFETY: the arguments are the caller's.
-    unsafe {
-        if checks_reads() || len > raw::room(to.addr()) {
-            return check_both_and_copy::<ID>(to, from, len);
-        }
-        move_bytes(to, from, len)
+        check_both_and_copy::<ID>(to, from, len)
     }
 }
 
@@ -96,7 +80,7 @@ pub(super) unsafe extern "C" fn quick_fill<const ID: usize>(
     type Memset = unsafe extern "C" fn(*mut u8, c_int, usize) -> *mut u8;
     // SAFETY: the arguments are the caller's, and each pair of stores lies within `len`.
     unsafe {
-        if !needs_no_lookup(to.addr()) && len > raw::room(to.addr()) {
+        if !needs_no_lookup(to.addr()) && !raw::surely_fits(to.addr(), len) {
             return fill::<ID, u8>(to, value, len, usize::MAX);
         }
         let byte = value as u8;

@@ -17,9 +17,10 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use allocator::raw::{self, Call, Function};
+use allocator::raw::{self, Function};
 
-use crate::{MALLOC_ALIGN, hand_back};
+use crate::hand_back;
+use crate::stub::Caller;
 
 /// Any of the operators. Only its address is used.
 type Operator = unsafe extern "C" fn();
@@ -69,33 +70,28 @@ struct New {
 }
 
 #[inline(always)]
-fn new(form: &'static New, size: usize, alignment: usize, caller: usize) -> Next {
+fn new(form: &'static New, size: usize, alignment: usize, caller: Caller) -> Next {
     if !all_ours()
         && let Some(parent) = form.parent
     {
         return Next { value: size, operator: Some(fallback::when_replaced(form, parent)) };
     }
-    let call = Call { function: form.function, caller };
-    let block = match form.aligned {
-        false => hand_back::allocate(size, MALLOC_ALIGN, call),
-        true => new_aligned(size, alignment, call),
+    let block = match (form.aligned, form.function) {
+        (false, Function::New) => hand_back::allocate(size, caller, || Function::New),
+        (false, _) => hand_back::allocate(size, caller, || Function::NewArray),
+        (true, function) if alignment.is_power_of_two() => {
+            hand_back::allocate_aligned(size, alignment, caller.of(function))
+        }
+        (true, _) => null_mut(),
     };
     if block.is_null()
-        && let operator @ Some(_) = fallback::when_out_of_memory(form, caller)
+        && let operator @ Some(_) = fallback::when_out_of_memory(form, caller.address())
     {
         // A runtime may round the size up to the alignment, and libstdc++ lets that wrap around to
         // a small one. This size can't wrap, and fails as surely as any larger.
         return Next { value: size.min(isize::MAX as usize), operator };
     }
     Next { value: block as usize, operator: None }
-}
-
-#[inline(never)]
-fn new_aligned(size: usize, alignment: usize, call: Call) -> *mut u8 {
-    match alignment.is_power_of_two() {
-        true => hand_back::allocate(size, alignment.max(MALLOC_ALIGN), call),
-        false => null_mut(),
-    }
 }
 
 /// One form of `operator delete`.
@@ -109,7 +105,7 @@ struct Delete {
 /// # Safety
 /// The arguments are those of a call of this form.
 #[inline(always)]
-unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize, caller: usize) {
+unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize, caller: Caller) {
     if !all_ours()
         && let Some(parent) = form.parent
     {
@@ -124,9 +120,14 @@ unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize,
             }
         };
     }
-    let call = Call { function: form.function, caller };
+    let size = form.sized.then_some(second);
     // SAFETY: the program gives the block up.
-    unsafe { hand_back::free(block, form.sized.then_some(second), call) }
+    unsafe {
+        match form.function {
+            Function::Delete => hand_back::free(block, size, caller, || Function::Delete),
+            _ => hand_back::free(block, size, caller, || Function::DeleteArray),
+        }
+    }
 }
 
 /// Makes the operator weak, so that the archive links beside a program's own, and gives it a second
@@ -150,7 +151,7 @@ macro_rules! new_stub {
             "push rdi; .cfi_def_cfa_offset 16
              push rsi; .cfi_def_cfa_offset 24
              push rdx; .cfi_def_cfa_offset 32
-             mov rdx, [rsp + 24]
+             movq xmm0, [rsp + 24]
              call {}
              mov rcx, rdx
              pop rdx; .cfi_def_cfa_offset 24
@@ -165,7 +166,7 @@ macro_rules! new_stub {
              .cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24
              mov x29, sp
              stp x1, x2, [sp, #16]
-             mov x2, x30
+             fmov d0, x30
              bl {}
              mov x16, x1
              ldp x1, x2, [sp, #16]
@@ -217,7 +218,7 @@ macro_rules! operators {
             mod $new {
                 use super::*;
 
-                pub(super) extern "C" fn inner(size: usize, alignment: usize, caller: usize) -> Next {
+                pub(super) extern "C" fn inner(size: usize, alignment: usize, caller: Caller) -> Next {
                     const FORM: New = New {
                         symbol: stringify!($new),
                         own: own::$new,
@@ -238,7 +239,7 @@ macro_rules! operators {
                 core::arch::naked_asm!(
                     own_label!($delete),
                     start_of_stub!(),
-                    by_arch!("mov rcx, [rsp]; jmp {}", "mov x3, x30; b {}"),
+                    by_arch!("movq xmm0, [rsp]; jmp {}", "fmov d0, x30; b {}"),
                     ".cfi_endproc",
                     sym $delete::inner,
                 )
@@ -252,7 +253,7 @@ macro_rules! operators {
                     block: *mut c_void,
                     second: usize,
                     third: usize,
-                    caller: usize,
+                    caller: Caller,
                 ) {
                     const FORM: Delete = Delete {
                         parent: $parent,

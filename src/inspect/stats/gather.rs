@@ -8,7 +8,7 @@ use crate::logic::class::{self, CLASSES, FIRST_ALIGNED, FIRST_ROOMY, ZERO_CLASS}
 use crate::sync::Relaxed;
 use crate::sys::guard::{self, Fence};
 use crate::sys::large::{self, Entry};
-use crate::sys::{Free, Slabs, page_size};
+use crate::sys::{Slabs, SlotList, page_size};
 
 impl Stats {
     pub(super) fn add(&mut self, other: &Self) {
@@ -64,7 +64,7 @@ fn small(heap: &HeapState, class: usize) -> ClassStats {
 
 fn of_bin(bin: &Bin) -> Stats {
     let slot_bytes = slot_bytes(bin.shelf.owner.class);
-    let metadata_bytes = bin.waiting().count() * size_of::<Free>();
+    let metadata_bytes = bin.waiting().count() * SlotList::ENTRY_BYTES;
     let mut stats = Stats { peak_bytes: bin.peak * slot_bytes, metadata_bytes, ..Stats::default() };
     for block in bin.blocks().filter(|block| block.is_live()) {
         stats.live_blocks += 1;
@@ -73,8 +73,7 @@ fn of_bin(bin: &Bin) -> Stats {
     }
     for slabs in bin.shelf.regions() {
         let slots = slabs.geometry().slots_per_slab;
-        let per_slab =
-            slots.div_ceil(64) * size_of::<u64>() + slots * slabs.region().metadata_per_slot();
+        let per_slab = 2 * slots.div_ceil(8) + slots * slabs.region().metadata_per_slot();
         stats.metadata_bytes += size_of_val(&**slabs) + slabs.len() * per_slab;
         stats.slots += slabs.iter().map(|slab| slab.usable as usize).sum::<usize>();
         stats.guard_pages += slabs.iter().filter(|slab| slab.guard != Fence::Open).count();

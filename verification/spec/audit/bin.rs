@@ -3,6 +3,7 @@
 use super::{Bin, class};
 use crate::spec::audit::Census;
 use crate::spec::system::system;
+use crate::sys::region;
 
 impl Bin {
     /// Returns the bytes that its delay takes from the heap's budget.
@@ -11,11 +12,14 @@ impl Bin {
         let choices = self.pool_size << class::offset_bits(owner.class, entropy);
         assert!(choices >= 1 << entropy.bits, "a pool is too small for its entropy");
         // A pool that is dissolved, or could not be filled, serves no draw until it is full.
-        let is_ready = self.pool.is_empty() || self.pool.len() == self.pool_size;
+        let is_ready = [0, self.pool_size].contains(&self.pool.len());
         assert!(is_ready || system().failures > 0, "a pool has {} slots", self.pool.len());
-        assert!(self.single.is_empty() && self.delay.slots.len() <= self.delay.most);
-        assert!(self.waiting().all(|slot| slot.region().owner() == owner), "another bin's slot");
-        census.metadata.extend([core::ptr::from_ref(self).addr(), self.pool.as_ptr().addr()]);
+        assert!(self.single.len() == 0 && self.delay.slots.len() <= self.delay.most);
+        assert!(
+            self.waiting().all(|slot| region::near(slot.base()).unwrap().owner() == owner),
+            "another bin's slot"
+        );
+        census.metadata.extend([core::ptr::from_ref(self).addr(), self.pool.address()]);
         self.shelf.audit(census);
         self.delay.slots.len().saturating_sub(self.delay.least) * self.shelf.slot_size
     }

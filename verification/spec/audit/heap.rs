@@ -14,10 +14,10 @@ use crate::sys::{large, tls};
 pub(crate) fn cached_slots() -> Vec<Listed> {
     let mut listed = Vec::new();
     tls::with(|thread| {
-        let Some(mut cache) = thread.map(|thread| thread.cache.borrow_mut()) else { return };
-        for (class, lists) in cache.all_lists() {
+        let Some(mut cache) = thread.map(|thread| thread.cache.borrow().unwrap()) else { return };
+        cache.for_each(|class, lists| {
             listed.extend(lists.drawn.iter().chain(lists.freed.iter()).map(|s| s.listed(class)));
-        }
+        });
     });
     listed
 }

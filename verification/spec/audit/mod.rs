@@ -19,8 +19,8 @@ pub(crate) struct Listed {
     pub(crate) base: usize,
     /// The class of the list that has it.
     pub(crate) class: usize,
-    /// Among its region's records.
-    pub(crate) index: usize,
+    /// The address of its record.
+    pub(crate) record: usize,
 }
 
 /// What a walk of all heaps finds.

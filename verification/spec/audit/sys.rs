@@ -2,7 +2,7 @@
 
 use super::guard::audit::splits;
 use super::mapping::audit::moved;
-use super::{Free, large, process};
+use super::{Free, Shape, SlotList, large, process};
 use crate::logic::record;
 use crate::spec::audit::{Census, Listed, guards_are_complete};
 use crate::spec::system::system;
@@ -15,7 +15,14 @@ pub(crate) fn say_if_alone(is_alone: bool) {
 
 impl Free {
     pub(crate) fn listed(&self, class: usize) -> Listed {
-        Listed { base: self.base(), class, index: self.index as usize }
+        assert_eq!(self.shape, Shape::of(class), "a list has the shape of another class");
+        Listed { base: self.base(), class, record: self.cell.address().addr().get() }
+    }
+}
+
+impl SlotList {
+    pub(crate) fn address(&self) -> usize {
+        self.entries.as_ptr().addr()
     }
 }
 

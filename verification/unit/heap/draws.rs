@@ -9,10 +9,9 @@ use crate::heap::ledger::Ledger;
 use crate::heap::shelf::{FixedOptions, HeapView};
 use crate::logic::class::Entropy;
 use crate::logic::pool;
-use crate::mode::Mode;
 use crate::sys::region::Owner;
-use crate::sys::{Free, PackedVec};
-use crate::testing::seeded;
+use crate::sys::{Shape, SlotList};
+use crate::testing::{seeded, usual_mode};
 
 /// Pearson's test, at six standard deviations.
 #[track_caller]
@@ -26,7 +25,7 @@ fn assert_uniform(kinds: usize, outcomes: impl IntoIterator<Item = usize>) {
 }
 
 fn view(ledger: &Ledger) -> HeapView<'_> {
-    HeapView { ledger, mode: Mode::PLAIN, quarantine: 0 }
+    HeapView { ledger, mode: usual_mode(), quarantine: 0 }
 }
 
 fn bin(bits: usize, reuse_delay: usize, ledger: &Ledger) -> Bin {
@@ -37,20 +36,21 @@ fn bin(bits: usize, reuse_delay: usize, ledger: &Ledger) -> Bin {
 
 /// The pool, and then the delay.
 fn waiting(bin: &Bin) -> Vec<usize> {
-    bin.waiting().map(Free::base).collect()
+    bin.waiting().map(|slot| slot.base()).collect()
 }
 
 #[test]
 fn the_pool_is_full_at_every_draw_and_each_of_its_slots_is_equally_likely() {
-    for bits in [1, 4, 7] {
+    for bits in [1, 4, 8] {
         let (ledger, mut random, mut out) = (Ledger::default(), seeded(1), BTreeSet::new());
         let mut bin = bin(bits, 0, &ledger);
         let draw = |_| {
-            let (before, mut batch) = (waiting(&bin), PackedVec::with_capacity(3).unwrap());
-            bin.draw((&mut batch, &mut PackedVec::new()), None, view(&ledger), &mut random)?;
+            let (before, mut batch) =
+                (waiting(&bin), SlotList::with_capacity(Shape::of(3), 3).unwrap());
+            bin.draw((&mut batch, &mut SlotList::none()), None, view(&ledger), &mut random)?;
             assert!(batch.iter().all(|slot| out.insert(slot.base())), "drawn twice");
             assert_eq!((bin.waiting().count(), bin.out()), (1 << bits, out.len()));
-            before.iter().position(|&base| base == batch[2].base())
+            before.iter().position(|&base| Some(base) == batch.last_base())
         };
         let places: Vec<_> = (0..=12 << bits).filter_map(draw).collect();
         assert_eq!(places.len(), 12 << bits, "only the first has no pool before it");
@@ -72,6 +72,52 @@ fn a_freed_slot_takes_the_place_of_any_in_the_delay_alike() {
         places.extend((round >= 32).then_some(place));
     }
     assert_uniform(32, places);
+}
+
+/// Batches of every length take their draws eight at a time, with a rest.
+#[test]
+fn each_place_of_a_batch_gets_a_draw_of_its_own() {
+    for (bits, len) in [(5, 21), (8, 19), (9, 9)] {
+        let (ledger, mut random) = (Ledger::default(), seeded(5));
+        let (mut bin, mut places) = (bin(bits, 0, &ledger), vec![Vec::new(); len]);
+        for _ in 0..400 {
+            let (before, mut batch) =
+                (waiting(&bin), SlotList::with_capacity(Shape::of(3), len).unwrap());
+            bin.draw((&mut batch, &mut SlotList::none()), None, view(&ledger), &mut random)
+                .unwrap();
+            for (slot, places) in batch.iter().zip(&mut places) {
+                places.extend(before.iter().position(|&base| base == slot.base()));
+            }
+        }
+        for places in places {
+            // The others are slots that the same batch had just put into the pool.
+            assert!(places.len() > 150);
+            assert_uniform(16, places.iter().map(|place| place % 16));
+        }
+    }
+}
+
+/// With ordered placement, a slot that comes back waits for the next round once a class is long.
+#[test]
+fn a_long_ordered_shelf_goes_on_from_its_last_slot_and_starts_again_when_enough_are_free() {
+    let (ledger, mut random) = (Ledger::default(), seeded(6));
+    let mut bin = bin(0, 0, &ledger);
+    let mut draw = |bin: &mut Bin| bin.draw_one(Some(0), view(&ledger), &mut random).unwrap().0;
+    let give_back = |bin: &mut Bin, slot| bin.put_one(slot, view(&ledger), &mut seeded(7));
+    let mut out: Vec<_> = (0..100).map(|_| draw(&mut bin)).collect();
+    let early = out[10].base();
+    give_back(&mut bin, out.swap_remove(10));
+    out.extend((0..2).map(|_| draw(&mut bin)));
+    assert!(out.iter().any(|slot| slot.base() == early), "a short shelf takes the lowest");
+
+    out.extend((0..10_000).map(|_| draw(&mut bin)));
+    let lone = out[20].base();
+    give_back(&mut bin, out.swap_remove(20));
+    out.extend((0..5000).map(|_| draw(&mut bin)));
+    assert!(out.iter().all(|slot| slot.base() != lone), "one slot is not worth a round");
+
+    out.drain(1000..2000).for_each(|slot| give_back(&mut bin, slot));
+    assert!((0..5000).any(|_| draw(&mut bin).base() == lone));
 }
 
 #[test]
@@ -117,6 +163,5 @@ fn a_draw_tells_nothing_about_the_next() {
 fn numbers_below_a_bound_are_uniform() {
     let mut random = seeded(4);
     assert_uniform(7, (0..2000).map(|_| random.below(7)));
-    assert_uniform(8, (0..2000).map(|_| random.bits(3)));
     assert_eq!((random.below(0), random.below(1)), (0, 0));
 }

@@ -2,8 +2,9 @@
 
 use std::boxed::Box;
 
-use crate::sys::canary::{has_aes, hash};
-use crate::sys::roots::Keys;
+use crate::sys::aes::{self, Keys};
+use crate::sys::canary::Canaries;
+use crate::sys::roots::has_aes;
 
 /// The example of AES-128 in FIPS 197, with its first byte on the left.
 const PLAINTEXT: u128 = 0x00112233_44556677_8899aabb_ccddeeff;
@@ -26,26 +27,25 @@ fn halves(block: u128) -> [u64; 2] {
     [(block >> 64) as u64, block as u64].map(u64::swap_bytes)
 }
 
-fn aligned(keys: Keys) -> &'static Keys {
-    #[repr(align(16))]
-    struct Aligned(Keys);
-    &Box::leak(Box::new(Aligned(keys))).0
-}
-
 #[test]
 fn the_aes_function_gives_the_result_of_the_standards_example() {
     if !has_aes() {
-        return std::eprintln!("skipped: this build or processor has no AES");
+        return std::eprintln!("skipped: this processor has no AES");
     }
     let (mut keys, [address, rest]) = (ROUND_KEYS.map(halves), halves(PLAINTEXT));
     // An address fills half a block. The cipher starts by adding a key, which can bring the rest.
     keys[0][1] ^= rest;
-    assert_eq!(hash(address as usize, aligned(keys), true), halves(CIPHERTEXT)[0]);
+    let found = aes::encrypt(address as usize, &Keys(keys)).unwrap();
+    assert_eq!(found.to_bytes(), CIPHERTEXT.to_be_bytes());
 }
 
 /// The key is the bytes 0 to 15, and the message 0 to 7.
 #[test]
 fn the_other_function_is_siphash_2_4() {
     let (keys, address) = (ROUND_KEYS.map(halves), usize::from_ne_bytes([0, 1, 2, 3, 4, 5, 6, 7]));
-    assert_eq!(hash(address, aligned(keys), false), 0x93f5_f579_9a93_2462);
+    let Canaries { leading, trailing } =
+        Canaries::new(address, Box::leak(Box::new(Keys(keys))), false);
+    let expected = 0x93f5_f579_9a93_2462_u64.to_ne_bytes();
+    assert_eq!(trailing.to_bytes().as_chunks().0, [expected.map(|byte| byte | 0x80); 2]);
+    assert_eq!(leading, (0..8).map(|at| expected[at] >> 7 << at).sum::<u8>() | 0x80);
 }

@@ -1,0 +1,143 @@
+//! The cached path: a small block of the default heap, to or from the calling thread's lists.
+//!
+//! Each function is a straight line of steps. If any step is refused, it returns `None` with nothing
+//! changed, and the [general path](super::general) serves the call.
+
+use core::ptr::NonNull;
+
+use super::cache::Cache;
+use super::steps::{Given, Request};
+use super::thread::Thread;
+use crate::block::{Expected, Live};
+use crate::call::Function;
+use crate::logic::class::{NARROW_LIMIT, QUANTUM};
+use crate::mode::{Mode, Use};
+use crate::sys::region::Known;
+use crate::sys::{Borrowed, Claimed, Fit, Next, Shape, Width};
+
+/// A call that has the use of its thread's lists.
+pub(super) struct Cached<'a> {
+    thread: &'a Thread,
+    cache: Borrowed<'a, Cache>,
+    mode: Mode,
+    function: Function,
+}
+
+impl Request {
+    /// The width of the records in the request's tight class, if it may have one.
+    #[inline(always)]
+    pub(super) fn width(self) -> Option<Width> {
+        match self.size {
+            _ if self.align > QUANTUM => None,
+            0 => None,
+            1..=NARROW_LIMIT => Some(Width::Narrow),
+            _ => Some(Width::Wide),
+        }
+    }
+}
+
+impl<'a> Cached<'a> {
+    /// `None` means that the thread's mode asks more of such a call, or that it interrupted another.
+    #[inline(always)]
+    pub(super) fn new(thread: &'a Thread, function: Function, kind: Use) -> Option<Self> {
+        let mode = thread.mode();
+        let cache = thread.cache.borrow_for(kind, mode)?;
+        Some(Self { thread, cache, mode: mode.on_cached_path(), function })
+    }
+
+    /// Allocates for a request of this width.
+    #[inline(always)]
+    pub(super) fn allocate(
+        mut self,
+        size: usize,
+        align: usize,
+        width: Width,
+    ) -> Option<NonNull<u8>> {
+        let mut block = self.make(size, align, width)?;
+        if self.function.zeroes() {
+            block.extent().zero();
+        }
+        Some(block.publish(Live::new(self.function.family(), false)))
+    }
+
+    #[inline(always)]
+    pub(super) fn free(mut self, given: &mut Given, region: Known) -> Option<()> {
+        let mut block = claim(given, region, self.function)?;
+        if block.extent().has_intact_canaries(self.mode)
+            && let Some(vacancy) = self.cache.vacancy_for(region)
+        {
+            vacancy.fill(block.release(self.mode));
+            return Some(());
+        }
+        // This call goes on to free the block or mark it, so no register has to keep its family.
+        block.restore(Live::new(self.function.family(), false), &mut given.pointer);
+        None
+    }
+
+    /// Resizes for a request of this width.
+    #[inline(always)]
+    pub(super) fn resize(
+        mut self,
+        given: &mut Given,
+        region: Known,
+        Request { size, align }: Request,
+        width: Width,
+    ) -> Option<NonNull<u8>> {
+        let mode = self.mode;
+        if width == Width::Wide && size >= mode.large_threshold() || self.thread.is_sample_due(size)
+        {
+            return None;
+        }
+        let mut old = claim(given, region, self.function)?;
+        let live = Live::new(self.function.family(), false);
+        if old.extent().has_intact_canaries(mode) {
+            if old.extent().address() & (align - 1) == 0 && old.resize(size, mode) {
+                self.thread.count_down(size);
+                return Some(old.publish(live));
+            }
+            if self.cache.vacancy_for(region).is_some()
+                && let Some(mut new) = self.make(size, align, width)
+            {
+                new.extent().copy_from(old.extent());
+                let block = new.publish(live);
+                // Only a `drawn` list has changed, so the vacancy is still there.
+                if let Some(vacancy) = self.cache.vacancy_for(region) {
+                    vacancy.fill(old.release(mode));
+                }
+                return Some(block);
+            }
+        }
+        let state = old.state();
+        old.restore(state, &mut given.pointer);
+        None
+    }
+
+    /// Makes a block, with its canaries, in the next slot that was drawn for its class.
+    #[inline(always)]
+    fn make(&mut self, size: usize, align: usize, width: Width) -> Option<Claimed> {
+        let (thread, mode) = (self.thread, self.mode);
+        let fit = Fit { size, align: QUANTUM, choice: 0 };
+        if width == Width::Narrow {
+            return arm(self.cache.narrow.next(Shape::narrow(size, align)?)?, fit, thread, mode);
+        }
+        let (class, bits) =
+            thread.process.wide_routes.get(size).filter(|_| size < mode.large_threshold())?;
+        let choice = thread.random_bits(bits % 32)?;
+        let next = self.cache.wide_lists(class)?.drawn.next(Width::Wide)?;
+        arm(next, Fit { choice, ..fit }, thread, mode)
+    }
+}
+
+/// Makes a block in a list's next slot. That stays in the list if the block would be a sample, or
+/// if the slot was written while it was free.
+#[inline(always)]
+fn arm(next: Next, fit: Fit, thread: &Thread, mode: Mode) -> Option<Claimed> {
+    if thread.count_down(fit.size) { None } else { next.arm(fit, mode) }
+}
+
+/// Takes a block from the program, if it is neither damaged nor sampled.
+#[inline(always)]
+fn claim(given: &mut Given, region: Known, function: Function) -> Option<Claimed> {
+    let size = given.size.filter(|_| function.has_layout());
+    Claimed::cached(&mut given.pointer, region, Expected { size, family: None, is_plain: true })
+}

@@ -1,0 +1,178 @@
+//! The bitmaps of a region: which of its slots are in no list and have no block.
+//!
+//! Each has a bit for each record, so a slot goes back with no division, and no slab keeps a count.
+
+use core::hint::assert_unchecked;
+use core::ops::Range;
+
+use super::mapped_vec::PackedVec;
+use crate::logic::bitmap;
+use crate::logic::geometry::Geometry;
+
+/// A slot is in at most one of the first three bitmaps.
+pub(super) struct FreeMap {
+    /// The slots that can be taken. Their pages are resident, and their slabs open.
+    pub(super) ready: PackedVec<u64>,
+    /// The slots that touch a page which is released or closed.
+    pub(super) parked: PackedVec<u64>,
+    /// The slots that are never used. It has no words unless there are any.
+    pub(super) spacers: PackedVec<u64>,
+    /// These two have a bit for each word of `ready`: whether it may have a slot, and whether it
+    /// has gained one since it was last swept.
+    pub(super) nonempty: PackedVec<u64>,
+    pub(super) unswept: PackedVec<u64>,
+    pub(super) ready_count: usize,
+    /// The word of `ready` from which the next slot is looked for.
+    pub(super) cursor: usize,
+}
+
+/// Lengthens a bitmap until it has room for `count` numbers.
+fn extend(words: &mut PackedVec<u64>, count: usize) -> Option<()> {
+    words.reserve(count.div_ceil(64).saturating_sub(words.len()))?;
+    words.fill_to(count.div_ceil(64), || Some(0));
+    Some(())
+}
+
+/// The words that have the numbers of a range.
+fn words_of(numbers: &Range<usize>) -> Range<usize> {
+    numbers.start / 64..numbers.end.div_ceil(64)
+}
+
+/// How many numbers of a range are in a set.
+fn count(words: &[u64], numbers: &Range<usize>) -> usize {
+    let members = |index| words[index] & bitmap::bits_between(index, numbers.start, numbers.end);
+    words_of(numbers).map(|index| members(index).count_ones() as usize).sum()
+}
+
+impl FreeMap {
+    pub(super) const fn new() -> Self {
+        Self {
+            ready: PackedVec::new(),
+            parked: PackedVec::new(),
+            spacers: PackedVec::new(),
+            nonempty: PackedVec::new(),
+            unswept: PackedVec::new(),
+            ready_count: 0,
+            cursor: 0,
+        }
+    }
+
+    /// Adds the slots of a new slab, as parked ones. Those that `spacers` gives, counting from the
+    /// first of the slab, become spacers. Returns how many are not.
+    pub(super) fn add_slab(
+        &mut self,
+        slots: Range<usize>,
+        spacers: Option<&mut dyn Iterator<Item = usize>>,
+    ) -> Option<usize> {
+        extend(&mut self.nonempty, slots.end.div_ceil(64))?;
+        extend(&mut self.unswept, slots.end.div_ceil(64))?;
+        extend(&mut self.spacers, if spacers.is_some() { slots.end } else { 0 })?;
+        extend(&mut self.parked, slots.end)?;
+        extend(&mut self.ready, slots.end)?;
+        bitmap::insert_range(&mut self.parked, slots.start, slots.end);
+        for slot in spacers.into_iter().flatten().filter(|&slot| slot < slots.len()) {
+            bitmap::remove(&mut self.parked, slots.start + slot);
+            bitmap::insert(&mut self.spacers, slots.start + slot);
+        }
+        Some(count(&self.parked, &slots))
+    }
+
+    /// Moves the cursor on to the next word that may have a ready slot, and returns that.
+    #[inline(always)]
+    pub(super) fn next_word(&mut self) -> Option<usize> {
+        let later = self.nonempty.get(self.cursor / 64)? >> (self.cursor % 64);
+        self.cursor = match later {
+            0 => bitmap::first(&self.nonempty, self.cursor / 64 + 1)?,
+            _ => self.cursor + later.trailing_zeros() as usize,
+        };
+        Some(self.cursor)
+    }
+
+    /// Writes back the cursor's word, after slots were taken from it.
+    #[inline(always)]
+    pub(super) fn finish_word(&mut self, left: u64, taken: usize) {
+        self.ready[self.cursor] = left;
+        self.ready_count -= taken;
+        if left == 0 {
+            bitmap::remove(&mut self.nonempty, self.cursor);
+        }
+    }
+
+    /// Makes slots ready that were in no bitmap, as long as they are below `end`, and returns how
+    /// many. With `rewinds`, the cursor goes back to the lowest.
+    #[inline(always)]
+    pub(super) fn put(
+        &mut self,
+        mut slots: impl ExactSizeIterator<Item = usize>,
+        end: usize,
+        rewinds: bool,
+    ) -> usize {
+        let (ready, nonempty) = (&mut *self.ready, &mut *self.nonempty);
+        let unswept = &mut self.unswept[..nonempty.len()];
+        let end = end.min(64 * ready.len()).min(64 * 64 * nonempty.len());
+        let (all, mut lowest) = (slots.len(), self.cursor);
+        let is_whole = slots.all(|slot| {
+            if slot < end {
+                // SAFETY: the bitmaps reach to `end`.
+                unsafe {
+                    assert_unchecked(slot / 64 < ready.len() && slot / 64 / 64 < nonempty.len())
+                };
+                bitmap::insert(ready, slot);
+                bitmap::insert(nonempty, slot / 64);
+                bitmap::insert(unswept, slot / 64);
+                lowest = lowest.min(slot / 64);
+            }
+            slot < end
+        });
+        let count = all - slots.len() - usize::from(!is_whole);
+        self.ready_count += count;
+        if rewinds {
+            self.cursor = lowest;
+        }
+        count
+    }
+
+    /// Parks the ready slots of a range, and returns whether there were any.
+    pub(super) fn park(&mut self, slots: Range<usize>) -> bool {
+        let count = self.ready_among(&slots);
+        bitmap::move_range(&mut self.ready, &mut self.parked, slots.start, slots.end);
+        self.ready_count -= count;
+        count > 0
+    }
+
+    /// Makes the parked slots of a range ready, and moves the cursor to its start.
+    pub(super) fn unpark(&mut self, slots: Range<usize>) {
+        let words = words_of(&slots);
+        self.ready_count += count(&self.parked, &slots);
+        bitmap::move_range(&mut self.parked, &mut self.ready, slots.start, slots.end);
+        bitmap::insert_range(&mut self.nonempty, words.start, words.end);
+        bitmap::insert_range(&mut self.unswept, words.start, words.end);
+        self.cursor = words.start;
+    }
+
+    pub(super) fn ready_among(&self, slots: &Range<usize>) -> usize {
+        count(&self.ready, slots)
+    }
+
+    /// How many slots of a range are ready or parked.
+    pub(super) fn free_among(&self, slots: &Range<usize>) -> usize {
+        self.ready_among(slots) + count(&self.parked, slots)
+    }
+
+    /// Whether every slot of a range is in one of the bitmaps.
+    #[inline]
+    pub(super) fn has_all(&self, slots: Range<usize>) -> bool {
+        bitmap::cover(&self.ready, &self.parked, &self.spacers, slots.start, slots.end)
+    }
+
+    /// The same, of the slots that touch page `index` of the slab whose first slot is `first`.
+    pub(super) fn has_page(
+        &self,
+        geometry: Geometry,
+        first: usize,
+        index: usize,
+        page: usize,
+    ) -> bool {
+        geometry.is_page_empty(first, index, page, &self.ready, &self.parked, &self.spacers)
+    }
+}

@@ -1,0 +1,173 @@
+//! Giving a region's empty pages back: discarding, closing and unmapping them.
+
+use core::ops::Range;
+
+use super::Slabs;
+use crate::logic::bitmap;
+use crate::logic::record::{self, Step};
+use crate::mode::Mode;
+use crate::sys::extent::Abandoned;
+use crate::sys::guard::{self, Fence};
+use crate::sys::process::page_size;
+use crate::sys::record_cell::Width;
+use crate::sys::region::Place;
+use crate::sys::slot::watched;
+use crate::sys::{bytes, memory, placement};
+
+/// What a sweep of a region did.
+#[derive(Default)]
+pub(crate) struct Swept {
+    /// The bytes of the ready slots that it went past.
+    pub(crate) passed: usize,
+    /// The bytes that it gave to the kernel.
+    pub(crate) released: usize,
+    /// Whether it kept a page that was written after its blocks were freed.
+    pub(crate) is_written: bool,
+}
+
+impl Slabs {
+    /// Whether the watched bytes on an empty page of an open slab are still zero.
+    fn is_unwritten(&self, slab: usize, index: usize, mode: Mode) -> bool {
+        let (page, shape) = (page_size(), self.region.shape());
+        let (first, end) = self.geometry.slots_on_page(0, index, page);
+        let (low, first_slot) = (self.bounds(slab).0 + index * page, self.region.first_slot());
+        let is_zero = |from: usize, to: usize| {
+            let (from, to) = (from.max(low), to.min(low + page));
+            // SAFETY: the range lies on the page, whose slots are all ours.
+            from >= to || unsafe { bytes::is_zero(first_slot.with_addr(from), to - from) }
+        };
+        let wiped = |slot| {
+            let record = self.region.cell(self.slots_of(slab).start + slot)?.load();
+            (record::state(record) == record::WIPED).then_some(record)
+        };
+        !mode.verifies()
+            || shape.width() == Width::Narrow && wiped(first).is_some() && is_zero(low, low + page)
+            || (first..end).all(|slot| {
+                let (from, len) = wiped(slot).map_or((0, 0), |record| watched(record, shape, mode));
+                let from = first_slot.addr() + self.geometry.offset_of(slab, slot) + from;
+                is_zero(from, from + len)
+            })
+    }
+
+    /// The resident pages of an open slab that are empty, and whether any was written while it was.
+    fn empty_pages(&self, slab: usize, mode: Mode) -> (u64, bool) {
+        let (entry, page, first) = (&self.slabs[slab], page_size(), self.slots_of(slab).start);
+        let (mut pages, mut is_written, is_empty) = (0, false, self.is_slab_empty(slab));
+        let resident = if entry.fence.is_none() { self.all_pages() & !entry.released } else { 0 };
+        for index in (0..self.geometry.pages(page)).filter(|index| resident >> index & 1 == 1) {
+            if is_empty || self.free.has_page(self.geometry, first, index, page) {
+                match self.is_unwritten(slab, index, mode) {
+                    true => pages |= 1 << index,
+                    false => is_written = true,
+                }
+            }
+        }
+        (pages, is_written)
+    }
+
+    /// Counts some empty pages of a slab as released, and parks the slots that touch them.
+    fn park(&mut self, slab: usize, pages: u64) {
+        let (page, first) = (page_size(), self.slots_of(slab).start);
+        for index in (0..self.geometry.pages(page)).filter(|index| pages >> index & 1 == 1) {
+            let (start, end) = self.geometry.slots_on_page(first, index, page);
+            self.slabs[slab].has_parked |= self.free.park(start..end);
+        }
+        self.slabs[slab].released |= pages;
+        self.parked_from = self.parked_from.min(slab);
+    }
+
+    /// Gives empty pages to the kernel, from the highest slab that has gained a slot since the last
+    /// sweep, until it has gone past `bytes` of ready slots.
+    pub(crate) fn sweep(&mut self, bytes: usize, mode: Mode) -> Swept {
+        let (page, last_page) = (page_size(), self.geometry.pages(page_size()) - 1);
+        let (mut swept, mut slab) = (Swept::default(), self.slabs.len());
+        // Neighbouring pages take one system call, even across the gap after a slab.
+        let mut run = 0..0;
+        // SAFETY: a run has only empty pages and the gaps after slabs, whose guards survive this.
+        let discard =
+            |run: Range<usize>| run.is_empty() || unsafe { memory::discard(run.start, run.len()) };
+        let mut words = self.free.unswept.len();
+        while swept.passed < bytes
+            && let Some(word) = bitmap::last(&self.free.unswept[..words])
+        {
+            // Each slab from `slab` on has been looked at.
+            slab = slab.min((64 * word + 63) / self.geometry.slots_per_slab + 1);
+            if slab <= 64 * word / self.geometry.slots_per_slab {
+                bitmap::remove(&mut self.free.unswept, word);
+                words = word / 64 + 1;
+                continue;
+            }
+            slab -= 1;
+            swept.passed += self.free.ready_among(&self.slots_of(slab)) * self.geometry.slot_size;
+            let (pages, is_written) = self.empty_pages(slab, mode);
+            for index in (0..=last_page).rev().filter(|index| pages >> index & 1 == 1) {
+                let start = self.bounds(slab).0 + index * page;
+                if run.start != start + if index == last_page { 2 * page } else { page } {
+                    discard(core::mem::replace(&mut run, start..start + page));
+                }
+                run.start = start;
+            }
+            self.park(slab, pages);
+            swept.released += pages.count_ones() as usize * page;
+            swept.is_written |= is_written;
+        }
+        discard(run);
+        swept
+    }
+
+    /// Makes an empty slab inaccessible, and returns the bytes that this released. `None` means
+    /// that it is not empty and open, and an error that it was written after its blocks were freed.
+    pub(crate) fn close(&mut self, slab: usize, mode: Mode) -> Option<Result<usize, ()>> {
+        if !self.is_slab_empty(slab) || self.slabs[slab].fence.is_some() || self.all_pages() == 0 {
+            return None;
+        }
+        let (pages, false) = self.empty_pages(slab, mode) else { return Some(Err(())) };
+        self.park(slab, self.all_pages());
+        let (start, len) = self.bounds(slab);
+        // SAFETY: the slab's slots are parked, and stay so while it has a fence.
+        self.slabs[slab].fence = Some(unsafe {
+            let fence = guard::close(start, len);
+            if fence != Fence::Region {
+                memory::discard(start, len);
+            }
+            fence
+        });
+        Some(Ok(pages.count_ones() as usize * page_size()))
+    }
+
+    /// Undoes [`close`](Self::close). The slab has to be committed before it serves.
+    pub(crate) fn reopen(&mut self, slab: usize) -> Option<()> {
+        let ((start, len), entry) = (self.bounds(slab), self.slabs.get_mut(slab)?);
+        self.parked_from = self.parked_from.min(slab);
+        // SAFETY: `close` closed this range with this fence.
+        unsafe { guard::open(start, len, entry.fence?) }.then(|| entry.fence = None)
+    }
+
+    /// Unmaps the region, with the blocks of a heap that is `abandoned`. If any other slot is out of
+    /// the bitmaps, it stays mapped for ever.
+    pub(crate) fn unmap(self, abandoned: Option<&Abandoned>) {
+        let is_abandoned = abandoned.is_some_and(|heap| heap.0 == self.region.owner().heap);
+        let end_block = |place: &Place| {
+            let found = place.cell.load();
+            let retired = record::next(record::state(found), Step::Claim)
+                .and_then(|claimed| record::next(claimed, Step::Retire));
+            record::state(found) == record::RETIRED
+                || retired.is_some_and(|state| {
+                    place.cell.replace(found, record::with_state(found, state))
+                })
+        };
+        let is_vacated = |slab: usize| {
+            let out = self.slabs[slab].usable as usize - self.free.free_among(&self.slots_of(slab));
+            out == 0 || is_abandoned && self.places(slab).filter(end_block).count() == out
+        };
+        if (0..self.slabs.len()).all(is_vacated) {
+            self.slabs
+                .iter()
+                .flat_map(|slab| slab.fence.into_iter().chain([slab.guard]))
+                .for_each(Fence::forget);
+            let used = self.slabs.len() * self.geometry.slots_per_slab;
+            // SAFETY: each slot is in a bitmap or retired, so no value of ours refers to one.
+            unsafe { placement::destroy(self.region, self.mapped, used, is_abandoned) };
+        }
+    }
+}
