@@ -24,17 +24,14 @@ use crate::sys::{self, Untrusted, tls};
 
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path.
 #[inline(always)]
-pub(super) fn refill(thread: &Thread, Request { size, align }: Request, call: Call) -> Option<()> {
+pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()> {
     let mode = thread.mode();
-    let route = thread.heap.route(size, align, mode).filter(|_| mode.allows(Use::Allocate))?;
-    if size > NARROW_LIMIT {
-        Cache::serves(route.class)
-            .then(|| thread.process.wide_routes.set(size, route.class, mode))?;
-    } else if route.class != route.tight {
-        return None;
-    }
     // Only an attempt starts the count towards a sample.
-    (!mode.profile()).then_some(())?;
+    (mode.allows(Use::Allocate) && !mode.profile()).then_some(())?;
+    let route = thread.heap.route(request.size, request.align, mode)?;
+    (route.class == route.tight || request.size > NARROW_LIMIT).then_some(())?;
+    Cache::serves(route.class).then_some(())?;
+    thread.process.wide_routes.learn(request, route.class, mode);
     supply::refill(thread, route)?;
     thread.process.settle_suspicion(thread.heap, Some(thread), call);
     Inspector::call_ended();

@@ -1,8 +1,9 @@
 //! Which class serves a request: its tight class, or a stand-in until that pays.
 
 use super::bin::Draw;
+use super::large::Request;
 use super::state::HeapState;
-use crate::logic::class::{self, CANARY_BYTES, MAX_ALIGN, NARROW_CLASSES, QUANTUM, ZERO_CLASS};
+use crate::logic::class::{self, CANARY_BYTES, FIRST_ALIGNED, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS};
 use crate::logic::pool::LONGEST_CACHED;
 use crate::mode::Mode;
 use crate::sync::{AtomicU16, Relaxed};
@@ -40,10 +41,12 @@ impl WideRoutes {
         Some((class.into(), bits.into()))
     }
 
+    /// Takes note of the default heap's route for a request, if the cached path could follow it.
     #[inline(always)]
-    pub(super) fn set(&self, size: usize, class: usize, mode: Mode) {
+    pub(super) fn learn(&self, Request { size, align }: Request, class: usize, mode: Mode) {
+        let is_wide = size > NARROW_LIMIT && align <= QUANTUM && class < FIRST_ALIGNED;
         // Other threads keep the cache line as long as nothing is stored.
-        if self.get(size).is_some_and(|(known, _)| known != class) {
+        if is_wide && self.get(size).is_some_and(|(known, _)| known != class) {
             let bytes = [class as u8, class::offset_bits(class, mode.entropy()) as u8];
             self.entry(size).inspect(|entry| entry.store(u16::from_le_bytes(bytes), Relaxed));
         }

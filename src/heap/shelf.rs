@@ -129,27 +129,34 @@ impl Shelf {
 
     /// Returns the slots from `from` on, which are of this shelf, to their bitmaps.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize, heap: HeapView) {
-        let rewinds = !self.goes_round();
+        if heap.quarantine == 0 {
+            self.put_from(slots, from);
+        }
+        // For the quarantine, each slot's slab has to be looked at.
         while slots.len() > from
             && let (Some(base), Some(region)) = (slots.last_base(), slots.last_region())
-            && let rank = region.rank.load(Relaxed)
-            && let Some(slabs) = self.regions.get_mut(rank)
+            && self.put_from(slots, slots.len() - 1) > 0
         {
-            // For the quarantine, each slot's slab has to be looked at.
-            let before = slots.len();
-            slabs.put(slots, if heap.quarantine == 0 { from } else { before - 1 }, rewinds);
-            let count @ 1.. = before - slots.len() else { break };
-            self.taken -= count;
-            self.surplus += count * self.slot_size;
-            if rewinds {
-                self.current = self.current.min(rank);
-            }
-            if heap.quarantine != 0 && slabs.is_slab_empty(slabs.slab_at(base)) {
-                let slab = slabs.slab_at(base);
+            let rank = region.rank.load(Relaxed);
+            let slab = self.regions[rank].slab_at(base);
+            if self.regions[rank].is_slab_empty(slab) {
                 self.enter_quarantine(rank, slab, heap);
             }
         }
         self.set_surplus(self.surplus, heap);
+    }
+
+    /// Returns how many were taken back.
+    #[inline(never)]
+    fn put_from(&mut self, slots: &mut SlotList, from: usize) -> usize {
+        let (before, rewinds) = (slots.len(), !self.goes_round());
+        let lowest = Slabs::put(&mut self.regions, slots, from, rewinds);
+        if rewinds {
+            self.current = self.current.min(lowest);
+        }
+        self.taken -= before - slots.len();
+        self.surplus += (before - slots.len()) * self.slot_size;
+        before - slots.len()
     }
 
     #[inline]

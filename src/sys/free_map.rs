@@ -21,6 +21,8 @@ pub(super) struct FreeMap {
     /// has gained one since it was last swept.
     pub(super) nonempty: PackedVec<u64>,
     pub(super) unswept: PackedVec<u64>,
+    /// The slots of the slabs that were added, and how many are ready.
+    slots: usize,
     pub(super) ready_count: usize,
     /// The word of `ready` from which the next slot is looked for.
     pub(super) cursor: usize,
@@ -52,6 +54,7 @@ impl FreeMap {
             spacers: PackedVec::new(),
             nonempty: PackedVec::new(),
             unswept: PackedVec::new(),
+            slots: 0,
             ready_count: 0,
             cursor: 0,
         }
@@ -69,6 +72,7 @@ impl FreeMap {
         extend(&mut self.spacers, if spacers.is_some() { slots.end } else { 0 })?;
         extend(&mut self.parked, slots.end)?;
         extend(&mut self.ready, slots.end)?;
+        self.slots = slots.end;
         bitmap::insert_range(&mut self.parked, slots.start, slots.end);
         for slot in spacers.into_iter().flatten().filter(|&slot| slot < slots.len()) {
             bitmap::remove(&mut self.parked, slots.start + slot);
@@ -98,38 +102,25 @@ impl FreeMap {
         }
     }
 
-    /// Makes slots ready that were in no bitmap, as long as they are below `end`, and returns how
-    /// many. With `rewinds`, the cursor goes back to the lowest.
+    /// Makes a slot ready that was in no bitmap, unless there is no such slot. With `rewinds`, the
+    /// cursor goes back to it.
     #[inline(always)]
-    pub(super) fn put(
-        &mut self,
-        mut slots: impl ExactSizeIterator<Item = usize>,
-        end: usize,
-        rewinds: bool,
-    ) -> usize {
-        let (ready, nonempty) = (&mut *self.ready, &mut *self.nonempty);
-        let unswept = &mut self.unswept[..nonempty.len()];
-        let end = end.min(64 * ready.len()).min(64 * 64 * nonempty.len());
-        let (all, mut lowest) = (slots.len(), self.cursor);
-        let is_whole = slots.all(|slot| {
-            if slot < end {
-                // SAFETY: the bitmaps reach to `end`.
-                unsafe {
-                    assert_unchecked(slot / 64 < ready.len() && slot / 64 / 64 < nonempty.len())
-                };
-                bitmap::insert(ready, slot);
-                bitmap::insert(nonempty, slot / 64);
-                bitmap::insert(unswept, slot / 64);
-                lowest = lowest.min(slot / 64);
-            }
-            slot < end
-        });
-        let count = all - slots.len() - usize::from(!is_whole);
-        self.ready_count += count;
-        if rewinds {
-            self.cursor = lowest;
+    pub(super) fn put(&mut self, slot: usize, rewinds: bool) -> bool {
+        if slot >= self.slots {
+            return false;
         }
-        count
+        let (ready, unswept) = (&mut *self.ready, &mut *self.unswept);
+        // SAFETY: `add_slab` lengthens the bitmaps before it counts their slots.
+        unsafe { assert_unchecked(slot / 64 < ready.len() && slot / 64 / 64 < unswept.len()) };
+        let is_first = ready[slot / 64] == 0;
+        bitmap::insert(ready, slot);
+        bitmap::insert(unswept, slot / 64);
+        self.ready_count += 1;
+        if is_first {
+            bitmap::insert(&mut self.nonempty, slot / 64);
+            self.cursor = if rewinds { self.cursor.min(slot / 64) } else { self.cursor };
+        }
+        true
     }
 
     /// Parks the ready slots of a range, and returns whether there were any.

@@ -18,12 +18,13 @@ use super::mapped_vec::PackedVec;
 use super::process::page_size;
 use super::random::Random;
 use super::record_cell::Width;
-use super::region::{Owner, Place, Region};
+use super::region::{self, Owner, Place, Region};
 use super::slot_list::{Entry, SlotList};
 use super::{memory, placement};
 use crate::logic::geometry::{Geometry, MAX_REGION};
 use crate::logic::{bitmap, class};
 use crate::mode::Mode;
+use crate::sync::Relaxed;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Slab {
@@ -220,24 +221,39 @@ impl Slabs {
         }
     }
 
-    /// Takes back slots from the end of a list, as long as they are this region's and it has more
-    /// than `len`. With `rewinds`, the lowest of them is taken next.
+    /// Takes back the slots of a list from `from` on, each to the one of `all` that its region's rank
+    /// names. It stops at one that is not theirs. With `rewinds`, each takes from its lowest next. The
+    /// result is the lowest rank that gained a slot.
     #[inline]
-    pub(crate) fn put(&mut self, slots: &mut SlotList, len: usize, rewinds: bool) {
-        match self.region.shape().width() {
-            Width::Narrow => self.put_of(Width::Narrow, slots, len, rewinds),
-            Width::Wide => self.put_of(Width::Wide, slots, len, rewinds),
+    pub(crate) fn put(all: &mut [Self], slots: &mut SlotList, from: usize, rewinds: bool) -> usize {
+        match slots.shape().width() {
+            Width::Narrow => Self::put_of(Width::Narrow, all, slots, from, rewinds),
+            Width::Wide => Self::put_of(Width::Wide, all, slots, from, rewinds),
         }
     }
 
     #[inline(always)]
-    fn put_of(&mut self, width: Width, slots: &mut SlotList, len: usize, rewinds: bool) {
-        let first = self.region.records().addr().get();
-        let (count, all) = (self.slabs.len() * self.geometry.slots_per_slab, slots.len());
-        let number = |entry: &Entry| entry.record.addr().get().wrapping_sub(first) / width.bytes();
-        let last_first = slots.entries.get(len..).unwrap_or_default().iter().rev();
-        let own = self.free.put(last_first.map(number), count, rewinds);
-        slots.entries.truncate(all - own);
+    fn put_of(width: Width, all: &mut [Self], slots: &mut SlotList, from: usize, rewinds: bool) -> usize {
+        let (mut given, mut lowest) = (slots.entries.get(from..).unwrap_or_default(), usize::MAX);
+        while let Some(last) = given.last()
+            && let Some(rank) = region::near(last.base.addr()).map(|region| region.rank.load(Relaxed))
+            && let Some(slabs) = all.get_mut(rank)
+        {
+            // Only the region's own slots have their records in its range.
+            let (first, before) = (slabs.region.records().addr().get(), given.len());
+            while let [rest @ .., entry] = given
+                && slabs.free.put(entry.record.addr().get().wrapping_sub(first) / width.bytes(), rewinds)
+            {
+                given = rest;
+            }
+            if given.len() == before {
+                break;
+            }
+            lowest = lowest.min(rank);
+        }
+        let len = from + given.len();
+        slots.entries.truncate(len);
+        lowest
     }
 
     /// The slots of a slab, whatever their states.
