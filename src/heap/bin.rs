@@ -42,6 +42,8 @@ pub(crate) struct Bin {
     single: SlotList,
     /// The base of the last slot that such a caller freed.
     last_freed: usize,
+    /// Whether slots came back since the last draw.
+    had_returns: bool,
     /// The most slots that were out since the pool was last dissolved, and ever.
     recent_peak: usize,
     pub(crate) peak: usize,
@@ -91,6 +93,7 @@ impl Bin {
             },
             single: SlotList::new(shape),
             last_freed: 0,
+            had_returns: false,
             recent_peak: 0,
             peak: 0,
             drawn_at: 0,
@@ -136,8 +139,11 @@ impl Bin {
                 return None;
             }
         }
-        if self.shelf.goes_round() {
-            self.put(freed, 0, heap, random);
+        // After a long run of frees, these are its end, and rejoin their neighbours on the shelf.
+        // Otherwise they were in use just now, and the processor's cache still has them.
+        if core::mem::take(&mut self.had_returns) && self.shelf.goes_round() {
+            self.pass_through_delay(freed, 0, heap, random);
+            self.shelf.put(freed, 0, heap);
         } else {
             batch.take_from(freed, usize::MAX);
             self.pass_through_delay(batch, 0, heap, random);
@@ -167,6 +173,7 @@ impl Bin {
         heap: HeapView,
         random: &mut Random,
     ) {
+        self.had_returns = true;
         self.pass_through_delay(slots, from, heap, random);
         self.shelf.put(slots, from, heap);
     }
