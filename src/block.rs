@@ -76,7 +76,7 @@ impl Live {
 pub(crate) struct Expected {
     pub(crate) size: Option<usize>,
     pub(crate) family: Option<Family>,
-    /// Neither damaged nor sampled.
+    /// Neither empty, damaged nor sampled.
     pub(crate) is_plain: bool,
 }
 

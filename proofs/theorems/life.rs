@@ -90,11 +90,11 @@ fn invariant(slot: Slot, ready: &[u64], parked: &[u64]) -> bool {
 }
 
 /// The base case: a slab is opened, whose slots have no bits yet and records of zero.
-//@ requires ready.len() <= MAX_WORDS && ready.len() == parked.len() && !contains(ready, number)
+//@ requires ready.len() <= MAX_WORDS && ready.len() == parked.len() && !contains(parked, number)
 //@ requires start <= number && number < end && end <= 64 * ready.len()
 //@ ensures invariant(result, ready, parked)
-pub fn open(ready: &[u64], parked: &mut [u64], start: usize, end: usize, number: usize) -> Slot {
-    bitmap::insert_range(parked, start, end);
+pub fn open(ready: &mut [u64], parked: &[u64], start: usize, end: usize, number: usize) -> Slot {
+    bitmap::insert_range(ready, start, end);
     Slot { number, record: 0, free: 0, claimed: 0, live: 0, retired: 0, wins: 0, pin: None }
 }
 

@@ -53,7 +53,7 @@ impl<'a> Cached<'a> {
         align: usize,
         width: Width,
     ) -> Option<NonNull<u8>> {
-        let mut block = self.make(size, align, width, 0)?;
+        let mut block = self.make(size, align, width)?;
         if self.function.zeroes() {
             block.extent().zero();
         }
@@ -96,7 +96,7 @@ impl<'a> Cached<'a> {
                 return Some(old.publish(live));
             }
             if self.cache.vacancy_for(region).is_some()
-                && let Some(mut new) = self.make(size, align, width, old.extent().size())
+                && let Some(mut new) = self.make(size, align, width)
             {
                 new.extent().copy_from(old.extent());
                 let block = new.publish(live);
@@ -112,17 +112,16 @@ impl<'a> Cached<'a> {
         None
     }
 
-    /// Makes a block, with its canaries, in the next slot that was drawn for its class. It takes
-    /// the place of one of `old_size` bytes, or of none.
+    /// Makes a block, with its canaries, in the next slot that was drawn for its class.
     #[inline(always)]
-    fn make(&mut self, size: usize, align: usize, width: Width, old_size: usize) -> Option<Claimed> {
+    fn make(&mut self, size: usize, align: usize, width: Width) -> Option<Claimed> {
         let (thread, mode) = (self.thread, self.mode);
         let fit = Fit { size, align: QUANTUM, choice: 0 };
         if width == Width::Narrow {
             return arm(self.cache.narrow.next(Shape::narrow(size, align)?)?, fit, thread, mode);
         }
-        let roomy = (size < mode.large_threshold()).then(|| Request { size, align }.room_after(old_size, mode))?;
-        let (class, bits) = thread.process.wide_routes.get(roomy)?;
+        let (class, bits) =
+            thread.process.wide_routes.get(size).filter(|_| size < mode.large_threshold())?;
         let choice = thread.random_bits(bits % 32)?;
         let next = self.cache.wide_lists(class)?.drawn.next(Width::Wide)?;
         arm(next, Fit { choice, ..fit }, thread, mode)
@@ -136,7 +135,7 @@ fn arm(next: Next, fit: Fit, thread: &Thread, mode: Mode) -> Option<Claimed> {
     if thread.count_down(fit.size) { None } else { next.arm(fit, mode) }
 }
 
-/// Takes a block from the program, if it is neither damaged nor sampled.
+/// Takes a block from the program, if it is neither empty, damaged nor sampled.
 #[inline(always)]
 fn claim(given: &mut Given, region: Known, function: Function) -> Option<Claimed> {
     let size = given.size.filter(|_| function.has_layout());

@@ -3,7 +3,9 @@
 use super::bin::Draw;
 use super::large::Request;
 use super::state::HeapState;
-use crate::logic::class::{self, CANARY_BYTES, FIRST_ALIGNED, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS};
+use crate::logic::class::{
+    self, CANARY_BYTES, FIRST_ALIGNED, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS,
+};
 use crate::logic::pool::LONGEST_CACHED;
 use crate::mode::Mode;
 use crate::sync::{AtomicU16, Relaxed};

@@ -9,9 +9,7 @@ pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
 use super::watch::Attempt;
 use crate::block::{Expected, Live};
-use crate::logic::class::NARROW_LIMIT;
 use crate::logic::record;
-use crate::mode::Mode;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, HistoryCell, Large, Untrusted};
 
@@ -46,28 +44,11 @@ pub(super) enum Owned {
     Large(Large),
 }
 
-impl Request {
-    /// Whether a block grows to this by a small step, as it will probably do again.
-    #[inline(always)]
-    fn is_step_from(self, old_size: usize) -> bool {
-        self.size > old_size && self.size - old_size < old_size / 2
-    }
-
-    /// The size to choose a slot for, in place of a block of `old_size` bytes. Wide classes lie so
-    /// close that a block which grows by small steps would otherwise move at most of them.
-    #[inline(always)]
-    pub(super) fn room_after(self, old_size: usize, mode: Mode) -> usize {
-        let roomy = self.size + self.size / 4;
-        let gets_room = self.size > NARROW_LIMIT && self.is_step_from(old_size);
-        if gets_room && roomy < mode.large_threshold() { roomy } else { self.size }
-    }
-}
-
 impl Attempt<'_> {
     #[inline(always)]
     pub(super) fn allocate(&self, request: Request) -> Result<NonNull<u8>, Refused> {
         self.admit(request, request.size)?;
-        let mut block = self.make(request, 0).inspect_err(|_| self.refund(request.size))?;
+        let mut block = self.make(request, false).inspect_err(|_| self.refund(request.size))?;
         if self.call.function.zeroes() {
             block.extent().zero();
         }
@@ -104,7 +85,7 @@ impl Attempt<'_> {
             end_sample(state, address);
             return Ok(self.publish(old, request, address, size));
         }
-        let mut new = match self.make(request, size) {
+        let mut new = match self.make(request, growth > 0 && growth < size / 2) {
             Ok(new) => new,
             Err(refused) => {
                 self.refund(growth);
@@ -127,21 +108,22 @@ impl Attempt<'_> {
         if is_possible && self.charge(growth) { Ok(()) } else { Err(Refused::Impossible) }
     }
 
-    /// Makes a block, with its canaries, in place of one of `old_size` bytes or of none.
+    /// Makes a block, with its canaries.
     #[inline(always)]
-    fn make(&self, request: Request, old_size: usize) -> Result<Owned, Refused> {
+    fn make(&self, request: Request, is_growing: bool) -> Result<Owned, Refused> {
         if self.picks_for_isolation()
             && let Some(block) = self.map(request, true, false)
         {
             return Ok(Owned::Large(block));
         }
-        let roomy = Request { size: request.room_after(old_size, self.mode), ..request };
-        let Some(route) = self.heap.route(roomy.size, roomy.align, self.mode) else {
-            let block = self.map(request, false, request.is_step_from(old_size));
-            return block.map(Owned::Large).ok_or(Refused::OutOfMemory);
+        let Some(route) = self.heap.route(request.size, request.align, self.mode) else {
+            return self
+                .map(request, false, is_growing)
+                .map(Owned::Large)
+                .ok_or(Refused::OutOfMemory);
         };
         if let Some(thread) = self.home_thread() {
-            thread.process.wide_routes.learn(roomy, route.class, self.mode);
+            thread.process.wide_routes.learn(request, route.class, self.mode);
         }
         self.arm_next(route, request).map(Owned::Small)
     }

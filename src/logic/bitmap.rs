@@ -67,16 +67,20 @@ pub(crate) fn move_range(from: &mut [u64], to: &mut [u64], start: usize, end: us
     }
 }
 
-/// Whether each number from `start` to before `end` is in one of three sets. The third may have no
-/// words at all.
-//@ requires a.len() <= MAX_WORDS && end <= 64 * a.len() && end <= 64 * b.len()
+/// Word `index` of a set, which has no members beyond its words.
+pub(crate) fn word(words: &[u64], index: usize) -> u64 {
+    if index < words.len() { words[index] } else { 0 }
+}
+
+/// Whether each number from `start` to before `end` is in one of three sets.
+//@ requires end <= 64 * MAX_WORDS
 //@ ensures forall |n: usize| result && start <= n && n < end ==> in_any(a, b, c, n)
 pub(crate) fn cover(a: &[u64], b: &[u64], c: &[u64], start: usize, end: usize) -> bool {
     let mut index = start / 64;
     //@ invariant forall |n: usize| is_passed(n, start, end, index) ==> in_any(a, b, c, n)
     //@ decreases end.div_ceil(64) - index
     while index < end.div_ceil(64) {
-        let members = a[index] | b[index] | if index < c.len() { c[index] } else { 0 };
+        let members = word(a, index) | word(b, index) | word(c, index);
         if bits_between(index, start, end) & !members != 0 {
             return false;
         }

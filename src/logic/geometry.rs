@@ -152,8 +152,7 @@ impl Geometry {
 
     /// Whether a page may be released: each slot that touches it is in one of its region's three
     /// bitmaps. `first` is the number that the slab's first slot has in them.
-    //@ requires is_geometry(self, page) && index < 64 && ready.len() <= MAX_WORDS
-    //@ requires first + self.slots_per_slab <= 64 * ready.len() && ready.len() == parked.len()
+    //@ requires is_geometry(self, page) && index < 64 && first < 1 << 62
     //@ ensures forall |n: usize| result && n >= first && touches(self, n - first, index, page) ==> in_any(ready, parked, spacers, n)
     pub(crate) fn is_page_empty(
         self,

@@ -59,9 +59,9 @@ pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
 
 /// A batch of a thread's cache has at most this many slots, and this many bytes.
 pub(crate) const BATCH_SLOTS: usize = 64;
-pub(crate) const BATCH_BYTES: usize = 32 << 10;
+pub(crate) const BATCH_BYTES: usize = 16 << 10;
 /// Longer slots have no batches.
-pub(crate) const LONGEST_CACHED: usize = 16 << 10;
+pub(crate) const LONGEST_CACHED: usize = 8 << 10;
 
 /// Whether a batch can't grow, whatever its cache is allowed.
 //@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE

@@ -13,7 +13,8 @@ use crate::logic::geometry::Geometry;
 pub(super) struct FreeMap {
     /// The slots that can be taken. Their pages are resident, and their slabs open.
     pub(super) ready: PackedVec<u64>,
-    /// The slots that touch a page which is released or closed.
+    /// The slots that touch a page which is released or closed. It has room for as many words as
+    /// `ready`, but gets them only when a slot is parked, so a growing heap never touches that room.
     pub(super) parked: PackedVec<u64>,
     /// The slots that are never used. It has no words unless there are any.
     pub(super) spacers: PackedVec<u64>,
@@ -28,9 +29,14 @@ pub(super) struct FreeMap {
     pub(super) cursor: usize,
 }
 
-/// Lengthens a bitmap until it has room for `count` numbers.
+/// Makes room in a bitmap for `count` numbers.
+fn reserve(words: &mut PackedVec<u64>, count: usize) -> Option<()> {
+    words.reserve(count.div_ceil(64).saturating_sub(words.len()))
+}
+
+/// Lengthens a bitmap until it can have `count` numbers.
 fn extend(words: &mut PackedVec<u64>, count: usize) -> Option<()> {
-    words.reserve(count.div_ceil(64).saturating_sub(words.len()))?;
+    reserve(words, count)?;
     words.fill_to(count.div_ceil(64), || Some(0));
     Some(())
 }
@@ -42,7 +48,9 @@ fn words_of(numbers: &Range<usize>) -> Range<usize> {
 
 /// How many numbers of a range are in a set.
 fn count(words: &[u64], numbers: &Range<usize>) -> usize {
-    let members = |index| words[index] & bitmap::bits_between(index, numbers.start, numbers.end);
+    let members = |index| {
+        bitmap::word(words, index) & bitmap::bits_between(index, numbers.start, numbers.end)
+    };
     words_of(numbers).map(|index| members(index).count_ones() as usize).sum()
 }
 
@@ -60,7 +68,7 @@ impl FreeMap {
         }
     }
 
-    /// Adds the slots of a new slab, as parked ones. Those that `spacers` gives, counting from the
+    /// Adds the slots of a new slab, as the next to be taken. Those that `spacers` gives, counting from the
     /// first of the slab, become spacers. Returns how many are not.
     pub(super) fn add_slab(
         &mut self,
@@ -70,15 +78,26 @@ impl FreeMap {
         extend(&mut self.nonempty, slots.end.div_ceil(64))?;
         extend(&mut self.unswept, slots.end.div_ceil(64))?;
         extend(&mut self.spacers, if spacers.is_some() { slots.end } else { 0 })?;
-        extend(&mut self.parked, slots.end)?;
+        reserve(&mut self.parked, slots.end)?;
         extend(&mut self.ready, slots.end)?;
         self.slots = slots.end;
-        bitmap::insert_range(&mut self.parked, slots.start, slots.end);
+        bitmap::insert_range(&mut self.ready, slots.start, slots.end);
         for slot in spacers.into_iter().flatten().filter(|&slot| slot < slots.len()) {
-            bitmap::remove(&mut self.parked, slots.start + slot);
+            bitmap::remove(&mut self.ready, slots.start + slot);
             bitmap::insert(&mut self.spacers, slots.start + slot);
         }
-        Some(count(&self.parked, &slots))
+        let usable = self.ready_among(&slots);
+        self.note_ready(&slots, usable);
+        Some(usable)
+    }
+
+    /// Takes note of `count` slots of a range that became ready, and moves the cursor to its start.
+    fn note_ready(&mut self, slots: &Range<usize>, count: usize) {
+        let words = words_of(slots);
+        bitmap::insert_range(&mut self.nonempty, words.start, words.end);
+        bitmap::insert_range(&mut self.unswept, words.start, words.end);
+        self.ready_count += count;
+        self.cursor = words.start;
     }
 
     /// Moves the cursor on to the next word that may have a ready slot, and returns that.
@@ -126,6 +145,7 @@ impl FreeMap {
     /// Parks the ready slots of a range, and returns whether there were any.
     pub(super) fn park(&mut self, slots: Range<usize>) -> bool {
         let count = self.ready_among(&slots);
+        self.parked.fill_to(self.ready.len(), || Some(0));
         bitmap::move_range(&mut self.ready, &mut self.parked, slots.start, slots.end);
         self.ready_count -= count;
         count > 0
@@ -133,12 +153,9 @@ impl FreeMap {
 
     /// Makes the parked slots of a range ready, and moves the cursor to its start.
     pub(super) fn unpark(&mut self, slots: Range<usize>) {
-        let words = words_of(&slots);
-        self.ready_count += count(&self.parked, &slots);
-        bitmap::move_range(&mut self.parked, &mut self.ready, slots.start, slots.end);
-        bitmap::insert_range(&mut self.nonempty, words.start, words.end);
-        bitmap::insert_range(&mut self.unswept, words.start, words.end);
-        self.cursor = words.start;
+        let (count, end) = (count(&self.parked, &slots), slots.end.min(64 * self.parked.len()));
+        bitmap::move_range(&mut self.parked, &mut self.ready, slots.start, end);
+        self.note_ready(&slots, count);
     }
 
     pub(super) fn ready_among(&self, slots: &Range<usize>) -> usize {

@@ -131,7 +131,7 @@ impl Slabs {
         self.slabs.iter().map(pages).sum::<usize>() * page_size()
     }
 
-    /// Starts on the next slab, which has to be committed before it serves. The slots that `spacers`
+    /// Starts on the next slab, which counts as released until it is committed. The slots that `spacers`
     /// gives are never used.
     pub(crate) fn open(
         &mut self,
@@ -151,7 +151,7 @@ impl Slabs {
             false => Fence::Open,
         };
         let released = self.all_pages();
-        self.slabs.push(Slab { released, usable, has_parked: usable > 0, guard, fence: None })?;
+        self.slabs.push(Slab { released, usable, has_parked: false, guard, fence: None })?;
         Some(index)
     }
 
@@ -233,16 +233,25 @@ impl Slabs {
     }
 
     #[inline(always)]
-    fn put_of(width: Width, all: &mut [Self], slots: &mut SlotList, from: usize, rewinds: bool) -> usize {
+    fn put_of(
+        width: Width,
+        all: &mut [Self],
+        slots: &mut SlotList,
+        from: usize,
+        rewinds: bool,
+    ) -> usize {
         let (mut given, mut lowest) = (slots.entries.get(from..).unwrap_or_default(), usize::MAX);
         while let Some(last) = given.last()
-            && let Some(rank) = region::near(last.base.addr()).map(|region| region.rank.load(Relaxed))
+            && let Some(rank) =
+                region::near(last.base.addr()).map(|region| region.rank.load(Relaxed))
             && let Some(slabs) = all.get_mut(rank)
         {
             // Only the region's own slots have their records in its range.
             let (first, before) = (slabs.region.records().addr().get(), given.len());
             while let [rest @ .., entry] = given
-                && slabs.free.put(entry.record.addr().get().wrapping_sub(first) / width.bytes(), rewinds)
+                && slabs
+                    .free
+                    .put(entry.record.addr().get().wrapping_sub(first) / width.bytes(), rewinds)
             {
                 given = rest;
             }

@@ -217,9 +217,9 @@ impl Claimed {
         let record = stateless(found);
         let ((offset, size), state) =
             (cell.bounds(record, shape.slot_size()), record::state(found));
-        if shape.width() == Width::Wide && place.position.within != offset
-            || !expected.accepts(size, state)
-        {
+        // An empty block has no canaries, so the cached path is shorter without it.
+        let is_wide_match = || place.position.within == offset && (size != 0 || !expected.is_plain);
+        if shape.width() == Width::Wide && !is_wide_match() || !expected.accepts(size, state) {
             return None;
         }
         let claimed = record + record::next(state, Step::Claim)?;

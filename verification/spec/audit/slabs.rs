@@ -42,8 +42,12 @@ impl Slabs {
     /// No slot is in two bitmaps, and each one that is free can be found again.
     fn audit_bitmaps(&self, census: &mut Census) {
         let (free, slots) = (&self.free, self.slabs.len() * self.geometry.slots_per_slab);
-        for (index, (&ready, &parked)) in free.ready.iter().zip(&*free.parked).enumerate() {
-            let spacers = free.spacers.get(index).copied().unwrap_or(0);
+        assert!(
+            free.parked.len() <= free.ready.len() && free.ready.len() <= free.parked.capacity()
+        );
+        for (index, &ready) in free.ready.iter().enumerate() {
+            let [parked, spacers] =
+                [&free.parked, &free.spacers].map(|set| bitmap::word(set, index));
             assert_eq!([ready & parked, ready & spacers, parked & spacers], [0; 3]);
             assert_eq!((ready | parked | spacers) & !bitmap::bits_between(index, 0, slots), 0);
             assert!(
