@@ -237,7 +237,9 @@ impl Bin {
         random: &mut Random,
     ) {
         self.delay.frees += slots.len() - from;
-        if self.delay.frees >= DELAY_PERIOD && self.delay.least < self.delay.most {
+        if self.delay.frees >= DELAY_PERIOD.max(self.delay.aim)
+            && self.delay.least < self.delay.most
+        {
             let (own, delay) = (core::mem::take(&mut self.delay.frees), &mut self.delay);
             let now = heap.ledger.competing_frees.fetch_add(own, Relaxed) + own;
             let all = now - core::mem::replace(&mut delay.heap_frees, now);

@@ -32,7 +32,7 @@ pub(crate) fn exchange<T>(members: &mut [T], batch: &mut [T], mut word: u64) {
 const LEAST_DELAY_BYTES: usize = 32 << 10;
 /// What all the classes of a heap may delay beyond that.
 pub(crate) const DELAY_BUDGET: usize = 1 << 20;
-/// A class's share of the budget is worked out anew after this many frees.
+/// A class's share of the budget is worked out anew after this many frees, or as many as it delays.
 pub(crate) const DELAY_PERIOD: usize = 32;
 
 /// The slots that a class may always delay. With its pool, they are at most 2^`bits`.

@@ -42,9 +42,11 @@ pub(super) fn settled(
 
 /// Calls `visit` with the offsets of vectors, which may overlap, that cover from [`VECTOR`] to
 /// [`SHORT`] bytes. There is no loop, and up to a line there is no branch, since a processor can't
-/// predict a program's sizes.
+/// predict a program's sizes. The branches beyond that also serve to ask for the inner lines of a
+/// range as long at `ahead`.
 #[inline(always)]
-fn cover(len: usize, mut visit: impl FnMut(usize)) {
+fn cover(len: usize, ahead: Option<*const u8>, mut visit: impl FnMut(usize)) {
+    let ask_for = |line: usize| ahead.map(|ahead| prefetch(ahead.wrapping_add(line * LINE - 1)));
     let last = len - VECTOR;
     let mut from_each_end = |vectors: core::ops::Range<usize>| {
         for vector in vectors {
@@ -57,8 +59,11 @@ fn cover(len: usize, mut visit: impl FnMut(usize)) {
         let third = last * 89 / 256;
         return [0, third, 2 * third, last].into_iter().for_each(visit);
     }
+    ask_for(1);
     from_each_end(0..4);
     if len > 2 * LINE {
+        ask_for(2);
+        ask_for(3);
         from_each_end(4..7);
         if len > 14 * VECTOR {
             from_each_end(7..9);
@@ -73,7 +78,7 @@ fn cover(len: usize, mut visit: impl FnMut(usize)) {
 #[inline(always)]
 pub(super) unsafe fn wipe_short(start: *mut u8, len: usize) {
     // SAFETY: every store lies inside the range.
-    cover(len, |at| unsafe { Vector::ZERO.write(start.add(at)) });
+    cover(len, None, |at| unsafe { Vector::ZERO.write(start.add(at)) });
 }
 
 /// Whether a range of [`VECTOR`] to [`SHORT`] bytes is all zero.
@@ -81,10 +86,10 @@ pub(super) unsafe fn wipe_short(start: *mut u8, len: usize) {
 /// # Safety
 /// The range is readable, and nothing of ours writes to it.
 #[inline(always)]
-pub(super) unsafe fn is_zero_short(start: *const u8, len: usize) -> bool {
+pub(super) unsafe fn is_zero_short(start: *const u8, len: usize, ahead: Option<*const u8>) -> bool {
     let mut any = Vector::ZERO;
     // SAFETY: every load lies inside the range.
-    cover(len, |at| any = any.or(unsafe { Vector::read(start.add(at)) }));
+    cover(len, ahead, |at| any = any.or(unsafe { Vector::read(start.add(at)) }));
     any.is_zero()
 }
 
@@ -107,8 +112,8 @@ pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
     unsafe {
         match len {
             // What `verify` is by default, for which this has no further branch.
-            256 => is_zero_short(start, 256),
-            VECTOR..=SHORT => is_zero_short(start, len),
+            256 => is_zero_short(start, 256, None),
+            VECTOR..=SHORT => is_zero_short(start, len, None),
             _ => by_libc(start, len),
         }
     }
@@ -121,7 +126,7 @@ pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
 #[inline]
 pub(super) unsafe fn is_zero_page(page: *const u8) -> bool {
     // SAFETY: as the caller promised.
-    unsafe { is_zero_short(page, LINE) && is_zero(page, PAGE) }
+    unsafe { is_zero_short(page, LINE, None) && is_zero(page, PAGE) }
 }
 
 /// Calls `visit` with the start and length of each part of a range but its whole pages of zeros.

@@ -161,7 +161,11 @@ impl Extent {
         // SAFETY: both lie inside the extent. In a 16-byte slot the vector covers the leading byte.
         unsafe {
             if let Some((at, &Tail { mask, .. })) = self.tail() {
-                let old = if keeps_contents { Vector::read(at) } else { Vector::ZERO };
+                let old = if keeps_contents && self.room < VECTOR {
+                    Vector::read(at)
+                } else {
+                    Vector::ZERO
+                };
                 old.without(mask).or(trailing.and(mask)).write(at);
             }
             if self.has_lead {

@@ -110,17 +110,16 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         })
     }
 
-    /// Whether it has a last element, after `visit` has seen the one before that, if there is one.
-    /// If there are both, that takes one comparison.
+    /// What `visit` makes of the last element but one, or `alone` if there is only one element. The
+    /// former takes one comparison.
     #[inline(always)]
-    pub(super) fn look_ahead(&self, visit: impl FnOnce(&T)) -> bool {
+    pub(super) fn look_ahead<R>(&self, alone: R, visit: impl FnOnce(&T) -> R) -> Option<R> {
         let (start, last) = (self.start.as_ptr(), self.end.as_ptr().wrapping_sub(1));
         if usually(last.addr() as isize > start.addr() as isize) {
             // SAFETY: there are two elements.
-            visit(unsafe { self.end.sub(2).as_ref() });
-            return true;
+            return Some(visit(unsafe { self.end.sub(2).as_ref() }));
         }
-        last == start
+        (last == start).then_some(alone)
     }
 
     /// Removes an element, and puts the last in its place.

@@ -203,8 +203,7 @@ impl Slabs {
             && let Some(index) = self.free.next_word()
         {
             let (mut word, before) = ([self.free.ready[index]], out.len());
-            let slab = 64 * index as u32 / slots_per_slab as u32;
-            let slab = slab as usize;
+            let slab = 64 * index / slots_per_slab;
             let mut slab_end = (slab + 1) * slots_per_slab;
             // Where the base of slot 0 would be, if there were no gap between it and this slab.
             let mut origin = self.region.first_slot().wrapping_add(1 + slab * gap);

@@ -75,14 +75,16 @@ impl Free {
     }
 
     /// What the slot holds, unless something wrote to it while it was free.
+    ///
+    /// `ahead` is the base of the slot to be verified next, whose lines are asked for meanwhile.
     #[inline(always)]
-    fn verify(&self, mode: Mode) -> Option<Contents> {
+    fn verify(&self, mode: Mode, ahead: *const u8) -> Option<Contents> {
         if self.shape.width() == Width::Narrow {
             if !mode.verifies() {
                 return Some(Contents::Unknown);
             }
             // SAFETY: the slot is ours, and a narrow one is accessible.
-            if unsafe { bytes::is_zero_short(self.start(), self.shape.slot_size()) } {
+            if unsafe { bytes::is_zero_short(self.start(), self.shape.slot_size(), Some(ahead)) } {
                 return Some(Contents::Zero);
             }
             // Only now is the record loaded, which may say that the slot was never wiped.
@@ -100,7 +102,7 @@ impl Free {
 
     /// Whether nothing wrote to the slot while it was free, as far as `mode` looks.
     pub(crate) fn is_unwritten(&self, mode: Mode) -> bool {
-        self.verify(mode).is_some()
+        self.verify(mode, self.base).is_some()
     }
 
     /// The record for a block, and the offset and size that it gives, if the slot has room for that
@@ -129,7 +131,7 @@ impl Free {
     /// Makes a block, with its canaries, if the slot is unwritten and can hold it.
     #[inline(always)]
     pub(crate) fn arm(self, fit: Fit, mode: Mode) -> Result<Claimed, Self> {
-        match self.plan(fit, mode) {
+        match self.plan(fit, mode, self.base) {
             // SAFETY: the plan is this slot's.
             Some(plan) => Ok(unsafe { self.carry_out(plan, mode) }),
             None => Err(self),
@@ -138,7 +140,12 @@ impl Free {
 
     /// The first half of [`arm`](Self::arm), which changes nothing.
     #[inline(always)]
-    pub(super) fn plan(&self, Fit { size, align, choice }: Fit, mode: Mode) -> Option<Plan> {
+    pub(super) fn plan(
+        &self,
+        Fit { size, align, choice }: Fit,
+        mode: Mode,
+        ahead: *const u8,
+    ) -> Option<Plan> {
         let offset = match self.shape.width() {
             Width::Narrow => 0,
             // Every wide slot has this alignment, and the mask shows the compiler a short offset.
@@ -148,7 +155,7 @@ impl Free {
             Width::Wide => class::block_offset(self.base() & (align - 1), align, choice),
         };
         let (record, bounds) = self.record_for(size, offset)?;
-        Some(Plan { record, bounds, contents: self.verify(mode)? })
+        Some(Plan { record, bounds, contents: self.verify(mode, ahead)? })
     }
 
     /// # Safety
@@ -222,16 +229,22 @@ impl Claimed {
         if shape.width() == Width::Wide && !is_wide_match() || !expected.accepts(size, state) {
             return None;
         }
-        let claimed = record + record::next(state, Step::Claim)?;
+        let claimed = record::next(state, Step::Claim)?;
         // SAFETY: a region exists.
         if unsafe { roots::is_single_threaded() } {
-            cell.store(claimed);
-        } else if !cell.replace(found, claimed) {
-            return None;
-        } else if region.first_slot() != place.first_slot {
-            // The address's region was unmapped meanwhile, and this is a later one's record.
-            cell.store(found);
-            return None;
+            cell.store(record + claimed);
+        } else {
+            // No load of the trailing canary can start before the swap has ended.
+            let end = if shape.width() == Width::Narrow { shape.slot_size() - 2 } else { size };
+            bytes::prefetch(core::ptr::without_provenance(pointer.address() + end));
+            if !cell.replace(found, record + claimed) {
+                return None;
+            }
+            if region.first_slot() != place.first_slot {
+                // The address's region was unmapped meanwhile, and this is a later one's record.
+                cell.store(found);
+                return None;
+            }
         }
         // This is the place's base, but what reads through it need not wait for the lookup.
         let base = place.base.with_addr(pointer.spend() - offset);

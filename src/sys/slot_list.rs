@@ -89,6 +89,8 @@ pub(crate) struct Next<'a> {
     entries: &'a mut PackedVec<Entry>,
     end: NonNull<Entry>,
     shape: Shape,
+    /// The base of the slot after it, or any address.
+    ahead: *const u8,
 }
 
 impl Next<'_> {
@@ -98,7 +100,7 @@ impl Next<'_> {
         // SAFETY: the list is not empty, and has this shape. The plan is for the slot that leaves it.
         unsafe {
             let last = self.end.sub(1);
-            let plan = last.as_ref().slot(self.shape).plan(fit, mode)?;
+            let plan = last.as_ref().slot(self.shape).plan(fit, mode, self.ahead)?;
             let slot = last.as_ref().slot(self.shape);
             self.entries.set_end(last);
             Some(slot.carry_out(plan, mode))
@@ -206,19 +208,21 @@ impl SlotList {
     /// Any slot in the list has this shape.
     #[inline(always)]
     pub(super) unsafe fn next_unchecked(&mut self, shape: Shape) -> Option<Next<'_>> {
-        let has_last = self.entries.look_ahead(
+        let ahead = self.entries.look_ahead(
+            self.entries.end().as_ptr().cast(),
             #[inline(always)]
-            |before| {
-                let start = before.base.wrapping_sub(1);
+            |entry| {
+                let start = entry.base.wrapping_sub(1);
                 bytes::prefetch(start);
                 bytes::prefetch(start.wrapping_add(shape.slot_size() - 1));
                 if shape.width() == Width::Wide {
                     (1..5).for_each(|line| bytes::prefetch(start.wrapping_add(64 * line)));
-                    bytes::prefetch(before.record.as_ptr());
+                    bytes::prefetch(entry.record.as_ptr());
                 }
+                entry.base
             },
-        );
-        has_last.then_some(Next { end: self.entries.end(), entries: &mut self.entries, shape })
+        )?;
+        Some(Next { end: self.entries.end(), entries: &mut self.entries, shape, ahead })
     }
 
     /// `None` means that the list is full, or has another shape.
@@ -277,7 +281,8 @@ impl SlotList {
 
     /// Reverses the order of the slots from `from` on.
     pub(crate) fn reverse_from(&mut self, from: usize) {
-        self.entries.get_mut(from..).map(<[_]>::reverse);
+        // SAFETY: they only change places.
+        self.entries.get_mut(from..).map(|entries| unsafe { as_vectors(entries) }.reverse());
     }
 
     /// Moves the slots of an arena to the end, or with `!is_inside` those of all others, and returns

@@ -66,7 +66,8 @@ fn verifying_every_short_length_finds_each_byte_and_no_other() {
             let is_zero = || unsafe {
                 let is_zero = bytes::is_zero(pointer(start), len);
                 assert!(
-                    !SHORT.contains(&len) || bytes::is_zero_short(pointer(start), len) == is_zero
+                    !SHORT.contains(&len)
+                        || bytes::is_zero_short(pointer(start), len, None) == is_zero
                 );
                 is_zero
             };
