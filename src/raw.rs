@@ -49,7 +49,7 @@ pub fn log(line: fmt::Arguments<'_>) {
 /// nothing. The block is zeroed if the function says so.
 #[inline(always)]
 pub fn allocate_narrow(size: usize, align: usize, call: Call) -> Option<NonNull<u8>> {
-    calls::allocate_narrow(Request { size, align }, call)
+    calls::allocate_cached(Request { size, align }, call, Width::Narrow)
 }
 
 /// The second half.
@@ -64,7 +64,7 @@ pub struct Pending(calls::Pending);
 impl Pending {
     /// The address that was given.
     pub fn address(&self) -> usize {
-        self.0.pointer.address()
+        self.0.0.address()
     }
 }
 
@@ -75,7 +75,8 @@ impl Pending {
 #[inline(always)]
 pub unsafe fn free_narrow(block: *mut u8, size: Option<usize>, call: Call) -> Result<(), Pending> {
     // SAFETY: as the caller promised.
-    calls::free_narrow(unsafe { Untrusted::new(block) }, size, call).map_err(Pending)
+    calls::free_narrow(Given { pointer: unsafe { Untrusted::new(block) }, size }, call)
+        .map_err(Pending)
 }
 
 /// The second half. It does nothing for null.

@@ -9,11 +9,11 @@ use super::cache::Cache;
 use super::steps::{Given, Request};
 use super::thread::Thread;
 use crate::block::{Expected, Live};
-use crate::call::Function;
+use crate::call::{Call, Function};
 use crate::logic::class::{NARROW_LIMIT, QUANTUM};
 use crate::mode::{Mode, Use};
 use crate::sys::region::Known;
-use crate::sys::{Borrowed, Claimed, Fit, Next, Shape, Width};
+use crate::sys::{Borrowed, Claimed, Fit, Shape, Width};
 
 /// A call that has the use of its thread's lists.
 pub(super) struct Cached<'a> {
@@ -39,7 +39,7 @@ impl Request {
 impl<'a> Cached<'a> {
     /// `None` means that the thread's mode asks more of such a call, or that it interrupted another.
     #[inline(always)]
-    pub(super) fn new(thread: &'a Thread, function: Function, kind: Use) -> Option<Self> {
+    pub(super) fn new(thread: &'a Thread, Call { function, .. }: Call, kind: Use) -> Option<Self> {
         let mode = thread.mode();
         let cache = thread.cache.borrow_for(kind, mode)?;
         Some(Self { thread, cache, mode: mode.on_cached_path(), function })
@@ -47,13 +47,8 @@ impl<'a> Cached<'a> {
 
     /// Allocates for a request of this width.
     #[inline(always)]
-    pub(super) fn allocate(
-        mut self,
-        size: usize,
-        align: usize,
-        width: Width,
-    ) -> Option<NonNull<u8>> {
-        let mut block = self.make(size, align, width)?;
+    pub(super) fn allocate(mut self, request: Request, width: Width) -> Option<NonNull<u8>> {
+        let mut block = self.make(request.size, request.align, width)?;
         if self.function.zeroes() {
             block.extent().zero();
         }
@@ -116,23 +111,21 @@ impl<'a> Cached<'a> {
     #[inline(always)]
     fn make(&mut self, size: usize, align: usize, width: Width) -> Option<Claimed> {
         let (thread, mode) = (self.thread, self.mode);
-        let fit = Fit { size, align: QUANTUM, choice: 0 };
-        if width == Width::Narrow {
-            return arm(self.cache.narrow.next(Shape::narrow(size, align)?)?, fit, thread, mode);
+        let (next, choice) = if width == Width::Narrow {
+            (self.cache.narrow.next(Shape::narrow(size, align)?)?, 0)
+        } else {
+            let route = thread.process.wide_routes.get(size);
+            let (class, bits) = route.filter(|_| size < mode.large_threshold())?;
+            let choice = thread.random_bits(bits % 32)?;
+            (self.cache.wide_lists(class)?.drawn.next(Width::Wide)?, choice)
+        };
+        // The slot stays in its list if the block would be a sample, or if it was written while free.
+        if thread.count_down(size) {
+            None
+        } else {
+            next.arm(Fit { size, align: QUANTUM, choice }, mode)
         }
-        let (class, bits) =
-            thread.process.wide_routes.get(size).filter(|_| size < mode.large_threshold())?;
-        let choice = thread.random_bits(bits % 32)?;
-        let next = self.cache.wide_lists(class)?.drawn.next(Width::Wide)?;
-        arm(next, Fit { choice, ..fit }, thread, mode)
     }
-}
-
-/// Makes a block in a list's next slot. That stays in the list if the block would be a sample, or
-/// if the slot was written while it was free.
-#[inline(always)]
-fn arm(next: Next, fit: Fit, thread: &Thread, mode: Mode) -> Option<Claimed> {
-    if thread.count_down(fit.size) { None } else { next.arm(fit, mode) }
 }
 
 /// Takes a block from the program, if it is neither empty, damaged nor sampled.

@@ -10,7 +10,7 @@
 use core::ptr::NonNull;
 
 use super::cached::Cached;
-use super::general;
+use super::general::{self, Home, Job};
 use super::observer::Handle;
 pub(crate) use super::steps::Given;
 use super::steps::Request;
@@ -20,11 +20,8 @@ use crate::options::Options;
 use crate::sys::region::{self, Known, Region};
 use crate::sys::{Untrusted, Width, tls};
 
-/// A pointer that is yet to be freed, and what the page map has for it.
-pub(crate) struct Pending {
-    pub(crate) pointer: Untrusted,
-    near: Option<&'static Region>,
-}
+/// A pointer that a first half has left to the second, and what the page map has for it.
+pub(crate) struct Pending(pub(crate) Untrusted, Option<&'static Region>);
 
 /// Allocates in the thread's current heap.
 #[inline(always)]
@@ -33,20 +30,14 @@ pub(crate) fn allocate(request: Request, call: Call, options: &Options) -> *mut 
     fn other(request: Request, call: Call, options: &Options) -> *mut u8 {
         allocate_other(request, call, options)
     }
-    allocate_narrow(request, call).map_or_else(|| other(request, call, options), NonNull::as_ptr)
-}
-
-#[inline(always)]
-pub(crate) fn allocate_narrow(request: Request, call: Call) -> Option<NonNull<u8>> {
-    allocate_cached(request, call, Width::Narrow)
+    let block = allocate_cached(request, call, Width::Narrow);
+    block.map_or_else(|| other(request, call, options), NonNull::as_ptr)
 }
 
 #[inline(always)]
 pub(crate) fn allocate_other(request: Request, call: Call, options: &Options) -> *mut u8 {
-    match allocate_cached(request, call, Width::Wide) {
-        Some(block) => block.as_ptr(),
-        None => allocate_slowly(request, call, options),
-    }
+    let block = allocate_cached(request, call, Width::Wide);
+    block.map_or_else(|| allocate_slowly(request, call, options), NonNull::as_ptr)
 }
 
 /// Most calls that come here have only found their list empty.
@@ -58,132 +49,106 @@ fn allocate_slowly(request: Request, call: Call, options: &Options) -> *mut u8 {
         Some(Width::Wide) => allocate_cached(request, call, Width::Wide),
         None => None,
     };
-    block.map_or_else(|| general::allocate(request, call, options, None), NonNull::as_ptr)
+    let mut job = Job { call, request: Some(request), given: None, home: Home::Current };
+    block.map_or_else(|| general::serve(&mut job, options), NonNull::as_ptr)
 }
 
 /// Allocates in a given heap.
-pub(crate) fn allocate_in(
-    heap: Handle,
-    request: Request,
-    call: Call,
-    options: &Options,
-) -> *mut u8 {
-    general::allocate(request, call, options, Some(&heap))
+pub(crate) fn allocate_in(heap: Handle, of: Request, call: Call, options: &Options) -> *mut u8 {
+    let mut job = Job { call, request: Some(of), given: None, home: Home::Heap(heap) };
+    general::serve(&mut job, options)
 }
 
 #[inline(always)]
-fn allocate_cached(request: Request, call: Call, width: Width) -> Option<NonNull<u8>> {
-    if request.width() != Some(width) {
-        return None;
-    }
+pub(crate) fn allocate_cached(request: Request, call: Call, width: Width) -> Option<NonNull<u8>> {
+    request.width().filter(|&its| its == width)?;
     tls::with(
         #[inline(always)]
-        |thread| {
-            Cached::new(thread?, call.function, Use::Allocate)?.allocate(
-                request.size,
-                request.align,
-                width,
-            )
-        },
+        |thread| Cached::new(thread?, call, Use::Allocate)?.allocate(request, width),
     )
 }
 
 /// Frees a block of any heap, or does nothing for null.
 #[inline(always)]
-pub(crate) fn free(Given { pointer, size }: Given, call: Call, options: &Options) {
+pub(crate) fn free(given: Given, call: Call, options: &Options) {
     #[inline(never)]
     fn other(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
         free_other(pending, size, call, options);
     }
-    free_narrow(pointer, size, call).unwrap_or_else(|pending| other(pending, size, call, options));
+    let size = given.size;
+    free_narrow(given, call).unwrap_or_else(|pending| other(pending, size, call, options));
 }
 
 #[inline(always)]
-pub(crate) fn free_narrow(
-    pointer: Untrusted,
-    size: Option<usize>,
-    call: Call,
-) -> Result<(), Pending> {
-    let near = region::near(pointer.address());
+pub(crate) fn free_narrow(mut given: Given, call: Call) -> Result<(), Pending> {
+    let near = region::near(given.pointer.address());
     let Some(region) = near.and_then(|region| region.known(Width::Narrow)) else {
-        return Err(Pending { pointer, near });
+        return Err(Pending(given.pointer, near));
     };
-    let mut given = Given { pointer, size };
-    // A refusal is rare, and looks the pointer up again so that no register has to keep the region.
-    free_cached(&mut given, region, call).ok_or_else(|| Pending {
-        near: region::near_again(given.pointer.address()),
-        pointer: given.pointer,
+    free_cached(&mut given, Some(region), call).ok_or_else(|| {
+        // This is rare, and looks the pointer up again so that no register has to keep the region.
+        let near = region::near_again(given.pointer.address());
+        Pending(given.pointer, near)
     })
 }
 
 #[inline(always)]
 pub(crate) fn free_other(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
-    let (near, mut given) = (pending.near, Given { pointer: pending.pointer, size });
+    let (near, mut given) = (pending.1, Given { pointer: pending.0, size });
     let region = near.and_then(|region| region.known(Width::Wide));
-    let is_freed = region.is_some_and(
-        #[inline(always)]
-        |region| free_cached(&mut given, region, call).is_some(),
-    );
-    if !is_freed && given.pointer.address() != 0 {
-        general::free(given.pointer, near, call, size, options);
+    if free_cached(&mut given, region, call).is_none() && given.pointer.address() != 0 {
+        let mut job = Job { call, request: None, given: Some(given), home: Home::Near(near) };
+        general::serve(&mut job, options);
     }
 }
 
 #[inline(always)]
-fn free_cached(given: &mut Given, region: Known, call: Call) -> Option<()> {
+fn free_cached(given: &mut Given, region: Option<Known>, call: Call) -> Option<()> {
+    let region = region?;
     tls::with(
         #[inline(always)]
-        |thread| Cached::new(thread?, call.function, Use::Free)?.free(given, region),
+        |thread| Cached::new(thread?, call, Use::Free)?.free(given, region),
     )
 }
 
 /// Resizes a block within its own heap.
 #[inline(always)]
 pub(crate) fn resize(mut given: Given, request: Request, call: Call, options: &Options) -> *mut u8 {
-    #[inline(never)]
-    fn other(
-        pending: Pending,
-        request: Request,
-        call: Call,
-        size: Option<usize>,
-        options: &Options,
-    ) -> *mut u8 {
-        let (near, mut given) = (pending.near, Given { pointer: pending.pointer, size });
-        let [narrow, wide] = [Width::Narrow, Width::Wide].map(|width| near?.known(width));
-        let block = match (narrow, wide, request.width()) {
-            (Some(region), _, Some(new @ Width::Wide)) => {
-                resize_cached(&mut given, region, request, new, call)
-            }
-            (_, Some(region), Some(new)) => resize_cached(&mut given, region, request, new, call),
-            _ => None,
-        };
-        match block {
-            Some(block) => block.as_ptr(),
-            None => general::resize(&mut { given }, near, request, call, options),
-        }
-    }
     let near = region::near(given.pointer.address());
-    if request.width() == Some(Width::Narrow)
-        && let Some(region) = near.and_then(|region| region.known(Width::Narrow))
-        && let Some(block) = resize_cached(&mut given, region, request, Width::Narrow, call)
-    {
-        return block.as_ptr();
+    match resize_cached(&mut given, near, request, (Width::Narrow, Width::Narrow), call) {
+        Some(block) => block.as_ptr(),
+        None => resize_other(Pending(given.pointer, near), request, (call, given.size), options),
     }
-    other(Pending { pointer: given.pointer, near }, request, call, given.size, options)
 }
 
+#[inline(never)]
+fn resize_other(
+    Pending(pointer, near): Pending,
+    request: Request,
+    (call, size): (Call, Option<usize>),
+    options: &Options,
+) -> *mut u8 {
+    use Width::{Narrow, Wide};
+    let mut given = Given { pointer, size };
+    let block = resize_cached(&mut given, near, request, (Wide, Wide), call)
+        .or_else(|| resize_cached(&mut given, near, request, (Narrow, Wide), call))
+        .or_else(|| resize_cached(&mut given, near, request, (Wide, Narrow), call));
+    let mut job = Job { call, request: Some(request), given: Some(given), home: Home::Near(near) };
+    block.map_or_else(|| general::serve(&mut job, options), NonNull::as_ptr)
+}
+
+/// Resizes, if the block has the first width and the request the second.
 #[inline(always)]
 fn resize_cached(
     given: &mut Given,
-    region: Known,
+    near: Option<&'static Region>,
     request: Request,
-    width: Width,
+    (old, new): (Width, Width),
     call: Call,
 ) -> Option<NonNull<u8>> {
+    let region = near?.known(old).filter(|_| request.width() == Some(new))?;
     tls::with(
         #[inline(always)]
-        |thread| {
-            Cached::new(thread?, call.function, Use::Free)?.resize(given, region, request, width)
-        },
+        |thread| Cached::new(thread?, call, Use::Free)?.resize(given, region, request, new),
     )
 }

@@ -18,11 +18,10 @@ use crate::sys::large;
 use crate::sys::region::{self, Place, Region};
 
 /// What follows a refusal.
-pub(super) enum Diagnosis {
-    /// Address space is to be given back, before another attempt.
-    Reclaim,
+pub(super) struct Diagnosis {
+    pub(super) fault: Option<Fault>,
     /// Damage is set aside as it is found, so the next attempt gets past it. A bad call is over.
-    Found { fault: Option<Fault>, retries: bool },
+    pub(super) retries: bool,
 }
 
 /// The region that `address` is in.
@@ -92,11 +91,7 @@ impl Attempt<'_> {
         refused: Refused,
         given: Option<&mut Given>,
         request: Option<Request>,
-        may_reclaim: &mut bool,
     ) -> Diagnosis {
-        if matches!(refused, Refused::OutOfMemory) && core::mem::take(may_reclaim) {
-            return Diagnosis::Reclaim;
-        }
         if let (Refused::OutOfMemory | Refused::Impossible, Some(request)) = (&refused, request) {
             let old_address = given.as_ref().map_or(0, |given| given.pointer.address());
             self.trace(|| self.event(0, old_address, request.size, request.align));
@@ -115,7 +110,7 @@ impl Attempt<'_> {
             },
             _ => (None, false),
         };
-        Diagnosis::Found { fault, retries }
+        Diagnosis { fault, retries }
     }
 
     /// Marks the block that has damaged canaries, which is the given one or a neighbour.

@@ -4,13 +4,13 @@
 //! Each call holds its heap for one attempt at a time, so that a report runs with no lock held. A
 //! call that succeeds at once looks its pointer up once.
 
-use core::ptr::NonNull;
+use core::ptr::{NonNull, null_mut};
 
 use super::cache::Cache;
 use super::diagnose::{Diagnosis, Found};
 use super::observer::{Handle, Inspector, Observer};
 use super::registry::Entered;
-use super::steps::{Given, Request};
+use super::steps::{Given, Refused, Request};
 use super::thread::{Process, Thread};
 use super::watch::Attempt;
 use super::{process, supply};
@@ -20,7 +20,7 @@ use crate::logic::class::NARROW_LIMIT;
 use crate::mode::Use;
 use crate::options::Options;
 use crate::sys::region::{self, Region};
-use crate::sys::{self, Untrusted, tls};
+use crate::sys::{self, tls};
 
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path.
 #[inline(always)]
@@ -38,165 +38,103 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()
     Some(())
 }
 
-/// How an attempt ended: with the call's result, or else with whether to try again.
-type Outcome<T> = Result<T, bool>;
+/// A call: an allocation has a request, a free has a block, and a resize has both.
+pub(super) struct Job {
+    pub(super) call: Call,
+    pub(super) request: Option<Request>,
+    pub(super) given: Option<Given>,
+    pub(super) home: Home,
+}
 
-/// Makes attempts until one succeeds or the call is over. Each is told whether it may still reclaim
-/// address space, which happens once in a call.
-#[inline(always)]
-fn persist<T>(mut attempt: impl FnMut(Option<&Thread>, &mut bool) -> Outcome<T>) -> Option<T> {
-    let mut may_reclaim = true;
-    let result = loop {
-        match tls::with(|thread| attempt(thread, &mut may_reclaim)) {
-            Err(true) => {}
-            outcome => break outcome.ok(),
+/// Where the call's heap is to be found.
+#[derive(Clone, Copy)]
+pub(super) enum Home {
+    Current,
+    Heap(Handle),
+    /// What the page map has for the given block.
+    Near(Option<&'static Region>),
+}
+
+/// Serves a call. The result of a free means nothing.
+#[inline(never)]
+pub(super) fn serve(job: &mut Job, options: &Options) -> *mut u8 {
+    let start = if job.request.is_some() { process::start } else { process::start_to_free };
+    let (mut outcome, mut may_reclaim) = (Err(true), true);
+    if let Some(process) = start(options) {
+        while outcome == Err(true) {
+            outcome = tls::with(|thread| attempt(process, thread, job, &mut may_reclaim));
         }
-    };
-    Inspector::call_ended();
-    result
-}
-
-/// Allocates in a heap, or with `None`, in the thread's current one.
-#[inline(never)]
-pub(crate) fn allocate(
-    request: Request,
-    call: Call,
-    options: &Options,
-    heap: Option<&Handle>,
-) -> *mut u8 {
-    // Out of line, or the compiler would prepare all that any attempt may need before the loop.
-    #[inline(never)]
-    fn attempt(
-        process: &Process,
-        thread: Option<&Thread>,
-        &(request, call, heap): &(Request, Call, Option<&Handle>),
-        may_reclaim: &mut bool,
-    ) -> Outcome<NonNull<u8>> {
-        let heap = heap.copied().or(thread.map(Thread::current)).unwrap_or(Handle::DEFAULT);
-        let entered = or_raise(process.enter(heap, thread), process, call)?;
-        let attempt = Attempt::new(&entered, thread, call);
-        let result = attempt.allocate(request);
-        let result =
-            result.map_err(|refused| attempt.diagnose(refused, None, Some(request), may_reclaim));
-        process.finish(entered, thread, call, result)
+        Inspector::call_ended();
     }
-    let Some(process) = process::start(options) else { return sys::out_of_memory() };
-    persist(|thread, may_reclaim| attempt(process, thread, &(request, call, heap), may_reclaim))
-        .map_or_else(sys::out_of_memory, NonNull::as_ptr)
-}
-
-/// `near` is what the page map has for the pointer.
-#[inline(never)]
-pub(super) fn free(
-    pointer: Untrusted,
-    mut near: Option<&'static Region>,
-    call: Call,
-    size: Option<usize>,
-    options: &Options,
-) {
-    #[inline(never)]
-    fn attempt(
-        process: &Process,
-        thread: Option<&Thread>,
-        given: &mut Given,
-        near: Option<&'static Region>,
-        call: Call,
-    ) -> Outcome<()> {
-        let (entered, found) = enter_owner(process, given, near, thread, call)?;
-        let attempt = Attempt::new(&entered, thread, call);
-        let result = attempt.free(given, found);
-        let result =
-            result.map_err(|refused| attempt.diagnose(refused, Some(given), None, &mut false));
-        process.finish(entered, thread, call, result)
+    if job.request.is_some() {
+        outcome.unwrap_or_else(|_| sys::out_of_memory())
+    } else {
+        null_mut()
     }
-    let Some(process) = process::start_to_free(options) else { return };
-    let given = &mut Given { pointer, size };
-    persist(|thread, _| {
-        attempt(process, thread, given, near, call)
-            .inspect_err(|_| near = region::near(given.pointer.address()))
-    });
 }
 
-/// `near` is what the page map has for the pointer.
+/// An error says whether to try again. Address space is reclaimed once in a call.
+///
+/// It is out of line, or the compiler would prepare all that any attempt may need before the loop.
 #[inline(never)]
-pub(super) fn resize(
-    given: &mut Given,
-    mut near: Option<&'static Region>,
-    request: Request,
-    call: Call,
-    options: &Options,
-) -> *mut u8 {
-    #[inline(never)]
-    fn attempt(
-        process: &Process,
-        thread: Option<&Thread>,
-        given: &mut Given,
-        near: Option<&'static Region>,
-        &(request, call): &(Request, Call),
-        may_reclaim: &mut bool,
-    ) -> Outcome<NonNull<u8>> {
-        let (entered, found) = enter_owner(process, given, near, thread, call)?;
-        let attempt = Attempt::new(&entered, thread, call);
-        let result = attempt.resize(given, found, request);
-        let result = result
-            .map_err(|refused| attempt.diagnose(refused, Some(given), Some(request), may_reclaim));
-        process.finish(entered, thread, call, result)
-    }
-    let Some(process) = process::start(options) else { return sys::out_of_memory() };
-    let block = persist(|thread, may_reclaim| {
-        attempt(process, thread, given, near, &(request, call), may_reclaim)
-            .inspect_err(|_| near = region::near(given.pointer.address()))
-    });
-    block.map_or_else(sys::out_of_memory, NonNull::as_ptr)
-}
-
-/// Finds the region or mapping that has the pointer, and holds its heap.
-#[inline(always)]
-fn enter_owner(
+fn attempt(
     process: &Process,
-    given: &Given,
-    near: Option<&'static Region>,
     thread: Option<&Thread>,
-    call: Call,
-) -> Outcome<(Entered, Found)> {
-    let address = given.pointer.address();
-    let (found, heap) = or_raise(Found::new(address, near), process, call)?;
+    job: &mut Job,
+    may_reclaim: &mut bool,
+) -> Result<*mut u8, bool> {
+    let (entered, found) = enter(process, thread, job).map_err(|fault| {
+        process.raise(None, &fault, job.call);
+        false
+    })?;
+    let attempt = Attempt::new(&entered, thread, job.call);
+    let result = match (job.given.as_mut().zip(found), job.request) {
+        (Some((given, found)), Some(request)) => attempt.resize(given, found, request),
+        (Some((given, found)), None) => attempt.free(given, found).map(|()| NonNull::dangling()),
+        (None, request) => attempt.allocate(request.ok_or(false)?),
+    };
+    let diagnosis = match result {
+        Ok(block) => {
+            process.settle_suspicion(entered.leave(), thread, job.call);
+            return Ok(block.as_ptr());
+        }
+        Err(Refused::OutOfMemory) if core::mem::take(may_reclaim) => None,
+        Err(refused) => Some(attempt.diagnose(refused, job.given.as_mut(), job.request)),
+    };
+    let heap = entered.leave();
+    process.settle_suspicion(heap, thread, job.call);
+    match &diagnosis {
+        Some(Diagnosis { fault, .. }) => {
+            fault.iter().for_each(|fault| process.raise(Some(heap), fault, job.call))
+        }
+        None => process::reclaim(thread),
+    }
+    if let Some(given) = &job.given {
+        job.home = Home::Near(region::near(given.pointer.address()));
+    }
+    Err(diagnosis.is_none_or(|diagnosis| diagnosis.retries))
+}
+
+/// Holds the call's heap, and finds the region or mapping of its block.
+#[inline(always)]
+fn enter(
+    process: &Process,
+    thread: Option<&Thread>,
+    job: &Job,
+) -> Result<(Entered, Option<Found>), Fault> {
+    let address = job.given.as_ref().map_or(0, |given| given.pointer.address());
+    let near = match job.home {
+        Home::Current => {
+            return Ok((
+                process.enter(thread.map_or(Handle::DEFAULT, Thread::current), thread)?,
+                None,
+            ));
+        }
+        Home::Heap(heap) => return Ok((process.enter(heap, thread)?, None)),
+        Home::Near(near) => near,
+    };
+    let (found, heap) = Found::new(address, near)?;
     let entered =
         process.heaps.state(heap).and_then(|heap| process.enter(heap.handle(), thread).ok());
-    let entered = entered.ok_or_else(|| Fault::new(FaultKind::DestroyedHeap, address));
-    Ok((or_raise(entered, process, call)?, found))
-}
-
-/// Reports a fault that belongs to no heap.
-#[inline(always)]
-fn or_raise<T>(result: Result<T, Fault>, process: &Process, call: Call) -> Outcome<T> {
-    result.map_err(|fault| {
-        process.raise(None, &fault, call);
-        false
-    })
-}
-
-impl Process {
-    /// Lets go of the heap after an attempt, and then reports a fault or makes room.
-    #[inline(always)]
-    fn finish<T>(
-        &self,
-        entered: Entered,
-        thread: Option<&Thread>,
-        call: Call,
-        result: Result<T, Diagnosis>,
-    ) -> Outcome<T> {
-        let heap = entered.leave();
-        self.settle_suspicion(heap, thread, call);
-        result.map_err(|diagnosis| match diagnosis {
-            Diagnosis::Reclaim => {
-                process::reclaim(thread);
-                true
-            }
-            Diagnosis::Found { fault, retries } => {
-                fault.inspect(|fault| self.raise(Some(heap), fault, call));
-                retries
-            }
-        })
-    }
+    Ok((entered.ok_or_else(|| Fault::new(FaultKind::DestroyedHeap, address))?, Some(found)))
 }

@@ -41,7 +41,7 @@ pub(crate) trait Observer {
     fn started();
     /// A heap has these options from now on. Its settings are locked.
     fn configured(options: &Options);
-    /// A call has left the inline path. Locks may be held by code that a signal interrupted.
+    /// A call has left the cached path. Locks may be held by code that a signal interrupted.
     fn call_ended();
     /// Reports a fault, and aborts unless `on_fault` says otherwise.
     fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8);

@@ -79,7 +79,7 @@ pub(crate) use random::Random;
 pub(crate) use record_cell::{Shape, Width};
 pub(crate) use slabs::Slabs;
 pub(crate) use slot::{Claimed, Fit, Free};
-pub(crate) use slot_list::{Listed, Next, SlotList, Vacancy};
+pub(crate) use slot_list::{Listed, SlotList, Vacancy};
 
 /// Sets `errno`, and gives the null pointer of a call that failed.
 #[cold]

@@ -80,7 +80,7 @@ impl Shape {
     pub(crate) fn narrow(size: usize, align: usize) -> Option<Self> {
         (1..=NARROW_LIMIT).contains(&size).then(|| {
             let slot_size = class::narrow_slot_size(size, align);
-            // SAFETY: this is proved. It saves `Free::plan` from asking.
+            // SAFETY: `narrow_slot_fits` proves this. It saves `Free::plan` from asking.
             unsafe { assert_unchecked(slot_size.wrapping_sub(CANARY_BYTES + size) <= MAX_SLACK) };
             Self { stored: StoredShape(slot_size - VECTOR), width: Width::Narrow }
         })

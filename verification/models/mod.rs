@@ -91,7 +91,7 @@ fn run_all(bound: usize, model: Arc<impl Fn() + Send + Sync + 'static>) -> usize
 }
 
 /// Starts the default heap on this thread. Pools of one slot make a freed slot come round again
-/// within a few calls, and full ones give small sizes the fast path from the start.
+/// within a few calls, and full ones give small sizes the cached path from the start.
 fn start(options: &str) {
     let allocator = SlimGuard::with_options(self::options(options));
     // SAFETY: the layout is not empty.
@@ -107,7 +107,7 @@ fn layout(size: usize) -> Layout {
     Layout::from_size_align(size, 8).unwrap()
 }
 
-/// Sizes for the fast path, the general one, and a mapping of its own.
+/// Sizes for a narrow slot, a wide one, and a mapping of its own.
 const NARROW: usize = 200;
 const WIDE: usize = 600;
 const LARGE: usize = (128 << 10) + 8;

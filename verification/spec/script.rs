@@ -245,7 +245,7 @@ fn pick<T: Copy>(choices: &[T], byte: u8) -> T {
     choices[usize::from(byte) % choices.len()]
 }
 
-/// Most bytes name no setting, so that the usual options, which have the fast path, are common.
+/// Most bytes name no setting, so that the usual options, which take the cached path, are common.
 fn settings(bytes: &[u8]) -> String {
     let setting =
         |&byte: &u8| SHAPES.iter().chain(&CHANGES).nth(usize::from(byte % 128).checked_sub(1)?);
