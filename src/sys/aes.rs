@@ -13,6 +13,13 @@ impl Keys {
     }
 }
 
+/// The text for each round. The compiler takes the length of assembly from its lines, so with a loop
+/// of the assembler's, it would choose branches that don't reach.
+#[allow(unused_macros, reason = "only some processors have assembly")]
+macro_rules! rounds {
+    ($before:literal, $after:literal, $($round:literal)*) => { concat!($($before, $round, $after),*) };
+}
+
 /// Encrypts a number. A processor that lacks the instructions ends the process, and a target that
 /// has none gives `None`.
 ///
@@ -26,9 +33,7 @@ pub(super) fn encrypt(number: usize, keys: &Keys) -> Option<Vector> {
         core::arch::asm!(
             "movq {state}, {number}",
             "pxor {state}, [{keys}]",
-            ".irp round, 1, 2, 3, 4, 5, 6, 7, 8, 9",
-            "aesenc {state}, [{keys} + 16 * \\round]",
-            ".endr",
+            rounds!("aesenc {state}, [{keys} + 16 * ", "]\n", 1 2 3 4 5 6 7 8 9),
             "aesenclast {state}, [{keys} + 160]",
             number = in(reg) number, keys = in(reg) keys, state = out(xmm_reg) state,
             options(readonly, nostack, preserves_flags),
@@ -42,11 +47,11 @@ pub(super) fn encrypt(number: usize, keys: &Keys) -> Option<Vector> {
         core::arch::asm!(
             ".arch_extension aes",
             "fmov {state:d}, {number}",
-            ".irp round, 0, 1, 2, 3, 4, 5, 6, 7, 8",
-            "ldr {key:q}, [{keys}, 16 * \\round]",
-            "aese {state:v}.16b, {key:v}.16b",
-            "aesmc {state:v}.16b, {state:v}.16b",
-            ".endr",
+            rounds!(
+                "ldr {key:q}, [{keys}, 16 * ",
+                "]\naese {state:v}.16b, {key:v}.16b\naesmc {state:v}.16b, {state:v}.16b\n",
+                0 1 2 3 4 5 6 7 8
+            ),
             "ldr {key:q}, [{keys}, 144]",
             "aese {state:v}.16b, {key:v}.16b",
             "ldr {key:q}, [{keys}, 160]",
