@@ -54,8 +54,9 @@ flags! {
 /// A kind of call, which a mode may allow on the cached path.
 #[derive(Clone, Copy)]
 pub(crate) enum Use {
+    /// An allocation, or a free that asks for `check_neighbors` and `check_delete` itself.
     Allocate,
-    /// Any call that takes a block from the program.
+    /// Any other call that takes a block from the program.
     Free,
 }
 

@@ -55,17 +55,22 @@ impl<'a> Cached<'a> {
         Some(block.publish(Live::new(self.function.family(), false)))
     }
 
+    /// With `checks`, it also obeys `check_neighbors` and `check_delete`.
     #[inline(always)]
-    pub(super) fn free(mut self, given: &mut Given, region: Known) -> Option<()> {
-        let mut block = claim(given, region, self.function)?;
-        if block.extent().has_intact_canaries(self.mode)
+    pub(super) fn free(mut self, given: &mut Given, region: Known, checks: bool) -> Option<()> {
+        let mode = self.mode;
+        let mut block = claim(given, region, self.function, checks && mode.check_delete())?;
+        if !(checks && mode.check_neighbors() && block.may_have_damaged_neighbor(mode))
+            && block.extent().has_intact_canaries(mode)
             && let Some(vacancy) = self.cache.vacancy_for(region)
         {
-            vacancy.fill(block.release(self.mode));
+            vacancy.fill(block.release(mode));
             return Some(());
         }
-        // This call goes on to free the block or mark it, so no register has to keep its family.
-        block.restore(Live::new(self.function.family(), false), &mut given.pointer);
+        // This call goes on to free the block or mark it. So unless it checks the family, no register
+        // has to keep that.
+        let state = if checks { block.state() } else { Live::new(self.function.family(), false) };
+        block.restore(state, &mut given.pointer);
         None
     }
 
@@ -83,7 +88,7 @@ impl<'a> Cached<'a> {
         {
             return None;
         }
-        let mut old = claim(given, region, self.function)?;
+        let mut old = claim(given, region, self.function, false)?;
         let live = Live::new(self.function.family(), false);
         if old.extent().has_intact_canaries(mode) {
             if old.extent().address() & (align - 1) == 0 && old.resize(size, mode) {
@@ -130,7 +135,7 @@ impl<'a> Cached<'a> {
 
 /// Takes a block from the program, if it is neither empty, damaged nor sampled.
 #[inline(always)]
-fn claim(given: &mut Given, region: Known, function: Function) -> Option<Claimed> {
-    let size = given.size.filter(|_| function.has_layout());
-    Claimed::cached(&mut given.pointer, region, Expected { size, family: None, is_plain: true })
+fn claim(given: &mut Given, region: Known, function: Function, checks: bool) -> Option<Claimed> {
+    let expected = Expected { is_plain: true, ..given.expected(function, checks) };
+    Claimed::cached(&mut given.pointer, region, expected)
 }

@@ -85,7 +85,7 @@ pub(crate) fn free_narrow(mut given: Given, call: Call) -> Result<(), Pending> {
     let Some(region) = near.and_then(|region| region.known(Width::Narrow)) else {
         return Err(Pending(given.pointer, near));
     };
-    free_cached(&mut given, Some(region), call).ok_or_else(|| {
+    free_cached(&mut given, Some(region), call, false).ok_or_else(|| {
         // This is rare, and looks the pointer up again so that no register has to keep the region.
         let near = region::near_again(given.pointer.address());
         Pending(given.pointer, near)
@@ -96,18 +96,40 @@ pub(crate) fn free_narrow(mut given: Given, call: Call) -> Result<(), Pending> {
 pub(crate) fn free_other(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
     let (near, mut given) = (pending.1, Given { pointer: pending.0, size });
     let region = near.and_then(|region| region.known(Width::Wide));
-    if free_cached(&mut given, region, call).is_none() && given.pointer.address() != 0 {
-        let mut job = Job { call, request: None, given: Some(given), home: Home::Near(near) };
-        general::serve(&mut job, options);
+    if free_cached(&mut given, region, call, false).is_none() && given.pointer.address() != 0 {
+        free_slowly(Pending(given.pointer, near), size, call, options);
+    }
+}
+
+/// The options that add checks to a free lead here, so that the others don't pay for asking.
+#[inline(never)]
+fn free_slowly(
+    Pending(pointer, near): Pending,
+    size: Option<usize>,
+    call: Call,
+    options: &Options,
+) {
+    let mut given = Given { pointer, size };
+    let known = |width| near?.known(width);
+    let has_checks =
+        tls::with(|thread| thread.is_some_and(|thread| !thread.mode().allows(Use::Free)));
+    if !has_checks
+        || free_cached(&mut given, known(Width::Narrow), call, true).is_none()
+            && free_cached(&mut given, known(Width::Wide), call, true).is_none()
+    {
+        general::serve(
+            &mut Job { call, request: None, given: Some(given), home: Home::Near(near) },
+            options,
+        );
     }
 }
 
 #[inline(always)]
-fn free_cached(given: &mut Given, region: Option<Known>, call: Call) -> Option<()> {
-    let region = region?;
+fn free_cached(given: &mut Given, region: Option<Known>, call: Call, checks: bool) -> Option<()> {
+    let (region, kind) = (region?, if checks { Use::Allocate } else { Use::Free });
     tls::with(
         #[inline(always)]
-        |thread| Cached::new(thread?, call, Use::Free)?.free(given, region),
+        |thread| Cached::new(thread?, call, kind)?.free(given, region, checks),
     )
 }
 

@@ -133,7 +133,7 @@ impl Attempt<'_> {
 
     fn find_misuse(&self, given: &Given) -> Option<Fault> {
         let (Expected { size, family, .. }, address) =
-            (self.expected(given), given.pointer.address());
+            (given.expected(self.call.function, self.mode.check_delete()), given.pointer.address());
         // The heap may have been reset between the lookup and the claim.
         if let Err(fault) = Found::look_up(address) {
             return Some(fault);

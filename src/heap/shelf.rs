@@ -14,7 +14,7 @@ use crate::logic::class::{self, Entropy, FIRST_ROOMY};
 use crate::logic::geometry::LONGEST_INTERVAL;
 use crate::mode::Mode;
 use crate::sync::Relaxed;
-use crate::sys::region::{Owner, Region};
+use crate::sys::region::{self, Owner, Region};
 use crate::sys::{self, Abandoned, PackedVec, Random, Slabs, SlotList};
 
 const FIRST_REGION: usize = 256 << 10;
@@ -133,15 +133,14 @@ impl Shelf {
             self.put_from(slots, from);
         }
         // For the quarantine, each slot's slab has to be looked at.
-        while slots.len() > from
-            && let (Some(base), Some(region)) = (slots.last_base(), slots.last_region())
-            && self.put_from(slots, slots.len() - 1) > 0
-        {
-            let rank = region.rank.load(Relaxed);
-            let slab = self.regions[rank].slab_at(base);
-            if self.regions[rank].is_slab_empty(slab) {
-                self.enter_quarantine(rank, slab, heap);
+        while slots.len() > from {
+            let (mut bases, start) = ([0; 64], slots.len().saturating_sub(64).max(from));
+            slots.iter().skip(start).zip(&mut bases).for_each(|(slot, base)| *base = slot.base());
+            let count = self.put_from(slots, start);
+            if slots.len() > start {
+                break;
             }
+            bases[..count].iter().for_each(|&base| _ = self.quarantine_if_empty(base, heap));
         }
         self.set_surplus(self.surplus, heap);
     }
@@ -246,10 +245,10 @@ impl Shelf {
         self.set_surplus(if left == 0 { self.surplus.saturating_sub(bytes) } else { 0 }, heap);
     }
 
-    /// Closes a slab, if it is empty.
-    #[cold]
-    fn enter_quarantine(&mut self, rank: usize, slab: usize, heap: HeapView) {
-        let slabs = &mut self.regions[rank];
+    /// Closes the slab that has an address, if it is empty.
+    fn quarantine_if_empty(&mut self, address: usize, heap: HeapView) -> Option<()> {
+        let slabs = self.regions.get_mut(region::near(address)?.rank.load(Relaxed))?;
+        let slab = Some(slabs.slab_at(address)).filter(|&slab| slabs.is_slab_empty(slab))?;
         match self.quarantine.reserve().and_then(|()| slabs.close(slab, heap.mode)) {
             Some(Ok(released)) => {
                 let len = slabs.bounds(slab).1;
@@ -261,6 +260,7 @@ impl Shelf {
             Some(Err(())) => heap.ledger.suspects_damage.store(true, Relaxed),
             None => {}
         }
+        Some(())
     }
 
     /// Opens the oldest slab in quarantine, if enough bytes of any class have entered after it.

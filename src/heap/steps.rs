@@ -9,6 +9,7 @@ pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
 use super::watch::Attempt;
 use crate::block::{Expected, Live};
+use crate::call::Function;
 use crate::logic::record;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, HistoryCell, Large, Untrusted};
@@ -36,6 +37,16 @@ pub(super) enum Refused {
 pub(crate) struct Given {
     pub(crate) pointer: Untrusted,
     pub(crate) size: Option<usize>,
+}
+
+impl Given {
+    /// The size and family that the caller must get right.
+    #[inline(always)]
+    pub(super) fn expected(&self, function: Function, checks_delete: bool) -> Expected {
+        let is_strict = checks_delete && !FAMILIES_ARE_MIXED.load(Relaxed);
+        let size = self.size.filter(|_| is_strict || function.has_layout());
+        Expected { size, family: is_strict.then(|| function.family()), is_plain: false }
+    }
 }
 
 /// A block that is this thread's alone.
@@ -153,22 +164,11 @@ impl Attempt<'_> {
         }
     }
 
-    /// The size and family that the caller must get right.
-    #[inline(always)]
-    pub(super) fn expected(&self, given: &Given) -> Expected {
-        let function = self.call.function;
-        let is_strict = self.mode.check_delete() && !FAMILIES_ARE_MIXED.load(Relaxed);
-        Expected {
-            size: given.size.filter(|_| is_strict || function.has_layout()),
-            family: is_strict.then(|| function.family()),
-            is_plain: false,
-        }
-    }
-
     /// Takes a block from the program, if it is one of this heap.
     #[inline(always)]
     pub(super) fn claim(&self, given: &mut Given, found: Found) -> Option<Owned> {
-        let (expected, pointer) = (self.expected(given), &mut given.pointer);
+        let (expected, pointer) =
+            (given.expected(self.call.function, self.mode.check_delete()), &mut given.pointer);
         let region = match found {
             Found::Mapping(entry) => {
                 return Large::new(pointer, entry, self.heap.id, expected).map(Owned::Large);

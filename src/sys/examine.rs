@@ -11,14 +11,18 @@
 //! Both looks read through `racy`.
 
 use super::lock::Lock;
-use super::racy;
+use super::record_cell::RecordCell;
 use super::region::Place;
 use super::slot::{Claimed, Free, watched};
+use super::{bytes, racy};
 use crate::block::Block;
 use crate::logic::geometry::Position;
 use crate::logic::record::{self, Step};
 use crate::mode::Mode;
 use crate::sync::{Acquire, fence};
+
+/// The slots that are checked when one is freed, by their distance from it.
+const NEIGHBORS: [isize; 4] = [-2, -1, 1, 2];
 
 /// Held while a record is pinned.
 pub(super) static PINS: Lock<()> = Lock::new(());
@@ -99,37 +103,49 @@ pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option
     place.cell.replace(pinned, after).then_some(damage)?
 }
 
-/// The two slots on each side of one, as far as its slab goes.
+/// The slot this many steps from one, if its slab has that.
 #[inline(always)]
-fn neighbors(own: Place) -> impl Iterator<Item = Place> {
-    [-2, -1, 1, 2].into_iter().filter_map(
-        #[inline(always)]
-        move |steps: isize| {
-            let Position { slab, index, .. } = own.position;
-            let (index, slots) =
-                (index.wrapping_add_signed(steps), own.region.geometry.slots_per_slab);
-            if index.wrapping_sub(slab * slots) >= slots {
-                return None;
-            }
-            let base = own.base.wrapping_offset(steps * own.shape.slot_size() as isize);
-            let position = Position { index, ..own.position };
-            Some(Place { cell: own.region.cell(index)?, base, position, ..own })
+fn neighbor(own: Place, steps: isize) -> Option<Place> {
+    let Position { slab, index, .. } = own.position;
+    let (index, slots) = (index.wrapping_add_signed(steps), own.region.geometry.slots_per_slab);
+    let (width, position) = (own.shape.width(), Position { index, ..own.position });
+    (index.wrapping_sub(slab * slots) < slots).then(|| Place {
+        // SAFETY: the region has a record for each slot of the slab.
+        cell: unsafe {
+            RecordCell::at(own.cell.address().offset(steps * width.bytes() as isize), width)
         },
-    )
+        base: own.base.wrapping_offset(steps * own.shape.slot_size() as isize),
+        position,
+        ..own
+    })
 }
 
 impl Claimed {
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn may_have_damaged_neighbor(&self, mode: Mode) -> bool {
-        Place::of(self.slot.base()).is_some_and(|own| {
+        let Free { base, cell, shape } = self.slot;
+        // Canaries lie where slots meet, and these cache misses can overlap.
+        for steps in [-2, -1, 2, 3] {
+            bytes::prefetch(base.wrapping_offset(steps * shape.slot_size() as isize - 2));
+        }
+        let Some(own) = Place::of(base.addr()) else { return false };
+        for steps in NEIGHBORS {
             // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
-            neighbors(own).any(|at| unsafe { look(&at, at.cell.load(), false, mode) }.is_some())
-        })
+            if let Some(at) = neighbor(Place { cell, shape, ..own }, steps)
+                && unsafe { look(&at, at.cell.load(), false, mode) }.is_some()
+            {
+                return true;
+            }
+        }
+        false
     }
 
     pub(crate) fn check_neighbors(&self, mode: Mode) -> Option<Damage> {
+        let own = Place::of(self.slot.base())?;
         // SAFETY: as above.
-        neighbors(Place::of(self.slot.base())?).find_map(|at| unsafe { check(&at, false, mode) })
+        NEIGHBORS
+            .into_iter()
+            .find_map(|steps| unsafe { check(&neighbor(own, steps)?, false, mode) })
     }
 }
 

@@ -64,7 +64,8 @@ unsafe extern "C" fn check_both_and_copy<const ID: usize>(
     len: usize,
 ) -> *mut u8 {
     let call = Call::here(ID);
-    if !(call.may_write(to, len) && call.may_read(from, len)) {
+    let is_sure = raw::surely_fits(to.addr(), len) && raw::surely_fits(from.addr(), len);
+    if !(is_sure || call.may_write(to, len) && call.may_read(from, len)) {
         return to;
     }
     // SAFETY: the arguments are the caller's.
