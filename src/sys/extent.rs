@@ -1,6 +1,6 @@
 //! The bytes of a block and its canaries, small or large.
 //!
-//! One canary byte comes before a block, and up to sixteen from its exact end. A large block that
+//! One canary byte comes before a block, and up to sixteen, or eight, from its exact end. A large block that
 //! touches its guard page has no canary on that side.
 
 use core::ptr::NonNull;
@@ -62,6 +62,10 @@ pub(super) enum Contents {
     Zero,
 }
 
+/// The longest trailing canary of a block that may own whole pages, which the program is free to
+/// protect. A word that ends with a slot never reaches back into such a page, as a vector would.
+pub(super) const WORD: usize = 8;
+
 /// Which bytes of its vector the trailing canary has. They are the last.
 pub(super) struct Tail {
     mask: Vector,
@@ -83,14 +87,16 @@ static TAILS: [Tail; VECTOR] = {
 };
 
 /// Whatever lends one owns these bytes, which are accessible: the block, `room` bytes after it, the
-/// byte before it if it `has_lead`, and if there is room, the sixteen bytes before the room's end.
+/// byte before it if it `has_lead`, and if there is room, the `span` bytes before the room's end.
 ///
 /// It is lent only by shared reference, so that no caller can swap those of two blocks.
 pub(crate) struct Extent {
     pub(super) block: NonNull<u8>,
     pub(super) size: usize,
     pub(super) room: usize,
-    /// The end of the trailing canary. That fills the room, or its first sixteen bytes.
+    /// The longest that the trailing canary may be: [`VECTOR`] in a narrow slot, and else [`WORD`].
+    pub(super) span: usize,
+    /// Its end. It fills the room, or the first `span` bytes of that.
     pub(super) end: *mut u8,
     /// `None` means that there is no room.
     pub(super) tail: Option<&'static Tail>,
@@ -100,13 +106,19 @@ pub(crate) struct Extent {
 
 impl Extent {
     #[inline(always)]
-    pub(super) fn new(block: NonNull<u8>, size: usize, room: usize, has_lead: bool) -> Self {
-        let len = room.min(VECTOR);
+    pub(super) fn new(
+        block: NonNull<u8>,
+        size: usize,
+        room: usize,
+        has_lead: bool,
+        span: usize,
+    ) -> Self {
+        let len = room.min(span);
         let (end, tail) = (
             block.as_ptr().wrapping_add(size + len),
             len.checked_sub(1).map(|index| &TAILS[index]),
         );
-        Self { block, size, room, end, tail, has_lead, contents: Contents::Unknown }
+        Self { block, size, room, span, end, tail, has_lead, contents: Contents::Unknown }
     }
 
     /// The same, in fewer instructions, for a block that starts at the base of a narrow slot.
@@ -124,7 +136,11 @@ impl Extent {
         // SAFETY: such a record is `STATES` times the slack, which is the index.
         let tail = unsafe { &*TAILS.as_ptr().byte_add(record * (size_of::<Tail>() / STATES)) };
         let end = block.as_ptr().wrapping_add(slot_size - 1);
-        Self { end, tail: Some(tail), ..Self::new(block, size, record::narrow_room(record), true) }
+        Self {
+            end,
+            tail: Some(tail),
+            ..Self::new(block, size, record::narrow_room(record), true, VECTOR)
+        }
     }
 
     #[inline(always)]
@@ -143,11 +159,40 @@ impl Extent {
         Canaries::new(self.address(), unsafe { roots::keys() }, !mode.lacks_aes())
     }
 
-    /// Where the trailing canary's vector starts, unless there is no room. Working on a whole vector
-    /// avoids a branch on the canary's length.
+    /// The `span` bytes that end with the trailing canary, as the last of a vector. Working on all of
+    /// them avoids a branch on the canary's length.
+    ///
+    /// # Safety
+    /// There is room. Unless it `is_racy`, no other thread writes to the block.
     #[inline(always)]
-    fn tail(&self) -> Option<(*mut u8, &'static Tail)> {
-        Some((self.end.wrapping_sub(VECTOR), self.tail?))
+    unsafe fn read_tail(&self, is_racy: bool) -> Vector {
+        // SAFETY: the bytes lie inside the extent, and any bytes are a vector.
+        unsafe {
+            let word = |back: usize| match self.end.sub(back) {
+                _ if back > self.span => 0,
+                at if is_racy => racy::read_word(at.addr()),
+                at => at.cast::<usize>().read_unaligned(),
+            };
+            match self.span {
+                VECTOR if !is_racy => Vector::read(self.end.sub(VECTOR)),
+                _ => core::mem::transmute::<[usize; 2], Vector>([word(VECTOR), word(WORD)]),
+            }
+        }
+    }
+
+    /// # Safety
+    /// There is room.
+    #[inline(always)]
+    unsafe fn write_tail(&mut self, bytes: Vector) {
+        // SAFETY: the bytes lie inside the extent.
+        unsafe {
+            match self.span {
+                VECTOR => bytes.write(self.end.sub(VECTOR)),
+                _ => {
+                    self.end.sub(WORD).cast::<[u8; WORD]>().write(bytes.to_bytes().as_chunks().0[1])
+                }
+            }
+        }
     }
 
     /// Writes the canaries. Unless it `keeps_contents` that may zero the block's last bytes, but
@@ -160,13 +205,10 @@ impl Extent {
         let Canaries { leading, trailing } = self.canaries(mode);
         // SAFETY: both lie inside the extent. In a 16-byte slot the vector covers the leading byte.
         unsafe {
-            if let Some((at, &Tail { mask, .. })) = self.tail() {
-                let old = if keeps_contents && self.room < VECTOR {
-                    Vector::read(at)
-                } else {
-                    Vector::ZERO
-                };
-                old.without(mask).or(trailing.and(mask)).write(at);
+            if let Some(&Tail { mask, .. }) = self.tail {
+                let is_shared = keeps_contents && self.room < self.span;
+                let old = if is_shared { self.read_tail(false) } else { Vector::ZERO };
+                self.write_tail(old.without(mask).or(trailing.and(mask)));
             }
             if self.has_lead {
                 self.block.sub(1).write(leading);
@@ -183,9 +225,11 @@ impl Extent {
         // SAFETY: both lie inside the extent.
         unsafe {
             let read_lead = || if is_racy { racy::read_byte(lead) } else { lead.read() };
-            let read_tail = |at| if is_racy { racy::read_vector(at) } else { Vector::read(at) };
             let is_lead_intact = !self.has_lead || read_lead() == leading;
-            (is_lead_intact, self.tail().map_or(0, |(at, _)| trailing.equal_bytes(read_tail(at))))
+            (
+                is_lead_intact,
+                if self.tail.is_some() { trailing.equal_bytes(self.read_tail(is_racy)) } else { 0 },
+            )
         }
     }
 
@@ -194,7 +238,7 @@ impl Extent {
         !mode.canary() || {
             let (is_lead_intact, intact) = self.compare(mode, false);
             // The canary's bits are the highest, so if one is missing the number is less.
-            is_lead_intact && self.tail().is_none_or(|(_, tail)| intact >= tail.bits)
+            is_lead_intact && self.tail.is_none_or(|tail| intact >= tail.bits)
         }
     }
 
@@ -203,8 +247,10 @@ impl Extent {
     #[inline(always)]
     pub(crate) fn damage(&self, mode: Mode) -> Option<usize> {
         let (is_lead_intact, intact) = mode.canary().then(|| self.compare(mode, true))?;
-        match self.tail().map(|(at, tail)| (at, tail.bits & !intact)) {
-            Some((at, damaged @ 1..)) => Some(at.addr() + damaged.trailing_zeros() as usize),
+        match self.tail.map(|tail| tail.bits & !intact) {
+            Some(damaged @ 1..) => {
+                Some(self.end.addr() - VECTOR + damaged.trailing_zeros() as usize)
+            }
             _ => (!is_lead_intact).then(|| self.address() - 1),
         }
     }
@@ -266,16 +312,16 @@ impl Extent {
         let size = size.min(self.size + self.room);
         if size < self.size && mode.wipe() {
             self.wipe_from(size);
-        } else if let Some((at, &Tail { mask, .. })) = self.tail() {
-            // SAFETY: the vector lies inside the extent.
+        } else if let Some(&Tail { mask, .. }) = self.tail {
+            // SAFETY: there is room, and the block is ours.
             unsafe {
                 // It may be on a new page, which a store would make resident.
-                if !Vector::read(at).and(mask).is_zero() {
-                    Vector::read(at).without(mask).write(at);
+                if !self.read_tail(false).and(mask).is_zero() {
+                    self.write_tail(self.read_tail(false).without(mask));
                 }
             }
         }
-        *self = Self::new(self.block, size, self.size + self.room - size, self.has_lead);
+        *self = Self::new(self.block, size, self.size + self.room - size, self.has_lead, self.span);
         self.set_canaries(mode, true);
     }
 }

@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
 use super::examine::{Damage, PINS};
-use super::extent::{Abandoned, Contents, Extent, Untrusted};
+use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
 pub(crate) use super::large_index::{Entry, entries, find, runs, surely_fits};
 use super::mapping::Mapping;
 use super::process::page_size;
@@ -62,7 +62,7 @@ impl Entry {
         // SAFETY: as the caller promised.
         let (data, size) = (unsafe { self.owned() }.0.data(), self.size.load(Relaxed));
         let block = NonNull::new(memory::pointer(address)).unwrap_or(NonNull::dangling());
-        Extent::new(block, size, data.end - address - size, address > data.start)
+        Extent::new(block, size, data.end - address - size, address > data.start, WORD)
     }
 
     /// Checks the canaries of the block, if it is live, and marks it if they are damaged. The pin

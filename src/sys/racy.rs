@@ -6,8 +6,6 @@
 //! a relaxed atomic load of each byte does, which is the form that other targets use. The caller
 //! treats the result as a hint, and never as an address or a length to trust.
 
-use super::vector::Vector;
-
 /// # Safety
 /// The byte is mapped and readable.
 #[inline(always)]
@@ -33,14 +31,6 @@ pub(super) unsafe fn read_byte(address: *const u8) -> u8 {
     unsafe {
         core::sync::atomic::AtomicU8::from_ptr(address.cast_mut()).load(crate::sync::Relaxed)
     }
-}
-
-/// # Safety
-/// The bytes are mapped and readable.
-#[inline(always)]
-pub(super) unsafe fn read_vector(address: *const u8) -> Vector {
-    // SAFETY: as the caller promised, and any bytes are a vector.
-    unsafe { core::mem::transmute([read_word(address.addr()), read_word(address.addr() + 8)]) }
 }
 
 /// The address need not be aligned.

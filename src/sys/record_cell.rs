@@ -4,7 +4,7 @@ use core::hint::assert_unchecked;
 use core::ptr::NonNull;
 
 use super::bytes;
-use super::extent::Extent;
+use super::extent::{Extent, WORD};
 use super::vector::VECTOR;
 use crate::logic::class::{
     self, CANARY_BYTES, MAX_NARROW_SLOT, NARROW_CLASSES, NARROW_LIMIT, ZERO_CLASS,
@@ -196,12 +196,12 @@ impl RecordCell {
         match self {
             // SAFETY: as the caller promised.
             Self::Narrow(_) => unsafe { Extent::narrow(block, size, slot_size, record) },
-            Self::Wide(_) if size == 0 => Extent::new(block, 0, 0, false),
+            Self::Wide(_) if size == 0 => Extent::new(block, 0, 0, false, WORD),
             Self::Wide(_) => {
                 let room = slot_size - 1 - offset - size;
                 // SAFETY: every block has room for a canary.
                 unsafe { assert_unchecked(room > 0) };
-                Extent::new(block, size, room, true)
+                Extent::new(block, size, room, true, WORD)
             }
         }
     }

@@ -243,9 +243,10 @@ impl Slabs {
         while let Some(last) = given.last()
             && let Some(rank) =
                 region::near(last.base.addr()).map(|region| region.rank.load(Relaxed))
-            && let Some(slabs) = all.get_mut(rank)
+            && let Some(slabs) =
+                all.get_mut(rank).filter(|slabs| slots.has_shape(slabs.region.shape()))
         {
-            // Only the region's own slots have their records in its range.
+            // Of the slots of its shape, only the region's own have their records in its range.
             let (first, before) = (slabs.region.records().addr().get(), given.len());
             while let [rest @ .., entry] = given
                 && slabs

@@ -14,6 +14,7 @@ cases!("contract.c" with PRESETS =>
     every_alignment_is_served,
     odd_alignments_are_rounded_or_refused,
     valloc_and_pvalloc_give_pages,
+    the_pages_of_a_live_block_may_be_protected,
     free_keeps_errno,
     sized_frees_and_cfree_free,
     libc_shares_the_heap,
@@ -29,7 +30,11 @@ fn unusual_options_never_blame_a_correct_program() {
         "canary=off,check_neighbors=on,quarantine=64K",
         "large_threshold=4K,release=off,guard_interval=1",
     ] {
-        for case in ["threads_trade_blocks", "realloc_keeps_contents"] {
+        for case in [
+            "threads_trade_blocks",
+            "realloc_keeps_contents",
+            "the_pages_of_a_live_block_may_be_protected",
+        ] {
             preloaded(fixture("contract.c")).arg(case).options(options).run().clean();
         }
     }

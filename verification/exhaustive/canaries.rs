@@ -8,22 +8,22 @@ use crate::logic::class::{self, CANARY_BYTES, CLASSES, MAX_NARROW_SLOT};
 use crate::logic::record::{self, MAX_SLACK};
 use crate::mode::Mode;
 use crate::options::Options;
-use crate::sys::extent::Extent;
+use crate::sys::extent::{Extent, WORD};
+use crate::sys::vector::VECTOR;
 use crate::sys::{memory, roots};
 use crate::testing::Fenced;
 
 const FILL: u8 = 0x5a;
 /// The bytes on each side of a slot that are watched for stores.
 const MARGIN: usize = 16;
-/// The longest trailing canary.
-const TRAILING: usize = 16;
 
-/// A block, in a slot that ends at `limit`.
+/// A block, in a slot that ends at `limit`, with a trailing canary of up to `span` bytes.
 #[derive(Clone, Copy, Debug)]
 struct Bounds {
     block: usize,
     size: usize,
     limit: usize,
+    span: usize,
 }
 
 impl Bounds {
@@ -31,18 +31,22 @@ impl Bounds {
     fn extent(self) -> Extent {
         let block = NonNull::new(memory::pointer(self.block)).unwrap();
         let room = self.limit - self.block - self.size;
-        let slot_size = 1 + self.size + room;
-        if (1..=MAX_SLACK + 1).contains(&room) && slot_size <= MAX_NARROW_SLOT {
+        let (slot_size, general) =
+            (1 + self.size + room, Extent::new(block, self.size, room, true, self.span));
+        if self.span == VECTOR
+            && (1..=MAX_SLACK + 1).contains(&room)
+            && slot_size <= MAX_NARROW_SLOT
+        {
             // SAFETY: that is its record.
             let narrow = unsafe {
                 Extent::narrow(block, self.size, slot_size, record::narrow(self.size, slot_size))
             };
-            let general = Extent::new(block, self.size, room, true);
-            let parts =
-                |e: &Extent| (e.block, e.size, e.room, e.end, e.tail.map(core::ptr::from_ref));
+            let parts = |e: &Extent| {
+                (e.block, e.size, e.room, e.span, e.end, e.tail.map(core::ptr::from_ref))
+            };
             assert_eq!(parts(&narrow), parts(&general));
         }
-        Extent::new(block, self.size, room, true)
+        general
     }
 }
 
@@ -84,8 +88,8 @@ impl Case<'_> {
 
     /// Changes each byte from just before the block on. Only canaries may notice, and each must.
     fn check_each_byte(&mut self, from: isize, flips: &[u8]) {
-        let Bounds { block, size, limit } = self.bounds;
-        let trailing = size as isize..(size + TRAILING).min(limit - block) as isize;
+        let Bounds { block, size, limit, span } = self.bounds;
+        let trailing = size as isize..(size + span).min(limit - block) as isize;
         assert_eq!(self.damage(), None);
         let last = (trailing.end + 1).min((limit - block) as isize);
         for offset in core::iter::once(-1).chain(from.max(0)..last) {
@@ -113,8 +117,10 @@ fn for_each_case(longest: usize, spare: usize, mut visit: impl FnMut(&mut Case))
             .flat_map(|size| memory.ends(slot_size).map(|start| (start, size)))
             .collect::<Vec<_>>()
         {
-            let bounds = Bounds { block: start + 1, size, limit: start + slot_size };
-            visit(&mut Case { memory: &mut memory, start, bounds, mode });
+            for span in [WORD, VECTOR] {
+                let bounds = Bounds { block: start + 1, size, limit: start + slot_size, span };
+                visit(&mut Case { memory: &mut memory, start, bounds, mode });
+            }
         }
     }
 }
@@ -140,6 +146,21 @@ fn every_wrong_value_of_each_canary_byte_is_found_in_every_slot_up_to_a_kilobyte
     check_new_blocks(1024, 1024, &(1..=255).collect::<Vec<_>>());
 }
 
+/// The program may have protected any page that lies wholly in its block.
+#[test]
+fn a_word_of_canary_never_reaches_back_into_a_page_that_the_block_fills() {
+    let (memory, mode) = (Fenced::new(64), mode(""));
+    // A slot ends one byte before a multiple of 16, and the fence stands for the block's pages.
+    for (spill, limit) in
+        [15, 31, 47].into_iter().flat_map(|limit| (0..limit).map(move |spill| (spill, limit)))
+    {
+        let block = NonNull::new(memory::pointer(memory.start() - 100)).unwrap();
+        let mut extent = Extent::new(block, 100 + spill, limit - spill, false, WORD);
+        extent.set_canaries(mode, true);
+        assert!(extent.has_intact_canaries(mode) && extent.damage(mode).is_none());
+    }
+}
+
 /// An isolated block may end at the very end of its memory.
 #[test]
 fn setting_canaries_again_keeps_the_contents() {
@@ -156,7 +177,7 @@ fn check_resizes(longest: usize) {
     let modes = ["wipe=on", "wipe=off", "canary=off"].map(mode);
     for_each_case(longest, CANARY_BYTES, |case| {
         let old = case.bounds;
-        let old_end = (old.size + TRAILING).min(old.limit - old.block);
+        let old_end = (old.size + old.span).min(old.limit - old.block);
         for (size, mode) in (1..old.limit - old.block).flat_map(|size| modes.map(|m| (size, m))) {
             case.bounds = old;
             let planted = case.mode;
@@ -166,7 +187,7 @@ fn check_resizes(longest: usize) {
             });
             case.bounds.size = size;
             assert!(!mode.canary() || case.damage().is_none());
-            let canary = size..if mode.canary() { size + TRAILING } else { size };
+            let canary = size..if mode.canary() { size + old.span } else { size };
             let erased = if mode.wipe() { size.min(old.size) } else { old.size }..old_end;
             for (at, &byte) in case.bytes()[1..].iter().enumerate() {
                 let expected = if erased.contains(&at) { 0 } else { FILL };
@@ -193,7 +214,7 @@ fn canaries(room: usize, has_aes: bool) -> Vec<(u8, u128)> {
     let mode = Mode::new(&options, false, roots::has_aes() && has_aes);
     let first = memory.start();
     let read = |start| {
-        let bounds = Bounds { block: start + 1, size: 31 - room, limit: start + 32 };
+        let bounds = Bounds { block: start + 1, size: 31 - room, limit: start + 32, span: VECTOR };
         bounds.extent().set_canaries(mode, false);
         let bytes = memory.at(start, 32);
         (bytes[0], u128::from_le_bytes(bytes[16..].try_into().unwrap()))
@@ -205,7 +226,7 @@ fn canaries(room: usize, has_aes: bool) -> Vec<(u8, u128)> {
 fn each_bit_of_a_canary_differs_between_blocks_except_those_that_rule_out_ascii() {
     for has_aes in [false, true] {
         let (mut ones, mut zeros, mut seen) = ((0, 0), (0, 0), BTreeSet::new());
-        for (leading, trailing) in canaries(TRAILING, has_aes) {
+        for (leading, trailing) in canaries(VECTOR, has_aes) {
             (ones, zeros) =
                 ((ones.0 | leading, ones.1 | trailing), (zeros.0 | !leading, zeros.1 | !trailing));
             assert!(seen.insert(trailing));
@@ -219,7 +240,7 @@ fn each_bit_of_a_canary_differs_between_blocks_except_those_that_rule_out_ascii(
 #[test]
 fn no_bit_of_the_leading_canary_follows_a_bit_of_the_trailing_one() {
     for (room, has_aes) in
-        [1, 8, 9, TRAILING].into_iter().flat_map(|room| [(room, false), (room, true)])
+        [1, 8, 9, VECTOR].into_iter().flat_map(|room| [(room, false), (room, true)])
     {
         let all = canaries(room, has_aes);
         for (own, other) in (0..7).flat_map(|own| (0..128).map(move |other| (own, other))) {

@@ -87,15 +87,16 @@ impl Slabs {
         let discard =
             |run: Range<usize>| run.is_empty() || unsafe { memory::discard(run.start, run.len()) };
         let mut words = self.free.unswept.len();
-        while swept.passed < bytes
-            && let Some(word) = bitmap::last(&self.free.unswept[..words])
-        {
+        while let Some(word) = bitmap::last(&self.free.unswept[..words]) {
             // Each slab from `slab` on has been looked at.
             slab = slab.min((64 * word + 63) / self.geometry.slots_per_slab + 1);
             if slab <= 64 * word / self.geometry.slots_per_slab {
                 bitmap::remove(&mut self.free.unswept, word);
                 words = word / 64 + 1;
                 continue;
+            }
+            if swept.passed >= bytes {
+                break;
             }
             slab -= 1;
             swept.passed += self.free.ready_among(&self.slots_of(slab)) * self.geometry.slot_size;

@@ -139,6 +139,18 @@ fn a_slot_never_enters_a_list_or_a_place_of_another_shape() {
 }
 
 #[test]
+fn a_region_takes_back_no_slot_but_its_own() {
+    for (own, other) in [(1, 40), (40, 1), (1, 1), (40, 41)] {
+        let owner = Owner { heap: 0, arena: 0, class: own };
+        let mut all = [Slabs::map(owner, 0, 44 << 10, &mut seeded(9)).unwrap()];
+        all[0].open(false, None).unwrap();
+        let (ready, mut foreign) = (all[0].ready(), slots(other, 3));
+        Slabs::put(&mut all, &mut foreign, 0, true);
+        assert_eq!((all[0].ready(), foreign.len()), (ready, 3));
+    }
+}
+
+#[test]
 fn a_slot_takes_no_block_that_it_cannot_hold() {
     let fits = |class, size, choice| {
         slots(class, 1).pop().unwrap().arm(Fit { size, align: 16, choice }, usual_mode()).is_ok()
