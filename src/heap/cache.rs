@@ -16,6 +16,8 @@ use crate::sys::{Free, Lists, NarrowLists, PackedVec, Random, Shape, SlotList, V
 /// The bytes that the caches of all threads may have, and that one may.
 const BUDGET: usize = 16 << 20;
 const LONGEST_SHARE: usize = 4 << 20;
+/// A batch grows beyond this many bytes at one refill in 16, so that only lasting use pays for it.
+const BRIEF_USE: usize = 8 << 10;
 /// A cache that keeps wanting more than its share starts over, so that the classes in use get it.
 const WANTS_BEFORE_RESTART: usize = 1024;
 
@@ -140,6 +142,8 @@ impl Cache {
         if self.bytes > share || !pool::is_longest(batch, size) {
             match pool::next_batch(batch, size, self.bytes, share) {
                 next if next == batch => self.note_want(class, around),
+                next if next > batch && next * size > BRIEF_USE && around.random.below(16) != 0 => {
+                }
                 next => self.set_batch(class, next, around),
             }
         }

@@ -282,7 +282,9 @@ impl SlotList {
     /// Reverses the order of the slots from `from` on.
     pub(crate) fn reverse_from(&mut self, from: usize) {
         // SAFETY: they only change places.
-        self.entries.get_mut(from..).map(|entries| unsafe { as_vectors(entries) }.reverse());
+        let slots = unsafe { as_vectors(self.entries.get_mut(from..).unwrap_or_default()) };
+        let (front, back) = slots.split_at_mut(slots.len() / 2);
+        front.iter_mut().zip(back.iter_mut().rev()).for_each(|(a, b)| (*a, *b) = (*b, *a));
     }
 
     /// Moves the slots of an arena to the end, or with `!is_inside` those of all others, and returns
