@@ -35,7 +35,15 @@ fn budgets_apply() -> bool {
 /// heap's warming up.
 fn lengths(step: &Workload) -> (u32, u32) {
     // Only some runs release a batch's pages a second time, and five batches keep that under 1%.
-    if step.matches("batch") { (100_000, 600_000) } else { (20_000, 60_000) }
+    if step.matches("batch") {
+        return (100_000, 600_000);
+    }
+    // With many sizes, the short run has to outlast the growth of each one's batch.
+    if step.matches("replace") || step.matches("threaded") {
+        (200_000, 300_000)
+    } else {
+        (20_000, 60_000)
+    }
 }
 
 /// The instructions of one step, from two runs side by side.
