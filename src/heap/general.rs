@@ -58,9 +58,13 @@ pub(super) enum Home {
 /// Serves a call. The result of a free means nothing.
 #[inline(never)]
 pub(super) fn serve(job: &mut Job, options: &Options) -> *mut u8 {
-    let start = if job.request.is_some() { process::start } else { process::start_to_free };
+    let process = if job.request.is_some() {
+        process::start(options)
+    } else {
+        process::start_to_free(options)
+    };
     let (mut outcome, mut may_reclaim) = (Err(true), true);
-    if let Some(process) = start(options) {
+    if let Some(process) = process {
         while outcome == Err(true) {
             outcome = tls::with(|thread| attempt(process, thread, job, &mut may_reclaim));
         }
@@ -89,6 +93,10 @@ fn attempt(
     })?;
     let attempt = Attempt::new(&entered, thread, job.call);
     let result = match (job.given.as_mut().zip(found), job.request) {
+        // With an arm of its own, a large block that grows by small steps skips the code for slots.
+        (Some((given, found @ Found::Mapping(_))), Some(request)) => {
+            attempt.resize(given, found, request)
+        }
         (Some((given, found)), Some(request)) => attempt.resize(given, found, request),
         (Some((given, found)), None) => attempt.free(given, found).map(|()| NonNull::dangling()),
         (None, request) => attempt.allocate(request.ok_or(false)?),

@@ -149,7 +149,7 @@ impl LargeBlocks {
     }
 
     /// Changes a block's size without copying it. What is returned goes to [`hold`](Self::hold).
-    #[inline]
+    #[inline(always)]
     pub(super) fn resize(
         &self,
         large: &mut Large,

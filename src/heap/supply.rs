@@ -86,7 +86,7 @@ impl Attempt<'_> {
     }
 
     /// Changes a large block's size without copying it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remap(&self, block: &mut Large, size: usize) -> bool {
         let before = block.data_len();
         let Ok(vacated) = self.heap.large.resize(block, size, self.mode) else { return false };

@@ -186,7 +186,7 @@ impl Large {
 
     /// Changes the block's size without copying it. Within its pages that takes no system call and
     /// no lock. If it moves, the result holds the first `longest` bytes of the range that it left.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resize(
         &mut self,
         size: usize,
