@@ -130,10 +130,9 @@ impl Claimed {
         }
         let Some(own) = Place::of(base.addr()) else { return false };
         for steps in NEIGHBORS {
+            let Some(at) = neighbor(Place { cell, shape, ..own }, steps) else { continue };
             // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
-            if let Some(at) = neighbor(Place { cell, shape, ..own }, steps)
-                && unsafe { look(&at, at.cell.load(), false, mode) }.is_some()
-            {
+            if unsafe { look(&at, at.cell.load(), false, mode) }.is_some() {
                 return true;
             }
         }
