@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt::Display;
 use core::mem::ManuallyDrop;
 
-use allocator::raw::{self, Call, Function};
+use allocator::raw::{self, Function};
 use allocator::{Heap, HeapError, OptionError, Options};
 
 use crate::malloc::realloc_from;
