@@ -1,5 +1,6 @@
 //! Records read back what was written, in every state.
 
+use super::logic::class::{MAX_REACH, QUANTUM};
 use super::logic::record::*;
 
 //@ requires size + CANARY_BYTES <= slot_size && slot_size <= size + CANARY_BYTES + MAX_SLACK
@@ -16,7 +17,12 @@ pub fn narrow_reads_back(size: usize, slot_size: usize, first: usize, second: us
 pub fn wide_reads_back(size: usize, offset: usize, first: usize, second: usize) {
     let record = with_state(with_state(wide(size, offset), first), second);
     assert!(record < 1 << 32 && state(record) == second);
-    assert!(wide_size(record) == size && wide_offset(record) == offset);
+    assert!(wide_size(record) == size);
+    // The solver needs these two steps.
+    let code = record / STATES % CODES;
+    assert!(code >= FINE_CODES || record % (FINE_CODES * STATES) / STATES == code);
+    assert!(code == if offset < MAX_REACH { offset / QUANTUM } else { FINE_CODES + offset / 64 });
+    assert!(wide_offset(record) == offset);
 }
 
 /// A live state is made of a family, or `DAMAGED`, and perhaps `SAMPLED`.

@@ -1,7 +1,6 @@
 //! A heap's bins, by arena and class. Each is made when it is first needed.
 
 use super::bin::Bin;
-use super::shelf::HeapView;
 use crate::logic::class::CLASSES;
 use crate::sync::{AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::{AnyLock, Link, Lock, store};
@@ -17,19 +16,26 @@ pub(super) struct BinCell {
 
 impl BinCell {
     /// Does nothing if a signal interrupted this thread inside the bin.
-    pub(super) fn visit<T>(&self, visit: impl FnOnce(&mut Bin) -> T) -> Option<T> {
-        let mut guard = self.bin.lock_unless_held()?;
-        let bin = guard.as_mut()?;
-        let result = visit(bin);
+    pub(super) fn visit<T>(&self, work: impl FnOnce(&mut Bin) -> T) -> Option<T> {
+        self.visit_or_make(|_| (), work)
+    }
+
+    /// The same, but `make` is first shown the place if it has no bin.
+    #[inline(always)]
+    pub(super) fn visit_or_make<T>(
+        &self,
+        make: impl FnOnce(&mut Option<Bin>),
+        work: impl FnOnce(&mut Bin) -> T,
+    ) -> Option<T> {
+        let mut place = self.bin.lock_unless_held()?;
+        if place.is_none() {
+            make(&mut place);
+        }
+        let bin = place.as_mut()?;
+        let result = work(bin);
         self.surplus.store(bin.shelf.reported, Relaxed);
         Some(result)
     }
-}
-
-#[cold]
-#[inline(never)]
-fn open(vacant: &mut Option<Bin>, make: impl FnOnce() -> Bin) -> &mut Bin {
-    vacant.insert(make())
 }
 
 pub(super) struct Arenas {
@@ -69,37 +75,18 @@ impl Arenas {
         self.cells().for_each(|cell| visit(&cell.bin));
     }
 
-    /// Runs `work` on a bin under its lock. `None` means that there is no memory to make the bin,
-    /// or that a signal interrupted this thread inside it.
+    /// `None` means that there is no memory for it.
     #[inline(always)]
-    pub(super) fn with_bin<T>(
-        &self,
-        (arena, class): (usize, usize),
-        heap: HeapView,
-        make: impl FnOnce() -> Bin,
-        work: impl FnOnce(&mut Bin, HeapView) -> T,
-    ) -> Option<T> {
+    pub(super) fn cell(&self, arena: usize, class: usize) -> Option<&'static BinCell> {
         let existing = self.arenas.get(arena)?.get().and_then(|bins| bins.get(class)?.get());
-        let cell = existing.or_else(|| self.add_cell(arena, class))?;
-        let mut guard = cell.bin.lock_unless_held()?;
-        let bin = match &mut *guard {
-            Some(bin) => bin,
-            vacant => open(vacant, make),
-        };
-        let result = work(bin, heap);
-        cell.surplus.store(bin.shelf.reported, Relaxed);
-        Some(result)
+        existing.or_else(|| self.add_cell(arena, class))
     }
 
     #[cold]
     fn add_cell(&self, arena: usize, class: usize) -> Option<&'static BinCell> {
         let growth = self.growth.lock_unless_held()?;
-        let link = self.arenas.get(arena)?;
-        if link.get().is_none() {
-            link.set(store::keep_zeroed(1)?.first());
-            self.used.fetch_or(1 << arena, Relaxed);
-        }
-        let link = link.get()?.get(class)?;
+        let link = store::get_or_zeroed(self.arenas.get(arena)?)?.get(class)?;
+        self.used.fetch_or(1 << arena, Relaxed);
         if link.get().is_none() {
             let cell =
                 store::keep(|| BinCell { bin: Lock::new(None), surplus: AtomicUsize::new(0) })?;

@@ -3,15 +3,13 @@
 //! Drawing in batches keeps the lock and the generator off the cached path. Batches grow with use,
 //! within a budget that all threads share, so that idle threads hold little.
 
-use core::ops::Range;
-
 use super::routes::Route;
 use super::state::HeapState;
 use crate::logic::class::{self, FIRST_CLASS, NARROW_CLASSES};
 use crate::logic::pool;
-use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::region::Known;
-use crate::sys::{Free, Lists, NarrowLists, PackedVec, Random, Shape, SlotList, Vacancy, Width};
+use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
+use crate::sys::region::{Known, Owner};
+use crate::sys::{Free, Lists, NarrowLists, PackedVec, Shape, SlotList, Vacancy, Width};
 
 /// The bytes that the caches of all threads may have, and that one may.
 const BUDGET: usize = 16 << 20;
@@ -24,28 +22,25 @@ const WANTS_BEFORE_RESTART: usize = 1024;
 /// Set in a program whose `malloc` is another allocator's, before its first call.
 pub(crate) static CACHES_ARE_FORGONE: AtomicBool = AtomicBool::new(false);
 
-/// What a cache needs for a slow path.
-pub(super) struct Surroundings<'a> {
-    pub(super) heap: &'a HeapState,
-    pub(super) arena: usize,
-    /// The threads that have a cache.
-    pub(super) threads: usize,
-    pub(super) random: &'a mut Random,
-}
-
 #[repr(C)]
 pub(super) struct Cache {
     pub(super) narrow: NarrowLists,
     /// By class, as far as the highest that was used.
     wide: PackedVec<Lists>,
-    /// The most that the lists can hold.
+    heap: &'static HeapState,
+    /// The threads that have a cache.
+    threads: &'static AtomicUsize,
+    /// The most that the lists can hold, and how often a batch was due to grow.
     bytes: usize,
     wants: usize,
+    /// The class and base of the last slot that went straight to its bin.
+    last_put: (usize, usize),
 }
 
 impl Cache {
-    pub(super) const fn new() -> Self {
-        Self { narrow: NarrowLists::new(), wide: PackedVec::new(), bytes: 0, wants: 0 }
+    pub(super) fn new(heap: &'static HeapState, threads: &'static AtomicUsize) -> Self {
+        let (narrow, wide) = (NarrowLists::new(), PackedVec::new());
+        Self { narrow, wide, heap, threads, bytes: 0, wants: 0, last_put: (0, 0) }
     }
 
     /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
@@ -80,152 +75,129 @@ impl Cache {
         }
     }
 
-    fn classes(&self) -> Range<usize> {
-        FIRST_CLASS..NARROW_CLASSES + self.wide.len()
-    }
-
-    /// Visits each class that has lists.
+    /// Visits each class's lists, which may have no room.
     pub(super) fn for_each(&mut self, mut visit: impl FnMut(usize, &mut Lists)) {
-        for class in self.classes() {
-            self.with_lists(class, |lists| {
-                (lists.drawn.capacity() > 0).then(|| visit(class, lists))
-            });
+        for class in FIRST_CLASS..NARROW_CLASSES + self.wide.len() {
+            self.with_lists(class, |lists| visit(class, lists));
         }
     }
 
-    /// Draws a batch in exchange for freed slots, unless some of the last are left. `None` means
-    /// that the class has no cache now, or that there is no memory.
+    /// Draws a batch from `arena` in exchange for freed slots, unless some of the last are left.
+    /// `None` means that the class has no cache now, or that there is no memory.
     #[inline(always)]
-    pub(super) fn refill(
-        &mut self,
-        route: Route,
-        avoid: Option<usize>,
-        around: &mut Surroundings,
-    ) -> Option<()> {
-        let lens =
-            self.with_lists(route.class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
+    pub(super) fn refill(&mut self, route: Route, arena: usize) -> Option<()> {
+        let (heap, class) = (self.heap, route.class);
+        let lens = self.with_lists(class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
         let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
-        self.adjust(route.class, batch, around);
-        self.with_lists(route.class, |lists| draw(lists, route, avoid, around))?
-    }
-
-    /// Takes a slot for a list that is full, unless the class has no cache now. The others go back
-    /// first, so that the newest can't be drawn next.
-    pub(super) fn overflow(
-        &mut self,
-        slot: &mut Option<Free>,
-        class: usize,
-        around: &mut Surroundings,
-    ) {
-        let batch = self.with_lists(class, |Lists { drawn, freed }| {
-            around.heap.put_back(class, freed, None, around.random);
-            drawn.capacity()
-        });
-        self.adjust(class, batch.unwrap_or(0), around);
-        self.keep(slot, class);
+        self.adjust(class, batch);
+        let last_put = self.last_put(class);
+        self.with_lists(class, |lists| {
+            if lists.drawn.capacity() == 0 {
+                return None;
+            }
+            let avoid = lists.freed.last_base().or(last_put);
+            // Two threads that share an arena's slots would write to the same cache lines.
+            if heap.arenas.has_others_than(arena) {
+                let own = lists.freed.gather(arena, false);
+                heap.put_back(&mut lists.freed, own);
+            }
+            let draw = heap.with_bin((arena, class), |bin| bin.draw(lists, avoid))??;
+            if class != route.tight {
+                heap.note_draw(route, draw, &lists.drawn);
+            }
+            Some(())
+        })?
     }
 
     /// Takes a freed slot, if there is room for it.
     #[inline(always)]
-    pub(super) fn keep(&mut self, slot: &mut Option<Free>, class: usize) {
-        self.with_lists(class, |lists| {
-            *slot = slot.take().and_then(|slot| lists.freed.push(slot).err())
-        });
+    pub(super) fn keep(&mut self, slot: Free, class: usize) -> Option<Free> {
+        let mut slot = Some(slot);
+        self.with_lists(class, |lists| slot = slot.take().and_then(|s| lists.freed.push(s).err()));
+        slot
+    }
+
+    /// Takes a freed slot for which there was no room. The others of its class go back first, so that
+    /// it can't be drawn next.
+    pub(super) fn overflow(&mut self, slot: Free, owner: Owner) {
+        let (heap, class) = (self.heap, owner.class);
+        if Self::serves(class) {
+            self.with_lists(class, |lists| heap.put_back(&mut lists.freed, 0));
+            let batch = self.with_lists(class, |lists| lists.drawn.capacity());
+            self.adjust(class, batch.unwrap_or(0));
+        }
+        if let Some(slot) = self.keep(slot, class) {
+            self.last_put = (class, slot.base());
+            heap.put_one(slot, owner);
+        }
+    }
+
+    /// The base of the slot that this thread last freed, if that is of `class` and went to its bin.
+    pub(super) fn last_put(&self, class: usize) -> Option<usize> {
+        (self.last_put.0 == class).then_some(self.last_put.1)
     }
 
     /// Sets the length of a class's next batch, which may be zero, after one of `batch` slots.
     #[inline(always)]
-    fn adjust(&mut self, class: usize, batch: usize, around: &mut Surroundings) {
-        let (size, threads) = (class::slot_size(class), around.threads);
-        let share =
-            if threads <= BUDGET / LONGEST_SHARE { LONGEST_SHARE } else { BUDGET / threads };
-        if self.bytes > share || !pool::is_longest(batch, size) {
-            match pool::next_batch(batch, size, self.bytes, share) {
-                next if next == batch => self.note_want(class, around),
-                next if next > batch && next * size > BRIEF_USE && around.random.below(16) != 0 => {
-                }
-                next => self.set_batch(class, next, around),
-            }
+    fn adjust(&mut self, class: usize, batch: usize) {
+        let share = (BUDGET / self.threads.load(Relaxed).max(1)).min(LONGEST_SHARE);
+        let Some(room) = share.checked_sub(self.bytes) else { return self.empty() };
+        if !pool::is_longest(batch, class::slot_size(class)) {
+            self.lengthen(class, batch, room);
         }
     }
 
-    /// Counts a batch that would have grown, but for the budget.
+    /// Lets a class's lists take up to `room` more bytes, if that is due.
     #[cold]
-    fn note_want(&mut self, class: usize, around: &mut Surroundings) {
+    fn lengthen(&mut self, class: usize, batch: usize, room: usize) -> Option<()> {
+        let size = class::slot_size(class);
+        let next = pool::next_batch(batch, size, room);
         self.wants += 1;
-        if self.wants >= WANTS_BEFORE_RESTART {
-            self.wants = 0;
-            self.classes()
-                .filter(|&other| other != class)
-                .for_each(|other| self.set_batch(other, 0, around));
+        if next == batch && self.wants.is_multiple_of(WANTS_BEFORE_RESTART) {
+            self.empty();
         }
-    }
-
-    /// Does nothing if there is no memory for that. Slots that don't fit go back.
-    #[cold]
-    fn set_batch(&mut self, class: usize, batch: usize, around: &mut Surroundings) {
-        if CACHES_ARE_FORGONE.load(Relaxed) {
-            return;
+        let is_due = next * size <= BRIEF_USE || self.wants.is_multiple_of(16);
+        if next == batch || !is_due || CACHES_ARE_FORGONE.load(Relaxed) {
+            return None;
         }
-        while self.classes().end <= class && self.wide.push(Lists::NONE).is_some() {}
+        while NARROW_CLASSES + self.wide.len() <= class {
+            self.wide.push(Lists::NONE)?;
+        }
         let list = |capacity| SlotList::with_capacity(Shape::of(class), capacity);
-        let (Some(drawn), Some(freed)) = (list(batch), list(2 * batch)) else { return };
-        let replace = |lists: &mut Lists| {
-            let mut old = core::mem::replace(lists, Lists { drawn, freed });
-            lists.drawn.take_from(&mut old.drawn, usize::MAX);
-            lists.freed.take_from(&mut old.freed, usize::MAX);
-            old
-        };
-        let Some(mut old) = self.with_lists(class, replace) else { return };
-        let bytes = |batch| pool::cache_bytes(batch, class::slot_size(class));
-        self.bytes = self.bytes + bytes(batch) - bytes(old.drawn.capacity());
-        around.heap.put_back(class, &mut old.drawn, None, around.random);
-        // The bin keeps the newest from being drawn next.
-        let newest = old.freed.last_region().zip(old.freed.pop());
-        around.heap.put_back(class, &mut old.freed, None, around.random);
-        if let Some((region, slot)) = newest {
-            around.heap.put_one(slot, region.owner(), around.random);
-        }
+        let (mut drawn, mut freed) = (list(next)?, list(2 * next)?);
+        self.bytes += pool::cache_bytes(next - batch, size);
+        self.with_lists(class, |lists| {
+            drawn.take_from(&mut lists.drawn, usize::MAX);
+            freed.take_from(&mut lists.freed, usize::MAX);
+            *lists = Lists { drawn, freed };
+        })
     }
 
     /// Returns the slots that were drawn, and with `freed_too`, all that were freed but the newest
     /// of each class, which must not be drawn next.
-    pub(super) fn shed(&mut self, freed_too: bool, around: &mut Surroundings) {
-        self.for_each(|class, Lists { drawn, freed }| {
-            around.heap.put_back(class, drawn, None, around.random);
+    pub(super) fn shed(&mut self, freed_too: bool) {
+        let heap = self.heap;
+        self.for_each(|_, Lists { drawn, freed }| {
+            heap.put_back(drawn, 0);
             if freed_too && let Some(newest) = freed.pop() {
-                around.heap.put_back(class, freed, None, around.random);
+                heap.put_back(freed, 0);
                 let _ = freed.push(newest);
             }
         });
     }
 
     /// Returns every slot, and the lists' storage.
-    pub(super) fn empty(&mut self, around: &mut Surroundings) {
+    #[cold]
+    pub(super) fn empty(&mut self) {
+        self.shed(true);
+        let (heap, mut last_put) = (self.heap, self.last_put);
         self.for_each(|class, lists| {
-            around.heap.put_back(class, &mut lists.drawn, None, around.random);
-            around.heap.put_back(class, &mut lists.freed, None, around.random);
+            if let Some((owner, newest)) = lists.freed.last_owner().zip(lists.freed.pop()) {
+                last_put = (class, newest.base());
+                heap.put_one(newest, owner);
+            }
             *lists = Lists::NONE;
         });
-        self.bytes = 0;
+        (self.bytes, self.last_put) = (0, last_put);
     }
-}
-
-fn draw(
-    Lists { drawn, freed }: &mut Lists,
-    route: Route,
-    avoid: Option<usize>,
-    Surroundings { heap, arena, random, .. }: &mut Surroundings,
-) -> Option<()> {
-    (drawn.capacity() > 0).then_some(())?;
-    let avoid = freed.last_base().or(avoid);
-    // Two threads that share an arena's slots would write to the same cache lines.
-    heap.put_back(route.class, freed, Some(*arena), random);
-    let draw = heap.with_bin(*arena, route.class, |bin, view| {
-        bin.draw((drawn, freed), avoid, view, random)
-    })??;
-    if route.class != route.tight {
-        heap.note_draw(route, draw, drawn);
-    }
-    Some(())
 }

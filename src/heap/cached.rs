@@ -121,7 +121,7 @@ impl<'a> Cached<'a> {
         } else {
             let route = thread.process.wide_routes.get(size);
             let (class, bits) = route.filter(|_| size < mode.large_threshold())?;
-            let choice = thread.random_bits(bits % 32)?;
+            let choice = thread.random_bits(bits % 32);
             (self.cache.wide_lists(class)?.drawn.next(Width::Wide)?, choice)
         };
         // The slot stays in its list if the block would be a sample, or if it was written while free.

@@ -57,7 +57,7 @@ impl Hold {
     }
 
     /// Takes a random block that has waited its turn, if there are enough of them.
-    pub(super) fn take_due(&mut self, random: &mut Random) -> Option<Held> {
+    pub(super) fn take_due(&mut self, random: &Random) -> Option<Held> {
         (self.ripe.len() > RIPE || self.bytes > self.most_bytes).then_some(())?;
         let position = random.below(self.ripe.len());
         (!is_crowded() || !self.ripe.get(position)?.is_enclosed()).then_some(())?;

@@ -62,13 +62,8 @@ pub(crate) fn data_len_for(size: usize) -> Option<usize> {
 
 /// Maps `len` bytes of data between guards, so that the byte at `offset` in them is aligned. The
 /// back guard gets `room` more bytes.
-fn map(
-    (offset, len): (usize, usize),
-    align: usize,
-    room: usize,
-    random: &mut Random,
-) -> Option<Mapping> {
-    let page = page_size();
+fn map((offset, len): (usize, usize), align: usize, room: usize) -> Option<Mapping> {
+    let (page, random) = (page_size(), Random::new()?);
     let gap = LONGEST_GAP.min(len / page / 2);
     let mapping = Mapping::map((2 + gap) * page + align.saturating_sub(page) + len + room)?;
     let earliest = mapping.start() + (1 + random.below(gap + 1)) * page;
@@ -99,7 +94,6 @@ impl LargeBlocks {
         Request { size, align }: Request,
         is_growing: bool,
         (heap, mode): (u32, Mode),
-        random: &mut Random,
     ) -> Option<Large> {
         let (offset, len) = lay_out(size, align.max(QUANTUM));
         let stocked =
@@ -108,8 +102,8 @@ impl LargeBlocks {
         let mapping = stocked
             .flatten()
             .and_then(|mut mapping| mapping.set_data_len(len, room).then_some(mapping))
-            .or_else(|| map((offset, len), align, room, random))
-            .or_else(|| (room > 0).then(|| map((offset, len), align, 0, random))?)?;
+            .or_else(|| map((offset, len), align, room))
+            .or_else(|| (room > 0).then(|| map((offset, len), align, 0))?)?;
         Large::arm(mapping, (offset, size), false, heap, mode)
     }
 
@@ -118,13 +112,12 @@ impl LargeBlocks {
         &self,
         Request { size, align }: Request,
         (heap, mode): (u32, Mode),
-        random: &mut Random,
     ) -> Option<Large> {
         (self.isolated.load(Relaxed) < MOST_ISOLATED).then_some(())?;
         let (offset, len) = lay_out(size, align);
         let mapping = match size < SMALL_LIMIT && align <= page_size() {
-            true => self.draw(len, 1 << mode.entropy().bits, random),
-            false => map((offset, len), align, 0, random),
+            true => self.draw(len, 1 << mode.entropy().bits),
+            false => map((offset, len), align, 0),
         };
         let large =
             Large::arm(mapping.filter(Mapping::has_back_guard)?, (offset, size), true, heap, mode)?;
@@ -133,7 +126,7 @@ impl LargeBlocks {
     }
 
     /// Takes one of `choices` mappings for `len` bytes of data, at random.
-    fn draw(&self, len: usize, choices: usize, random: &mut Random) -> Option<Mapping> {
+    fn draw(&self, len: usize, choices: usize) -> Option<Mapping> {
         let (mut pools, page) = (self.pools.lock_unless_held()?, page_size());
         while pools.len() <= len / page {
             pools.push(PackedVec::new())?;
@@ -142,25 +135,22 @@ impl LargeBlocks {
         while pool.len() < choices {
             pool.push(Mapping::map(len + 2 * page)?)?;
         }
-        let mapping = pool.swap_remove(random.below(pool.len()))?;
+        let mapping = pool.swap_remove(Random::new()?.below(pool.len()))?;
         drop(pools);
         let start = mapping.start() + page;
         mapping.enclose(start..start + len)
     }
 
-    /// Changes a block's size without copying it. What is returned goes to [`hold`](Self::hold).
+    /// Changes a block's size without copying it.
     #[inline(always)]
-    pub(super) fn resize(
-        &self,
-        large: &mut Large,
-        size: usize,
-        mode: Mode,
-    ) -> Result<Option<Held>, ()> {
-        large.resize(size, self.longest_held, mode)
+    pub(super) fn resize(&self, large: &mut Large, size: usize, mode: Mode) -> bool {
+        let Ok(vacated) = large.resize(size, self.longest_held, mode) else { return false };
+        vacated.into_iter().for_each(|held| self.hold(held, false));
+        true
     }
 
     /// Frees a block. Its address is inaccessible from now on, and held back for a while.
-    pub(super) fn free(&self, large: Large, random: &mut Random) {
+    pub(super) fn free(&self, large: Large) {
         let (len, is_isolated) = (large.data_len(), large.is_isolated());
         let recycles = !is_isolated
             && !large.state().is_damaged()
@@ -176,14 +166,14 @@ impl LargeBlocks {
             drop(evicted);
             self.shrink_stock(usize::MAX);
         }
-        self.hold(held, is_isolated, random);
+        self.hold(held, is_isolated);
     }
 
-    pub(super) fn hold(&self, held: Held, is_isolated: bool, random: &mut Random) {
-        let mut held = Some(held);
+    fn hold(&self, held: Held, is_isolated: bool) {
+        let (mut held, Some(random)) = (Some(held), Random::new()) else { return };
         self.unmap_each(|freed| {
             let hold = &mut freed.holds[usize::from(is_isolated)];
-            held.take().and_then(|held| hold.add(held).err()).or_else(|| hold.take_due(random))
+            held.take().and_then(|held| hold.add(held).err()).or_else(|| hold.take_due(&random))
         });
     }
 

@@ -98,7 +98,7 @@ fn start_process(options: &Options) -> Option<&'static Process> {
     let default = HeapState::new(0, store::keep(LargeBlocks::new)?)?;
     default.open(Name::new("default")?, &options, cpus);
     if awaits_options {
-        default.copies.mode.store(default.mode().general_only().0, Relaxed);
+        default.options.mode.store(default.mode().general_only().0, Relaxed);
     }
     let process = store::keep(|| Process::new(Registry::new(default, cpus), awaits_options))?;
     tls::start();
@@ -161,7 +161,7 @@ pub(crate) fn trim(heap: Entered, call: Call) -> usize {
     tls::with(|thread| {
         let before = heap.ledger.resident() + heap.large.stock_bytes();
         if let Some(thread) = thread.filter(|_| heap.id == 0) {
-            thread.with_cache(|cache, around| cache.shed(true, around));
+            thread.with_cache(|cache| cache.shed(true));
         }
         heap.trim();
         let (released, heap) = (before.saturating_sub(heap.ledger.resident()), heap.leave());

@@ -6,7 +6,7 @@ use super::observer::{Handle, Inspector, Observer};
 use super::state::{GATES, HeapState, Name};
 use crate::options::Options;
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
-use crate::sys::{self, Abandoned, AnyLock, Guard, Link, Lock, PackedVec, Random, store};
+use crate::sys::{self, Abandoned, AnyLock, Guard, Link, Lock, PackedVec, store};
 
 /// The most heaps that can exist at once, with the default one.
 pub(crate) const MAX_HEAPS: usize = 1 << 15;
@@ -26,7 +26,7 @@ pub(crate) struct Registry {
 
 /// A heap that can't be destroyed or reset for as long as this exists. A thread has one at a time.
 pub(crate) struct Entered {
-    heap: &'static HeapState,
+    pub(super) heap: &'static HeapState,
     pub(super) arena: usize,
     _gate: Option<Guard<'static, ()>>,
 }
@@ -112,11 +112,8 @@ impl Registry {
     }
 
     fn add_state(&self, unused: &mut Guard<PackedVec<u32>>) -> Option<&'static HeapState> {
-        if self.named.get().is_none() {
-            self.named.set(store::keep_zeroed(1)?.first());
-        }
         let id = self.named_count.load(Relaxed) + 1;
-        let link = self.named.get()?.get(id)?;
+        let link = store::get_or_zeroed(&self.named)?.get(id)?;
         // Then destroying a heap needs no memory.
         unused.reserve(id)?;
         let heap = HeapState::new(id as u32, self.default.large)?;
@@ -139,13 +136,11 @@ impl Registry {
             return false;
         }
         let bins = heap.arenas.cells().filter_map(|cell| cell.bin.lock().take());
-        bins.for_each(|bin| bin.abandon(abandoned, heap.view()));
-        if heap.ledger.large_peak() > 0
-            && let Some(mut random) = Random::new()
-        {
-            let large =
+        bins.for_each(|bin| bin.abandon(abandoned));
+        if heap.ledger.large_peak() > 0 {
+            let owned =
                 sys::large::entries().filter_map(|entry| entry.abandon(abandoned, DESTROYED));
-            large.for_each(|large| heap.large.free(large, &mut random));
+            owned.for_each(|large| heap.large.free(large));
         }
         heap.forget_routes();
         heap.charged.store(0, Relaxed);

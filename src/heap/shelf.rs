@@ -10,9 +10,10 @@ mod audit;
 
 use super::ledger::Ledger;
 use super::queue::Queue;
-use crate::logic::class::{self, Entropy, FIRST_ROOMY};
+use super::shared_options::SharedOptions;
+use crate::logic::class::{self, FIRST_ROOMY};
 use crate::logic::geometry::LONGEST_INTERVAL;
-use crate::mode::Mode;
+use crate::options::Id;
 use crate::sync::Relaxed;
 use crate::sys::region::{self, Owner, Region};
 use crate::sys::{self, Abandoned, PackedVec, Random, Slabs, SlotList};
@@ -26,33 +27,18 @@ const OUT_PER_READY: usize = 32;
 /// The surplus is reported when it has moved this far, to keep threads off the shared count.
 const REPORTING_STEP: usize = 8 << 10;
 
-/// The options that are fixed when a heap is created.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FixedOptions {
-    pub(crate) entropy: Entropy,
-    pub(crate) reuse_delay: usize,
-    pub(crate) guard_interval: usize,
-    pub(crate) overprovision: usize,
-}
-
-/// What a bin needs of its heap for one operation.
-#[derive(Clone, Copy)]
-pub(crate) struct HeapView<'a> {
-    pub(super) ledger: &'a Ledger,
-    pub(super) mode: Mode,
-    pub(super) quarantine: usize,
-}
-
 pub(crate) struct Shelf {
     pub(crate) owner: Owner,
-    pub(super) options: FixedOptions,
+    /// Those of its heap.
+    pub(super) options: &'static SharedOptions,
+    pub(super) ledger: &'static Ledger,
     pub(crate) slot_size: usize,
+    /// With a pool of one slot, blocks are handed out in the order in which their slots are taken.
+    pub(super) pool_size: usize,
     /// Each region has its position here as its rank.
     regions: PackedVec<Slabs>,
     /// The rank of the region that slots are being taken from, or more once the last has run out.
     current: usize,
-    /// Whether blocks are handed out in the order in which their slots are taken.
-    is_ordered: bool,
     /// Closed slabs, each with the heap's count of quarantined bytes when it joined them.
     quarantine: Queue<(&'static Region, usize, usize)>,
     /// Slots that are not in a bitmap, spacers aside.
@@ -65,14 +51,19 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
-    pub(super) fn new(owner: Owner, options: FixedOptions) -> Self {
+    pub(super) fn new(
+        owner: Owner,
+        options: &'static SharedOptions,
+        ledger: &'static Ledger,
+    ) -> Self {
         Self {
             owner,
             options,
+            ledger,
             slot_size: class::slot_size(owner.class),
+            pool_size: 1 << class::pool_bits(owner.class, options.mode().entropy()),
             regions: PackedVec::new(),
             current: 0,
-            is_ordered: class::pool_bits(owner.class, options.entropy) == 0,
             quarantine: Queue::new(),
             taken: 0,
             surplus: 0,
@@ -90,36 +81,30 @@ impl Shelf {
     /// next round, when its neighbours may be free too.
     #[inline(always)]
     pub(super) fn goes_round(&self) -> bool {
-        self.is_ordered && self.taken * self.slot_size > GOES_ROUND_FROM
+        self.pool_size == 1 && self.taken * self.slot_size > GOES_ROUND_FROM
     }
 
     /// Adds free slots to `out` in order of address, until it has `len` or memory runs out.
-    pub(super) fn take(
-        &mut self,
-        out: &mut SlotList,
-        len: usize,
-        heap: HeapView,
-        random: &mut Random,
-    ) {
+    pub(super) fn take(&mut self, out: &mut SlotList, len: usize) {
         let (before, len) = (out.len(), len.min(out.capacity()));
         while out.len() < len {
             if let Some(slabs) = self.regions.get_mut(self.current) {
                 slabs.take(out, len);
                 self.current += usize::from(out.len() < len);
-            } else if !self.find_more(heap, random) {
+            } else if !self.find_more() {
                 break;
             }
         }
         self.taken += out.len() - before;
-        self.set_surplus(self.surplus.saturating_sub((out.len() - before) * self.slot_size), heap);
+        self.set_surplus(self.surplus.saturating_sub((out.len() - before) * self.slot_size));
     }
 
     /// After the last region has run out: starts again from the first, or commits another slab.
     /// Returns whether there is more to take.
-    fn find_more(&mut self, heap: HeapView, random: &mut Random) -> bool {
+    fn find_more(&mut self) -> bool {
         let ready: usize = self.regions().map(Slabs::ready).sum();
         let worth_a_round = if self.goes_round() { self.taken / OUT_PER_READY } else { 0 };
-        if ready <= worth_a_round && self.commit_slab(heap, random).is_some() {
+        if ready <= worth_a_round && self.commit_slab().is_some() {
             return true;
         }
         self.regions.iter_mut().for_each(Slabs::rewind);
@@ -128,8 +113,8 @@ impl Shelf {
     }
 
     /// Returns the slots from `from` on, which are of this shelf, to their bitmaps.
-    pub(super) fn put(&mut self, slots: &mut SlotList, from: usize, heap: HeapView) {
-        if heap.quarantine == 0 {
+    pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
+        if self.options.get(Id::quarantine) == 0 {
             self.put_from(slots, from);
         }
         // For the quarantine, each slot's slab has to be looked at.
@@ -140,9 +125,9 @@ impl Shelf {
             if slots.len() > start {
                 break;
             }
-            bases[..count].iter().for_each(|&base| _ = self.quarantine_if_empty(base, heap));
+            bases[..count].iter().for_each(|&base| _ = self.quarantine_if_empty(base));
         }
-        self.set_surplus(self.surplus, heap);
+        self.set_surplus(self.surplus);
     }
 
     /// Returns how many were taken back.
@@ -159,40 +144,40 @@ impl Shelf {
     }
 
     #[inline]
-    fn set_surplus(&mut self, surplus: usize, heap: HeapView) {
+    fn set_surplus(&mut self, surplus: usize) {
         self.surplus = surplus;
         if surplus.abs_diff(self.reported) >= REPORTING_STEP || surplus == 0 && self.reported != 0 {
-            heap.ledger.change_surplus(self.reported, surplus);
+            self.ledger.change_surplus(self.reported, surplus);
             self.reported = surplus;
         }
     }
 
     /// Makes the lowest slab resident that has parked slots, and takes from there next.
-    fn commit_slab(&mut self, heap: HeapView, random: &mut Random) -> Option<()> {
+    fn commit_slab(&mut self) -> Option<()> {
         let mut regions = self.regions.iter_mut().enumerate();
         let parked = regions.find_map(|(rank, slabs)| Some((rank, slabs.first_parked()?)));
-        let reused = parked.or_else(|| self.leave_quarantine(heap));
-        let (rank, slab) = reused.or_else(|| self.open_slab(random))?;
+        let reused = parked.or_else(|| self.leave_quarantine());
+        let (rank, slab) = reused.or_else(|| self.open_slab())?;
         let slabs = &mut self.regions[rank];
         // In a busy class, canaries are about to touch most pages of the slab anyway.
-        let two_pools = 2 << class::pool_bits(self.owner.class, self.options.entropy);
-        let is_busy = self.taken >= slabs.geometry().slots_per_slab.max(two_pools);
+        let is_busy = self.taken >= slabs.geometry().slots_per_slab.max(2 * self.pool_size);
         let populates = is_busy && self.owner.class < FIRST_ROOMY && self.slot_size <= 3 * 4096;
-        heap.ledger.note_committed(slabs.commit(slab, populates), reused.is_some());
+        self.ledger.note_committed(slabs.commit(slab, populates), reused.is_some());
         self.current = rank;
         Some(())
     }
 
     /// Starts on a slab that was never used, and has more than spacers.
     #[cold]
-    fn open_slab(&mut self, random: &mut Random) -> Option<(usize, usize)> {
+    fn open_slab(&mut self) -> Option<(usize, usize)> {
+        let random = Random::new()?;
         loop {
             if self.regions.last().is_none_or(|last| last.len() == last.capacity()) {
-                self.add_region(random)?;
+                self.add_region()?;
             }
             let rank = self.regions.len() - 1;
             let slabs = &mut self.regions[rank];
-            let (geometry, interval) = (slabs.geometry(), self.options.guard_interval);
+            let (geometry, interval) = (slabs.geometry(), self.options.get(Id::guard_interval));
             // Where slabs can't be as long as the interval, a share of them gets a guard.
             let is_guarded = match interval {
                 0 => false,
@@ -200,9 +185,9 @@ impl Shelf {
                 _ => random.below(interval) < geometry.pages(sys::page_size()),
             };
             // One slot, chosen at random, stays unused in each group of `overprovision`.
-            let (group, spacing) = (self.options.overprovision, &mut self.spacing);
+            let (group, spacing) = (self.options.get(Id::overprovision), &mut self.spacing);
             let mut spacers = core::iter::from_fn(|| {
-                let mut in_group_at = |first: usize| {
+                let in_group_at = |first: usize| {
                     let position = random.below(group);
                     (first + position, group - 1 - position)
                 };
@@ -222,52 +207,53 @@ impl Shelf {
     }
 
     /// Regions grow with the bin, so that few are needed and little of them is idle.
-    fn add_region(&mut self, random: &mut Random) -> Option<()> {
+    fn add_region(&mut self) -> Option<()> {
         self.regions.reserve(1)?;
         let most = (self.regions().map(Slabs::mapped).sum::<usize>() / 2).max(FIRST_REGION);
-        let mut lengths =
-            core::iter::successors(Some(most), |bytes| (*bytes > 16 << 10).then_some(bytes / 4));
-        let slabs = lengths
-            .find_map(|bytes| Slabs::map(self.owner, self.options.guard_interval, bytes, random))?;
+        let shorter = |&bytes: &usize| (bytes > 16 << 10).then_some(bytes / 4);
+        let map = |bytes| Slabs::map(self.owner, self.options.get(Id::guard_interval), bytes);
+        let slabs = core::iter::successors(Some(most), shorter).find_map(map)?;
         slabs.region().rank.store(self.regions.len(), Relaxed);
         self.regions.push(slabs)
     }
 
     /// Releases empty pages, until about `bytes` of the surplus are dealt with.
-    pub(super) fn sweep(&mut self, bytes: usize, heap: HeapView) {
+    pub(super) fn sweep(&mut self, bytes: usize) {
         let mut left = if bytes < self.surplus { bytes } else { usize::MAX };
         for slabs in self.regions.iter_mut().rev() {
-            let swept = slabs.sweep(left, heap.mode);
+            let swept = slabs.sweep(left, self.options.mode());
             left = left.saturating_sub(swept.passed);
-            heap.ledger.note_released(swept.released);
-            heap.ledger.suspects_damage.fetch_or(swept.is_written, Relaxed);
+            self.ledger.note_released(swept.released);
+            self.ledger.suspects_damage.fetch_or(swept.is_written, Relaxed);
         }
-        self.set_surplus(if left == 0 { self.surplus.saturating_sub(bytes) } else { 0 }, heap);
+        self.set_surplus(if left == 0 { self.surplus.saturating_sub(bytes) } else { 0 });
     }
 
     /// Closes the slab that has an address, if it is empty.
-    fn quarantine_if_empty(&mut self, address: usize, heap: HeapView) -> Option<()> {
+    fn quarantine_if_empty(&mut self, address: usize) -> Option<()> {
         let slabs = self.regions.get_mut(region::near(address)?.rank.load(Relaxed))?;
         let slab = Some(slabs.slab_at(address)).filter(|&slab| slabs.is_slab_empty(slab))?;
-        match self.quarantine.reserve().and_then(|()| slabs.close(slab, heap.mode)) {
+        match self.quarantine.reserve().and_then(|()| slabs.close(slab, self.options.mode())) {
             Some(Ok(released)) => {
                 let len = slabs.bounds(slab).1;
-                let ticket = heap.ledger.quarantined.fetch_add(len, Relaxed) + len;
+                let ticket = self.ledger.quarantined.fetch_add(len, Relaxed) + len;
                 let _ = self.quarantine.push((slabs.region(), slab, ticket));
-                heap.ledger.note_released(released);
+                self.ledger.note_released(released);
                 self.surplus = self.surplus.saturating_sub(len);
             }
-            Some(Err(())) => heap.ledger.suspects_damage.store(true, Relaxed),
+            Some(Err(())) => self.ledger.suspects_damage.store(true, Relaxed),
             None => {}
         }
         Some(())
     }
 
     /// Opens the oldest slab in quarantine, if enough bytes of any class have entered after it.
-    fn leave_quarantine(&mut self, heap: HeapView) -> Option<(usize, usize)> {
+    fn leave_quarantine(&mut self) -> Option<(usize, usize)> {
         let &(region, slab, ticket) = self.quarantine.oldest()?;
-        (heap.ledger.quarantined.load(Relaxed).saturating_sub(ticket) >= heap.quarantine)
-            .then_some(())?;
+        let behind = self.ledger.quarantined.load(Relaxed).saturating_sub(ticket);
+        if behind < self.options.get(Id::quarantine) {
+            return None;
+        }
         let rank = region.rank.load(Relaxed);
         self.regions.get_mut(rank)?.reopen(slab)?;
         self.quarantine.pop().map(|_| (rank, slab))
@@ -275,16 +261,16 @@ impl Shelf {
 
     /// Unmaps the regions that `is_due` picks among those with no slot out. One that a sweep has
     /// just left resident may have a write after free, and stays until that is reported.
-    pub(super) fn unmap_empty_regions(&mut self, is_due: impl Fn(&Slabs) -> bool, heap: HeapView) {
+    pub(super) fn unmap_empty_regions(&mut self, is_due: impl Fn(&Slabs) -> bool) {
         let is_needed = |slabs: &Slabs| {
             !(0..slabs.len()).all(|slab| slabs.is_slab_empty(slab))
-                || heap.ledger.suspects_damage.load(Relaxed) && slabs.resident() > 0
+                || self.ledger.suspects_damage.load(Relaxed) && slabs.resident() > 0
         };
         let kept = self.regions.partition(|slabs| !is_due(slabs) || is_needed(slabs));
         self.current = 0;
         self.regions.drain_from(kept, |slabs| {
             self.quarantine.retain(|(region, ..)| !core::ptr::eq(*region, slabs.region()));
-            heap.ledger.note_released(slabs.resident());
+            self.ledger.note_released(slabs.resident());
             slabs.unmap(None);
         });
         self.regions()

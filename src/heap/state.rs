@@ -5,12 +5,13 @@ use super::bin::Bin;
 use super::large::LargeBlocks;
 use super::ledger::Ledger;
 use super::observer::{Handle, Inspector, Observer};
-use super::shelf::{FixedOptions, HeapView};
+use super::shared_options::SharedOptions;
+use super::shelf::Shelf;
 use crate::block::Block;
 use crate::logic::class::{CLASSES, FIRST_ROOMY};
 use crate::logic::record;
 use crate::mode::Mode;
-use crate::options::{OptionError, Options};
+use crate::options::{Id, OptionError, Options};
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::region::Owner;
 use crate::sys::{self, AnyLock, Free, Lock, Random, SlotList, store};
@@ -46,28 +47,13 @@ pub(super) struct Settings {
     has_history: bool,
 }
 
-/// Copies of the options that calls read without a lock.
-#[derive(Default)]
-pub(super) struct Copies {
-    pub(super) mode: AtomicU64,
-    quarantine: AtomicUsize,
-    pub(super) limit: AtomicUsize,
-    pub(super) profile_interval: AtomicUsize,
-    pub(super) isolate: AtomicU32,
-    guard_interval: AtomicU32,
-    overprovision: AtomicU32,
-    arenas: AtomicU32,
-    reuse_delay: AtomicU8,
-    stack_depth: AtomicU8,
-}
-
 #[repr(align(64))]
 pub(super) struct Gate(pub(super) Lock<()>);
 
 /// It is never freed: a destroyed heap's state serves a later one.
 #[repr(C)]
 pub(crate) struct HeapState {
-    pub(super) copies: Copies,
+    pub(super) options: SharedOptions,
     /// Its place in the registry.
     pub(crate) id: u32,
     /// Odd while a named heap exists. It changes only while all gates are held.
@@ -80,6 +66,7 @@ pub(crate) struct HeapState {
     /// For each class, and last for large blocks.
     class_faults: &'static [AtomicU32],
     pub(super) arenas: Arenas,
+    arena_count: AtomicUsize,
     pub(crate) ledger: Ledger,
     /// The bytes of live blocks, counted only while there is a limit.
     pub(super) charged: AtomicUsize,
@@ -94,7 +81,7 @@ impl HeapState {
         let (demand, class_faults) =
             store::keep_zeroed(FIRST_ROOMY + CLASSES + 1)?.split_at(FIRST_ROOMY);
         store::keep(|| Self {
-            copies: Copies::default(),
+            options: SharedOptions::new(),
             id,
             generation: AtomicU32::new(0),
             large,
@@ -102,6 +89,7 @@ impl HeapState {
             demand,
             class_faults,
             arenas: Arenas::new(),
+            arena_count: AtomicUsize::new(1),
             ledger: Ledger::default(),
             charged: AtomicUsize::new(0),
             faults: AtomicU64::new(0),
@@ -114,10 +102,7 @@ impl HeapState {
     pub(super) fn open(&self, name: Name, options: &Options, cpus: usize) {
         let most = if self.id == 0 { MAX_ARENAS } else { GATES };
         let arenas = if options.arenas == 0 { cpus } else { options.arenas as usize };
-        self.copies.arenas.store(arenas.clamp(1, most) as u32, Relaxed);
-        self.copies.guard_interval.store(options.guard_interval, Relaxed);
-        self.copies.overprovision.store(options.overprovision, Relaxed);
-        self.copies.reuse_delay.store(options.reuse_delay, Relaxed);
+        self.arena_count.store(arenas.clamp(1, most), Relaxed);
         if self.faults.swap(0, Relaxed) != 0 {
             self.class_faults.iter().for_each(|count| count.store(0, Relaxed));
         }
@@ -126,17 +111,9 @@ impl HeapState {
         self.apply(settings.insert(Settings { name, options: *options, has_history: false }));
     }
 
-    fn apply(&self, settings: &mut Settings) {
-        let (options, copies) = (&settings.options, &self.copies);
-        settings.has_history |= Mode::wants_history(options);
-        copies.quarantine.store(options.quarantine, Relaxed);
-        copies.limit.store(options.limit, Relaxed);
-        copies.profile_interval.store(options.profile_interval, Relaxed);
-        copies.isolate.store(options.isolate, Relaxed);
-        copies.stack_depth.store(options.stack_depth, Relaxed);
-        copies
-            .mode
-            .store(Mode::new(options, settings.has_history, sys::roots::has_aes()).0, Relaxed);
+    fn apply(&self, Settings { options, has_history, .. }: &mut Settings) {
+        *has_history |= Mode::wants_history(options);
+        self.options.set(options, Mode::new(options, *has_history, sys::roots::has_aes()));
         Inspector::configured(options);
     }
 
@@ -170,10 +147,7 @@ impl HeapState {
 
     /// Waits for nothing, as a handler of `SIGSEGV` must not.
     pub(crate) fn name_if_unlocked(&self) -> Name {
-        self.settings
-            .try_lock()
-            .and_then(|settings| Some(settings.as_ref()?.name))
-            .unwrap_or(Name::EMPTY)
+        self.settings.try_lock().and_then(|held| Some(held.as_ref()?.name)).unwrap_or(Name::EMPTY)
     }
 
     pub(crate) fn name(&self) -> Name {
@@ -187,15 +161,15 @@ impl HeapState {
 
     #[inline(always)]
     pub(crate) fn mode(&self) -> Mode {
-        Mode(self.copies.mode.load(Relaxed))
+        self.options.mode()
     }
 
     pub(super) fn arena_count(&self) -> usize {
-        (self.copies.arenas.load(Relaxed) as usize).max(1)
+        self.arena_count.load(Relaxed)
     }
 
     pub(crate) fn stack_depth(&self) -> u8 {
-        self.copies.stack_depth.load(Relaxed)
+        self.options.get(Id::stack_depth) as u8
     }
 
     /// The bytes of freed large blocks' pages that are kept for later ones, in any heap.
@@ -214,81 +188,39 @@ impl HeapState {
         self.arenas.for_each_lock(visit);
     }
 
-    #[inline(always)]
-    pub(super) fn view(&self) -> HeapView<'_> {
-        HeapView {
-            ledger: &self.ledger,
-            mode: self.mode(),
-            quarantine: self.copies.quarantine.load(Relaxed),
-        }
-    }
-
+    /// Runs `work` on a bin under its lock. `None` means that there is no memory to make the bin,
+    /// or that a signal interrupted this thread inside it.
     #[inline(always)]
     pub(super) fn with_bin<T>(
-        &self,
-        arena: usize,
-        class: usize,
-        work: impl FnOnce(&mut Bin, HeapView) -> T,
+        &'static self,
+        (arena, class): (usize, usize),
+        work: impl FnOnce(&mut Bin) -> T,
     ) -> Option<T> {
-        self.arenas.with_bin((arena, class), self.view(), || self.new_bin(arena, class), work)
+        self.arenas.cell(arena, class)?.visit_or_make(|bin| self.make_bin(bin, arena, class), work)
     }
 
     #[cold]
-    fn new_bin(&self, arena: usize, class: usize) -> Bin {
-        let options = FixedOptions {
-            entropy: self.mode().entropy(),
-            reuse_delay: self.copies.reuse_delay.load(Relaxed).into(),
-            guard_interval: self.copies.guard_interval.load(Relaxed) as usize,
-            overprovision: self.copies.overprovision.load(Relaxed) as usize,
-        };
-        Bin::new(Owner { heap: self.id, arena, class }, options, self.view())
+    fn make_bin(&'static self, bin: &mut Option<Bin>, arena: usize, class: usize) {
+        let shelf = Shelf::new(Owner { heap: self.id, arena, class }, &self.options, &self.ledger);
+        *bin = Random::new().and_then(|random| Bin::new(shelf, random));
     }
 
-    /// Returns free slots of one class to the arenas that they came from, except those of `kept`.
-    #[inline(always)]
-    pub(super) fn put_back(
-        &self,
-        class: usize,
-        slots: &mut SlotList,
-        kept: Option<usize>,
-        random: &mut Random,
-    ) {
-        match kept {
-            Some(arena) if !self.arenas.has_others_than(arena) => {}
-            Some(arena) => {
-                let kept_len = slots.gather(arena, false);
-                self.put_back_from(class, slots, kept_len, random);
-            }
-            None => self.put_back_from(class, slots, 0, random),
-        }
-    }
-
-    fn put_back_from(
-        &self,
-        class: usize,
-        slots: &mut SlotList,
-        kept_len: usize,
-        random: &mut Random,
-    ) {
-        while slots.len() > kept_len
-            && let Some(region) = slots.last_region()
+    /// Returns the slots from `kept` on, which are of one class, to the arenas that they came from.
+    pub(super) fn put_back(&'static self, slots: &mut SlotList, kept: usize) {
+        while slots.len() > kept
+            && let Some(Owner { arena, class, .. }) = slots.last_owner()
         {
-            let arena = region.owner().arena;
-            let from =
-                if self.arenas.has_others_than(arena) { slots.gather(arena, true) } else { 0 };
-            self.with_bin(arena, class, |bin, heap| bin.put(slots, from, heap, random));
+            let is_mixed = self.arenas.has_others_than(arena);
+            let from = if is_mixed { slots.gather(arena, true) } else { 0 };
+            self.with_bin((arena, class), |bin| bin.put(slots, from));
             // Any that are left are of a bin that a signal interrupted.
-            while slots.len() > from
-                && let Some(slot) = slots.pop()
-            {
-                slot.retire();
-            }
+            (from..slots.len()).filter_map(|_| slots.pop()).for_each(Free::retire);
         }
     }
 
     /// Returns one slot to its bin, which keeps it from being drawn next.
-    pub(super) fn put_one(&self, slot: Free, owner: Owner, random: &mut Random) {
-        self.with_bin(owner.arena, owner.class, |bin, heap| bin.put_one(slot, heap, random));
+    pub(super) fn put_one(&'static self, slot: Free, owner: Owner) {
+        self.with_bin((owner.arena, owner.class), |bin| bin.put_one(slot));
     }
 
     /// Visits each bin of a class, or of all, under its lock.
@@ -305,18 +237,12 @@ impl HeapState {
         self.for_each_bin(None, |bin| {
             bin.blocks().filter(occupies).for_each(|block| visit(&block))
         });
-        let large = sys::large::entries().filter_map(|entry| entry.block());
-        large
-            .filter(|block| block.heap == self.id && occupies(block))
-            .for_each(|block| visit(&block));
+        let large = sys::large::entries().filter_map(|entry| entry.block()).filter(occupies);
+        large.filter(|block| block.heap == self.id).for_each(|block| visit(&block));
     }
 
     /// The same, for live blocks alone.
     pub(crate) fn for_each_block(&self, mut visit: impl FnMut(&Block)) {
-        self.for_each_occupant(|block| {
-            if block.is_live() {
-                visit(block)
-            }
-        });
+        self.for_each_occupant(|block| _ = block.is_live().then(|| visit(block)));
     }
 }

@@ -122,16 +122,15 @@ impl Attempt<'_> {
     /// Makes a block, with its canaries.
     #[inline(always)]
     fn make(&self, request: Request, is_growing: bool) -> Result<Owned, Refused> {
+        let (large, owner) = (self.heap.large, (self.heap.id, self.mode));
         if self.picks_for_isolation()
-            && let Some(block) = self.map(request, true, false)
+            && let Some(block) = large.isolate(request, owner)
         {
-            return Ok(Owned::Large(block));
+            return Ok(self.count_mapped(block));
         }
         let Some(route) = self.heap.route(request.size, request.align, self.mode) else {
-            return self
-                .map(request, false, is_growing)
-                .map(Owned::Large)
-                .ok_or(Refused::OutOfMemory);
+            let block = large.allocate(request, is_growing, owner).ok_or(Refused::OutOfMemory)?;
+            return Ok(self.count_mapped(block));
         };
         if let Some(thread) = self.home_thread() {
             thread.process.wide_routes.learn(request, route.class, self.mode);

@@ -1,9 +1,9 @@
 //! Each thread's state, and what threads have in common.
 
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 
 use super::arenas::MAX_ARENAS;
-use super::cache::{Cache, Surroundings};
+use super::cache::Cache;
 use super::observer::Handle;
 use super::registry::Registry;
 use super::routes::WideRoutes;
@@ -27,13 +27,11 @@ pub(crate) struct Process {
 
 impl Process {
     pub(super) fn new(heaps: Registry, awaits_options: bool) -> Self {
-        let (threads, arena_loads) =
-            (AtomicUsize::new(0), [const { AtomicU32::new(0) }; MAX_ARENAS]);
         Self {
             heaps,
             awaits_options: AtomicBool::new(awaits_options),
-            threads,
-            arena_loads,
+            threads: AtomicUsize::new(0),
+            arena_loads: [const { AtomicU32::new(0) }; MAX_ARENAS],
             wide_routes: WideRoutes::new(),
         }
     }
@@ -42,17 +40,14 @@ impl Process {
     /// slots in them stay out of use.
     pub(super) fn forget_threads_but(&self, thread: Option<&Thread>) {
         self.threads.store(thread.is_some().into(), Relaxed);
-        let is_own = |arena| thread.is_some_and(|thread| thread.arena == arena);
-        self.arena_loads
-            .iter()
-            .enumerate()
-            .for_each(|(arena, load)| load.store(is_own(arena).into(), Relaxed));
+        self.arena_loads.iter().for_each(|load| load.store(0, Relaxed));
+        thread.inspect(|thread| self.arena_loads[thread.arena].store(1, Relaxed));
     }
 }
 
 #[repr(C)]
 pub(crate) struct Thread {
-    /// A call that finds this or `random` in use has interrupted another, and does without.
+    /// A call that finds this in use has interrupted another, and does without.
     pub(super) cache: Exclusive<Cache>,
     /// The default heap's mode, or [`GENERAL_ONLY`] while another heap is current.
     mode: Cell<&'static AtomicU64>,
@@ -63,9 +58,7 @@ pub(crate) struct Thread {
     pub(super) process: &'static Process,
     pub(super) arena: usize,
     current: Cell<Handle>,
-    /// The class and base of the last slot that it freed past its cache.
-    pub(super) last_freed: Cell<(usize, usize)>,
-    pub(super) random: RefCell<Random>,
+    pub(super) random: Random,
     /// Random bits that are yet to be used, below a single set bit that marks their end.
     spare_bits: Cell<u64>,
 }
@@ -73,20 +66,19 @@ pub(crate) struct Thread {
 impl Thread {
     /// A state in the arena that has the fewest.
     pub(super) fn new(process: &'static Process) -> Option<Self> {
-        let (heap, random) = (process.heaps.default, RefCell::new(Random::new()?));
+        let (heap, random) = (process.heaps.default, Random::new()?);
         let loads = process.arena_loads.iter().enumerate().take(heap.arena_count());
         let (arena, load) = loads.min_by_key(|(_, load)| load.load(Relaxed))?;
         load.fetch_add(1, Relaxed);
         process.threads.fetch_add(1, Relaxed);
         Some(Self {
-            mode: Cell::new(&heap.copies.mode),
+            mode: Cell::new(&heap.options.mode),
             until_sample: Cell::new(isize::MAX),
             heap,
-            cache: Exclusive::new(Cache::new()),
+            cache: Exclusive::new(Cache::new(heap, &process.threads)),
             process,
             arena,
             current: Cell::new(Handle::DEFAULT),
-            last_freed: Cell::new((0, 0)),
             random,
             spare_bits: Cell::new(0),
         })
@@ -101,29 +93,26 @@ impl Thread {
 
     /// Gives a forked child draws of its own.
     pub(super) fn start_afresh(&self) {
-        if let (Ok(mut random), Some(new)) = (self.random.try_borrow_mut(), Random::new()) {
-            *random = new;
-        }
         self.spare_bits.set(0);
         self.until_sample.set(isize::MAX);
-        self.with_cache(|cache, around| cache.shed(false, around));
+        self.with_cache(|cache| cache.shed(false));
     }
 
-    /// A number of fewer than 32 random bits. `None` means that the generator is in use.
+    /// A number of fewer than 32 random bits.
     #[inline(always)]
-    pub(super) fn random_bits(&self, count: u32) -> Option<usize> {
+    pub(super) fn random_bits(&self, count: u32) -> usize {
         let mut spare = self.spare_bits.get();
         if spare >> count == 0 {
-            spare = self.more_bits()?;
+            spare = self.more_bits();
         }
         self.spare_bits.set(spare >> count);
-        Some((spare - (spare >> count << count)) as usize)
+        (spare - (spare >> count << count)) as usize
     }
 
     #[cold]
     #[inline(never)]
-    fn more_bits(&self) -> Option<u64> {
-        Some(self.random.try_borrow_mut().ok()?.word() | 1 << 63)
+    fn more_bits(&self) -> u64 {
+        self.random.word() | 1 << 63
     }
 
     /// Counts a small block towards the next sample, and returns whether it is that.
@@ -152,37 +141,17 @@ impl Thread {
 
     /// Changes the current heap, and returns the one before.
     pub(super) fn set_current(&self, heap: Handle) -> Handle {
-        self.mode.set(if heap == Handle::DEFAULT { &self.heap.copies.mode } else { &GENERAL_ONLY });
+        self.mode.set(if heap == Handle::DEFAULT {
+            &self.heap.options.mode
+        } else {
+            &GENERAL_ONLY
+        });
         self.current.replace(heap)
     }
 
     /// `None` means that the cache is in use.
     #[inline(always)]
-    pub(super) fn with_cache<T>(
-        &self,
-        work: impl FnOnce(&mut Cache, &mut Surroundings) -> T,
-    ) -> Option<T> {
-        let (mut cache, mut random) = (self.cache.borrow()?, self.random.try_borrow_mut().ok()?);
-        let mut around = Surroundings {
-            heap: self.heap,
-            arena: self.arena,
-            threads: self.process.threads.load(Relaxed),
-            random: &mut random,
-        };
-        Some(work(&mut cache, &mut around))
+    pub(super) fn with_cache<T>(&self, work: impl FnOnce(&mut Cache) -> T) -> Option<T> {
+        Some(work(&mut *self.cache.borrow()?))
     }
-}
-
-/// Runs `work` with the thread's generator, or a new one. `None` means that there is neither.
-#[inline(always)]
-pub(super) fn with_random<T>(
-    thread: Option<&Thread>,
-    work: impl FnOnce(&mut Random) -> T,
-) -> Option<T> {
-    let (mut own, mut spare) =
-        (thread.and_then(|thread| thread.random.try_borrow_mut().ok()), None);
-    Some(work(match &mut own {
-        Some(own) => own,
-        None => spare.insert(Random::new()?),
-    }))
 }

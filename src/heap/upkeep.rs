@@ -46,9 +46,7 @@ impl HeapState {
         for cell in self.arenas.cells().filter(|cell| cell.surplus.load(Relaxed) > 0) {
             cell.visit(|bin| match bin.has_collapsed() {
                 true => self.wind_down(bin),
-                false => bin
-                    .shelf
-                    .sweep(ledger::share_to_release(bin.shelf.reported, total, aim), self.view()),
+                false => bin.shelf.sweep(ledger::share_to_release(bin.shelf.reported, total, aim)),
             });
         }
     }
@@ -57,7 +55,7 @@ impl HeapState {
     #[cold]
     fn rest_idle_bins(&self, step: usize) {
         self.for_each_bin(None, |bin| {
-            if bin.has_turned_idle(step, self.view()) || bin.has_collapsed() {
+            if bin.has_turned_idle(step) || bin.has_collapsed() {
                 self.wind_down(bin);
             }
         });
@@ -65,10 +63,10 @@ impl HeapState {
 
     /// Releases all that a bin can, and has its sizes earn their own class again.
     fn wind_down(&self, bin: &mut Bin) {
-        bin.dissolve(self.view());
-        bin.shelf.sweep(usize::MAX, self.view());
+        bin.dissolve();
+        bin.shelf.sweep(usize::MAX);
         let class = bin.shelf.owner.class;
-        if (NARROW_CLASSES..FIRST_ROOMY).contains(&class) && bin.out() < bin.pool_size {
+        if (NARROW_CLASSES..FIRST_ROOMY).contains(&class) && bin.out() < bin.shelf.pool_size {
             self.route_to_stand_in(class);
         }
     }
@@ -78,11 +76,10 @@ impl HeapState {
     pub(super) fn trim(&self) {
         self.for_each_bin(None, |bin| match bin.outlasts_trim() {
             true if bin.shelf.reported <= KEPT_BETWEEN_TRIMS => {}
-            true => bin.shelf.sweep(usize::MAX, self.view()),
+            true => bin.shelf.sweep(usize::MAX),
             false => {
                 self.wind_down(bin);
-                bin.shelf
-                    .unmap_empty_regions(|slabs| slabs.mapped() >= WORTH_UNMAPPING, self.view());
+                bin.shelf.unmap_empty_regions(|slabs| slabs.mapped() >= WORTH_UNMAPPING);
             }
         });
         self.large.give_way(false);
@@ -92,7 +89,7 @@ impl HeapState {
     pub(super) fn unmap_empty_regions(&self) {
         self.for_each_bin(None, |bin| {
             self.wind_down(bin);
-            bin.shelf.unmap_empty_regions(|_| true, self.view());
+            bin.shelf.unmap_empty_regions(|_| true);
         });
     }
 }

@@ -4,11 +4,12 @@
 use super::observer::{Event, Inspector, Observer};
 use super::registry::Entered;
 use super::state::HeapState;
-use super::thread::{Thread, with_random};
+use super::thread::Thread;
 use crate::block::History;
 use crate::call::Call;
 use crate::fault::StackId;
 use crate::mode::Mode;
+use crate::options::Id;
 use crate::sync::{AtomicU32, Relaxed};
 use crate::sys::{HistoryCell, Random};
 
@@ -20,7 +21,7 @@ const NOT_COUNTING: isize = 1 << 62;
 
 /// One attempt at a call on one heap, which can't be destroyed meanwhile.
 pub(super) struct Attempt<'a> {
-    pub(super) heap: &'a HeapState,
+    pub(super) heap: &'static HeapState,
     pub(super) arena: usize,
     pub(super) thread: Option<&'a Thread>,
     pub(super) mode: Mode,
@@ -38,7 +39,7 @@ impl<'a> Attempt<'a> {
         } else {
             StackId::NONE
         };
-        Self { heap, arena: heap.arena, thread, mode, call, stack }
+        Self { heap: heap.heap, arena: heap.arena, thread, mode, call, stack }
     }
 
     /// The thread, if its cache and countdown serve this heap.
@@ -50,26 +51,30 @@ impl<'a> Attempt<'a> {
     /// Counts `bytes` against the limit, unless that would pass it.
     #[inline(always)]
     pub(super) fn charge(&self, bytes: usize) -> bool {
-        let limit = if self.mode.is_watched() { self.heap.copies.limit.load(Relaxed) } else { 0 };
+        let limit = if self.mode.is_watched() { self.heap.options.get(Id::limit) } else { 0 };
         let add = |charged: usize| charged.checked_add(bytes).filter(|&sum| sum <= limit);
         limit == 0 || bytes == 0 || self.heap.charged.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
     #[inline(always)]
     pub(super) fn refund(&self, bytes: usize) {
-        if self.mode.is_watched() && self.heap.copies.limit.load(Relaxed) != 0 {
+        if self.mode.is_watched() && self.heap.options.get(Id::limit) != 0 {
             // A block made while the limit was being set may not have been counted.
-            let _ =
-                self.heap.charged.fetch_update(Relaxed, Relaxed, |c| Some(c.saturating_sub(bytes)));
+            let less = |charged: usize| Some(charged.saturating_sub(bytes));
+            let _ = self.heap.charged.fetch_update(Relaxed, Relaxed, less);
         }
     }
 
     /// Whether the next block gets guard pages of its own.
     #[inline(always)]
     pub(super) fn picks_for_isolation(&self) -> bool {
-        let one_in =
-            if self.mode.is_watched() { self.heap.copies.isolate.load(Relaxed) } else { 0 };
-        one_in != 0 && with_random(self.thread, |random| random.below(one_in as usize)) == Some(0)
+        let one_in = if self.mode.is_watched() { self.heap.options.get(Id::isolate) } else { 0 };
+        one_in != 0 && self.random_word().is_some_and(|word| word.is_multiple_of(one_in as u64))
+    }
+
+    /// From the thread's generator, or a new one.
+    pub(super) fn random_word(&self) -> Option<u64> {
+        self.thread.map(|thread| thread.random.word()).or_else(|| Some(Random::new()?.word()))
     }
 
     /// Counts a new block towards the next sample, and tells the profiler if it is that.
@@ -86,9 +91,9 @@ impl<'a> Attempt<'a> {
     #[inline(never)]
     fn count_down(&self, event: Event) -> bool {
         let countdown = self.home_thread().map(|thread| &thread.until_sample);
-        let mean = self.heap.copies.profile_interval.load(Relaxed);
-        let draw = |random: &mut Random| Inspector::next_interval(mean, random.word());
-        let next = || with_random(self.thread, draw).unwrap_or(mean) as isize;
+        let mean = self.heap.options.get(Id::profile_interval);
+        let draw = |word| Inspector::next_interval(mean, word);
+        let next = || self.random_word().map_or(mean, draw) as isize;
         let left = countdown.map(|left| left.get()).filter(|&left| left < NOT_COUNTING);
         let rest = left.unwrap_or_else(next).saturating_sub_unsigned(event.size.max(1));
         countdown.inspect(|left| left.set(if rest < 0 { next() } else { rest }));

@@ -71,20 +71,13 @@ pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
 }
 
 /// The length of a class's next batch, when the last had `batch` slots. It doubles with use, if the
-/// cache stays within its `allowed` bytes, and halves while the cache is over them.
+/// cache may grow by `room` bytes.
 //@ requires batch <= BATCH_SLOTS && is_slot_size(slot_size)
-//@ ensures result <= BATCH_SLOTS
-//@ ensures result > batch ==> cached + cache_bytes(result - batch, slot_size) <= allowed
-pub(crate) fn next_batch(batch: usize, slot_size: usize, cached: usize, allowed: usize) -> usize {
+//@ ensures batch <= result && result <= BATCH_SLOTS && cache_bytes(result - batch, slot_size) <= room
+pub(crate) fn next_batch(batch: usize, slot_size: usize, room: usize) -> usize {
     let longest = (BATCH_BYTES / slot_size).min(BATCH_SLOTS);
     let double = (2 * batch).max(1).min(longest).max(batch);
-    if cached > allowed {
-        batch / 2
-    } else if cache_bytes(double - batch, slot_size) <= allowed - cached {
-        double
-    } else {
-        batch
-    }
+    if cache_bytes(double - batch, slot_size) <= room { double } else { batch }
 }
 
 /// The most bytes that a class has in a cache: one batch drawn, and two freed.

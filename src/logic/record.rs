@@ -125,8 +125,8 @@ pub(crate) fn narrow_room(record: usize) -> usize {
 
 /// The codes below this count offsets in steps of 16 bytes. Longer offsets come only from
 /// alignment, and so end 16 bytes short of a multiple of 64.
-const FINE_CODES: usize = MAX_REACH / QUANTUM;
-const CODES: usize = 2 * FINE_CODES;
+pub(crate) const FINE_CODES: usize = MAX_REACH / QUANTUM;
+pub(crate) const CODES: usize = 2 * FINE_CODES;
 
 /// A wide record with no state yet, for a size below 2^17 and an offset below 2^16.
 //@ requires size < 1 << 17 && offset < 1 << 16
@@ -143,15 +143,17 @@ pub(crate) fn wide_size(record: usize) -> usize {
 
 #[inline(always)]
 pub(crate) fn wide_offset(record: usize) -> usize {
-    if record / STATES % CODES < FINE_CODES {
+    let code = record / STATES % CODES;
+    if code < FINE_CODES {
         record % (FINE_CODES * STATES) / STATES * QUANTUM
     } else {
-        long_offset(record)
+        long_offset(code)
     }
 }
 
+//@ requires FINE_CODES <= code && code < CODES
 #[cold]
 #[inline]
-fn long_offset(record: usize) -> usize {
-    record % (FINE_CODES * STATES) / STATES * 64 + 48
+fn long_offset(code: usize) -> usize {
+    (code - FINE_CODES) * 64 + 48
 }

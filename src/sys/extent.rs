@@ -5,7 +5,6 @@
 
 use core::ptr::NonNull;
 
-use super::canary::Canaries;
 use super::vector::{VECTOR, Vector};
 use super::{bytes, racy, roots};
 use crate::logic::record::{self, MAX_SLACK, STATES};
@@ -153,10 +152,14 @@ impl Extent {
         self.size
     }
 
+    /// The leading canary and the trailing one. They are a keyed hash of the block's address, so one
+    /// that leaks is no use on another block or in another run. Every byte has its top bit set, so
+    /// that no NUL or ASCII byte can match it.
     #[inline(always)]
-    fn canaries(&self, mode: Mode) -> Canaries {
-        // SAFETY: a slot or a block exists, and so the roots do.
-        Canaries::new(self.address(), unsafe { roots::keys() }, !mode.lacks_aes())
+    fn canaries(&self, mode: Mode) -> (u8, Vector) {
+        let hash = roots::keys().hash(self.address(), !mode.lacks_aes());
+        // The leading one gets the bits that the trailing one loses, so neither tells of the other.
+        (hash.top_bits() as u8 | 0x80, hash.or(Vector::from_bytes([0x80; VECTOR])))
     }
 
     /// The `span` bytes that end with the trailing canary, as the last of a vector. Working on all of
@@ -202,7 +205,7 @@ impl Extent {
         if !mode.canary() {
             return;
         }
-        let Canaries { leading, trailing } = self.canaries(mode);
+        let (leading, trailing) = self.canaries(mode);
         // SAFETY: both lie inside the extent. In a 16-byte slot the vector covers the leading byte.
         unsafe {
             if let Some(&Tail { mask, .. }) = self.tail {
@@ -220,7 +223,7 @@ impl Extent {
     /// vector.
     #[inline(always)]
     fn compare(&self, mode: Mode, is_racy: bool) -> (bool, u32) {
-        let (Canaries { leading, trailing }, lead) =
+        let ((leading, trailing), lead) =
             (self.canaries(mode), self.block.as_ptr().wrapping_sub(1));
         // SAFETY: both lie inside the extent.
         unsafe {

@@ -210,9 +210,8 @@ impl Index {
     fn add_nodes(&self, range: Range<usize>) -> Option<()> {
         for start in granules(range.start, range.len()) {
             let granule = self.granules.get_or_add(start)?;
-            if (start < range.start || start + GRANULE > range.end) && granule.pages.get().is_none()
-            {
-                granule.pages.set(store::keep_zeroed(1)?.first());
+            if start < range.start || start + GRANULE > range.end {
+                store::get_or_zeroed(&granule.pages)?;
             }
         }
         Some(())

@@ -17,18 +17,17 @@
 //! Sandboxes kill a process for calls that they don't expect from `malloc`, so after start-up the
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
-mod aes;
 #[cfg(any(test, fuzzing))]
 #[path = "../../verification/spec/audit/sys.rs"]
 pub(crate) mod audit;
 mod bytes;
-mod canary;
 mod cell;
 pub(crate) mod examine;
 mod exclusive;
 mod extent;
 mod free_map;
 pub(crate) mod guard;
+mod hash;
 #[cfg_attr(all(any(test, fuzzing), not(loom)), path = "../../verification/spec/host.rs")]
 #[cfg_attr(all(test, loom), path = "../../verification/models/host.rs")]
 mod host;
@@ -44,7 +43,7 @@ mod page_map;
 mod placement;
 pub(crate) mod process;
 pub(crate) mod racy;
-pub(crate) mod random;
+mod random;
 mod record_cell;
 pub(crate) mod region;
 pub(crate) mod roots;
@@ -93,7 +92,7 @@ pub(crate) fn out_of_memory() -> *mut u8 {
 pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {
     visit(&examine::PINS);
     visit(&region::ADDING_HISTORIES);
-    let locks = [large_index::lock(), placement::lock(), random::lock(), store::lock()];
+    let locks = [large_index::lock(), placement::lock(), store::lock()];
     locks.into_iter().flatten().for_each(visit);
 }
 

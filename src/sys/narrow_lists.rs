@@ -15,7 +15,7 @@ pub(crate) struct Lists {
 }
 
 impl Lists {
-    pub(crate) const NONE: Self = Self { drawn: SlotList::none(), freed: SlotList::none() };
+    pub(crate) const NONE: Self = Self { drawn: SlotList::NONE, freed: SlotList::NONE };
 }
 
 pub(crate) struct NarrowLists([Lists; MAX_NARROW_SLOT / 8]);

@@ -28,11 +28,8 @@ impl<T: Zeroable> PageMap<T> {
 
     /// Makes the leaf if need be. One thread at a time calls this.
     pub(super) fn get_or_add(&self, address: usize) -> Option<&'static T> {
-        let link = self.0.get(address / LEAF_SPAN)?;
-        if link.get().is_none() {
-            link.set(store::keep_zeroed(1)?.first());
-        }
-        self.get(address)
+        store::get_or_zeroed(self.0.get(address / LEAF_SPAN)?)?
+            .get(address / GRANULE % LEAF_ENTRIES)
     }
 }
 

@@ -69,13 +69,8 @@ impl Placement {
     }
 
     /// Maps `len` bytes in granules that no region uses, from a multiple of `step`.
-    fn map(
-        &mut self,
-        len: usize,
-        step: usize,
-        access: Access,
-        random: &mut Random,
-    ) -> Option<usize> {
+    fn map(&mut self, len: usize, step: usize, access: Access) -> Option<usize> {
+        let random = Random::new()?;
         let end = self.ends[usize::from(access == Access::None)];
         for attempt in 1..=TRIES_IN_WINDOW * WINDOWS_TRIED {
             if self.window == 0 {
@@ -113,14 +108,13 @@ pub(super) fn create(
     geometry: Geometry,
     slabs: usize,
     owner: Owner,
-    random: &mut Random,
 ) -> Option<(&'static Region, usize)> {
     let mut placement = roots::get_or_start::<Lock<Placement>>()?.lock_unless_held()?;
     let (map, len) = (roots::get::<RegionMap>()?, slabs * geometry.stride);
     let access = if owner.class == ZERO_CLASS { Access::None } else { Access::ReadWrite };
     let step = if placement.regions < MOST_SCATTERED { process::page_size() } else { GRANULE };
     let mapped = len.next_multiple_of(step);
-    let start = placement.map(mapped, step, access, random)?;
+    let start = placement.map(mapped, step, access)?;
     let described =
         granules(start, len).try_for_each(|at| map.get_or_add(at).map(drop)).and_then(|()| {
             placement.take_description(owner, geometry, slabs * geometry.slots_per_slab)

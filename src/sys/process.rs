@@ -138,36 +138,27 @@ pub(crate) fn boundary() -> usize {
 }
 
 /// A byte that is not zero only while libc knows that the process has one thread.
-pub(super) fn single_threaded_flag() -> &'static core::sync::atomic::AtomicU8 {
-    use core::sync::atomic::AtomicU8;
-    static UNKNOWN: AtomicU8 = AtomicU8::new(0);
-    #[cfg(native_asm)]
-    {
-        let flag: *const AtomicU8;
-        // SAFETY: this reads the address of a weak symbol, which is null before glibc 2.32. libc
-        // writes the byte only while it has one thread, or writes the value that it already has.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            core::arch::asm!(
-                ".weak __libc_single_threaded",
-                "mov {}, qword ptr [rip + __libc_single_threaded@GOTPCREL]",
-                out(reg) flag,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-            #[cfg(target_arch = "aarch64")]
-            core::arch::asm!(
-                ".weak __libc_single_threaded",
-                "adrp {0}, :got:__libc_single_threaded",
-                "ldr {0}, [{0}, :got_lo12:__libc_single_threaded]",
-                out(reg) flag,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-            if let Some(flag) = flag.as_ref() {
-                return flag;
-            }
-        }
+pub(super) fn single_threaded_flag() -> Option<&'static core::sync::atomic::AtomicU8> {
+    #[allow(unused_mut, unused_assignments, reason = "only some targets have assembly")]
+    let mut flag = core::ptr::null::<core::sync::atomic::AtomicU8>();
+    // SAFETY: this reads the address of a weak symbol, which is null before glibc 2.32. libc
+    // writes the byte only while it has one thread, or writes the value that it already has.
+    unsafe {
+        #[cfg(all(native_asm, target_arch = "x86_64"))]
+        core::arch::asm!(
+            ".weak __libc_single_threaded",
+            "mov {}, qword ptr [rip + __libc_single_threaded@GOTPCREL]",
+            out(reg) flag,
+        );
+        #[cfg(all(native_asm, target_arch = "aarch64"))]
+        core::arch::asm!(
+            ".weak __libc_single_threaded",
+            "adrp {0}, :got:__libc_single_threaded",
+            "ldr {0}, [{0}, :got_lo12:__libc_single_threaded]",
+            out(reg) flag,
+        );
+        flag.as_ref()
     }
-    &UNKNOWN
 }
 
 /// An address near the top of the first thread's stack, and so of the address space.

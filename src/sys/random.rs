@@ -1,64 +1,51 @@
-//! Randomness. Every generator descends by ChaCha from one seed of the kernel's. Where the processor
-//! has AES, it gives the encryptions of a counter, which cost a third as much as ChaCha's words.
+//! Randomness: the [keyed hash](super::hash) of a counter.
+//!
+//! All generators share one set of keys, which comes from the kernel's seed. Each counts from a random
+//! number of its own, so making one takes no lock, and new keys in a forked child renew them all.
+
+use core::cell::Cell;
 
 use rand_chacha::ChaCha8Rng;
-use rand_core::{Rng, SeedableRng};
+use rand_core::SeedableRng;
 
-use super::aes::{self, Keys};
-use super::lock::{AnyLock, Lock};
-use super::roots::{self, Seed};
+use super::hash::Keys;
+use super::roots::{self, Draws};
+use crate::sync::Relaxed;
 
 pub(crate) struct Random {
-    generator: ChaCha8Rng,
-    /// Its own keys, and the counter.
-    aes: Option<(Keys, usize)>,
+    pub(super) keys: &'static Keys,
+    pub(super) uses_aes: bool,
+    pub(super) counter: Cell<usize>,
 }
 
 impl Random {
-    /// A generator that is independent of all others. `None` means that there is no memory.
+    /// A generator that is independent of all others. `None` means that there is no memory to start.
     pub(crate) fn new() -> Option<Self> {
-        let mut seed = roots::get_or_start::<Lock<Seed>>()?.lock_unless_held()?;
-        let mut random = Self::from_seed(*seed);
-        random.generator.fill_bytes(&mut *seed);
+        let Draws { keys, generators } = roots::get_or_start()?;
+        let counter = Cell::new(generators.fetch_add(1, Relaxed));
+        let random = Self { keys, uses_aes: roots::has_aes(), counter };
+        random.counter.set(random.word() as usize);
         Some(random)
     }
 
-    pub(crate) fn from_seed(seed: Seed) -> Self {
-        let mut generator = ChaCha8Rng::from_seed(seed);
-        Self { aes: roots::has_aes().then(|| (Keys::new(&mut generator), 0)), generator }
-    }
-
     #[inline(always)]
-    pub(crate) fn word(&mut self) -> u64 {
-        if let Some((keys, counter)) = &mut self.aes
-            && let Some(block) = aes::encrypt(*counter, keys)
-        {
-            *counter += 1;
-            return u128::from_ne_bytes(block.to_bytes()) as u64;
-        }
-        self.chacha_word()
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn chacha_word(&mut self) -> u64 {
-        self.generator.next_u64()
+    pub(crate) fn word(&self) -> u64 {
+        let count = self.counter.replace(self.counter.get().wrapping_add(1));
+        u128::from_ne_bytes(self.keys.hash(count, self.uses_aes).to_bytes()) as u64
     }
 
     /// A number below `bound`, or zero. The bias is at most `bound` in 2^64.
-    #[inline]
-    pub(crate) fn below(&mut self, bound: usize) -> usize {
+    pub(crate) fn below(&self, bound: usize) -> usize {
         ((u128::from(self.word()) * bound as u128) >> 64) as usize
     }
 }
 
-/// In a forked child, continues from the generator that its parent has just thrown away.
+/// Gives a forked child keys of its own, from which those of its parent can't be worked out.
 pub(super) fn branch_off() {
-    if let (Some(mut random), Some(seed)) = (Random::new(), roots::get::<Lock<Seed>>()) {
-        random.generator.fill_bytes(&mut *seed.lock());
+    if let Some(random) = Random::new() {
+        // The parent's next generator starts where this one does, so count from somewhere else.
+        random.counter.set(!random.counter.get());
+        let seed = core::array::from_fn(|_| random.word() as u8);
+        random.keys.replace(&mut ChaCha8Rng::from_seed(seed));
     }
-}
-
-pub(super) fn lock() -> Option<&'static dyn AnyLock> {
-    Some(roots::get::<Lock<Seed>>()?)
 }

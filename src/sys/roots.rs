@@ -3,23 +3,20 @@
 //! What never changes is on a page of the library's that is read-only after start-up. The rest is
 //! in one metadata mapping, and so at a random address between guard pages.
 
-use core::cell::UnsafeCell;
-use core::sync::atomic::AtomicU8;
+use core::sync::atomic::{self, AtomicBool, AtomicU8, AtomicU64};
 
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
-use super::aes::Keys;
 use super::cell::{Link, Zeroable};
+use super::hash::Keys;
 use super::host::{self, syscall};
 use super::lock::Lock;
 use super::page_map::PageMap;
 use super::region::Region;
 use super::upper::Process;
 use super::{metadata, process};
-use crate::sync::{Acquire, AtomicPtr, Release};
-
-pub(super) type Seed = [u8; 32];
+use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
 
 /// It fills the largest page that the processor may have.
 #[repr(C)]
@@ -27,9 +24,9 @@ pub(super) type Seed = [u8; 32];
 #[cfg_attr(not(target_arch = "x86_64"), repr(align(65536)))]
 struct Roots {
     /// These three are written before `hidden`, and only read after it. The keys are the canaries'.
-    keys: UnsafeCell<Keys>,
-    has_aes: UnsafeCell<bool>,
-    single_threaded: UnsafeCell<*const AtomicU8>,
+    keys: Keys,
+    has_aes: AtomicBool,
+    single_threaded: atomic::AtomicPtr<AtomicU8>,
     hidden: AtomicPtr<u8>,
     /// It is never null, so that a lookup need not ask whether anything has started.
     regions: AtomicPtr<RegionMap>,
@@ -41,13 +38,13 @@ pub(super) type RegionMap = PageMap<Link<Region>>;
 /// The map until start-up, which stays empty.
 static NO_REGIONS: RegionMap = PageMap::new();
 
-// SAFETY: as the fields say.
-unsafe impl Sync for Roots {}
+/// Stands for libc's flag where there is none.
+static MAY_HAVE_THREADS: AtomicU8 = AtomicU8::new(0);
 
 static ROOTS: Roots = Roots {
-    keys: UnsafeCell::new(Keys([[0; 2]; 11])),
-    has_aes: UnsafeCell::new(false),
-    single_threaded: UnsafeCell::new(core::ptr::null()),
+    keys: Keys([const { AtomicU64::new(0) }; 22]),
+    has_aes: AtomicBool::new(false),
+    single_threaded: atomic::AtomicPtr::new((&raw const MAY_HAVE_THREADS).cast_mut()),
     hidden: AtomicPtr::new(core::ptr::null_mut()),
     regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut()),
 };
@@ -55,10 +52,10 @@ static STARTING: Lock<()> = Lock::new(());
 
 /// The pieces of the hidden mapping, each as its offset and length.
 pub(super) mod part {
-    pub(in crate::sys) const SEED: (usize, usize) = (0, 64);
-    pub(in crate::sys) const PROCESS: (usize, usize) = (64, 64);
-    pub(in crate::sys) const STORE: (usize, usize) = (128, 256);
-    pub(in crate::sys) const PLACEMENT: (usize, usize) = (384, 2688);
+    pub(in crate::sys) const DRAWS: (usize, usize) = (0, 192);
+    pub(in crate::sys) const PROCESS: (usize, usize) = (192, 64);
+    pub(in crate::sys) const STORE: (usize, usize) = (256, 192);
+    pub(in crate::sys) const PLACEMENT: (usize, usize) = (448, 2624);
     pub(in crate::sys) const REGION_MAP: (usize, usize) = (3 << 10, 64 << 10);
     pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (67 << 10, 65 << 10);
     pub(super) const END: usize = 132 << 10;
@@ -72,9 +69,18 @@ pub(super) unsafe trait Rooted: Zeroable + Sync + Sized + 'static {
     const PART: (usize, usize);
 }
 
-// SAFETY: the part is theirs.
-unsafe impl Rooted for Lock<Seed> {
-    const PART: (usize, usize) = part::SEED;
+/// What all random generators come from.
+pub(super) struct Draws {
+    pub(super) keys: Keys,
+    /// How many there have been.
+    pub(super) generators: AtomicUsize,
+}
+
+// SAFETY: it holds numbers.
+unsafe impl Zeroable for Draws {}
+// SAFETY: the part is its own.
+unsafe impl Rooted for Draws {
+    const PART: (usize, usize) = part::DRAWS;
 }
 // SAFETY: likewise.
 unsafe impl Rooted for Link<Process> {
@@ -118,28 +124,22 @@ pub(crate) fn set_process(process: &'static Process) {
     get_or_start::<Link<Process>>().inspect(|link| link.set(Some(process)));
 }
 
-/// # Safety
-/// [`get`] has given something, as it has wherever a block exists.
+/// Those of the canaries. They are set before any block exists.
 #[inline(always)]
-pub(super) unsafe fn keys() -> &'static Keys {
-    // SAFETY: they are no longer written.
-    unsafe { &*ROOTS.keys.get() }
+pub(super) fn keys() -> &'static Keys {
+    &ROOTS.keys
 }
 
 /// Whether the processor has AES. It is false if there is no memory to start.
 pub(crate) fn has_aes() -> bool {
-    // SAFETY: it is no longer written.
-    get_or_start::<Lock<Seed>>().is_some() && unsafe { *ROOTS.has_aes.get() }
+    get_or_start::<Draws>().is_some() && ROOTS.has_aes.load(Relaxed)
 }
 
 /// Whether the process is known to have no other thread, so that nothing can race with this one.
-///
-/// # Safety
-/// As for [`keys`].
 #[inline(always)]
-pub(super) unsafe fn is_single_threaded() -> bool {
-    // SAFETY: `start` stored a static reference.
-    unsafe { &**ROOTS.single_threaded.get() }.load(crate::sync::Relaxed) != 0
+pub(super) fn is_single_threaded() -> bool {
+    // SAFETY: it always points to a static.
+    unsafe { &*ROOTS.single_threaded.load(Relaxed) }.load(Relaxed) != 0
 }
 
 /// A random address in the middle of the address space, at a multiple of `step`. The ends are left
@@ -159,15 +159,12 @@ fn start() -> Option<()> {
     let (mut random, page) = (ChaCha8Rng::from_seed(process::random_seed()), process::page_size());
     metadata::start_at(random_address(random.next_u64(), page));
     let hidden = metadata::map_metadata(part::END)?;
-    let mut seed = Seed::default();
-    random.fill_bytes(&mut seed);
-    // SAFETY: nobody reads any of these before `hidden` is set, and the lock keeps writers apart.
-    unsafe {
-        *ROOTS.keys.get() = Keys::new(&mut random);
-        *ROOTS.has_aes.get() = host::has_aes();
-        *ROOTS.single_threaded.get() = process::single_threaded_flag();
-        hidden.add(part::SEED.0).cast().write(Lock::new(seed));
-    }
+    ROOTS.keys.replace(&mut random);
+    // SAFETY: that part is zeroed, and holds nothing else.
+    unsafe { hidden.add(part::DRAWS.0).cast::<Draws>().as_ref() }.keys.replace(&mut random);
+    ROOTS.has_aes.store(host::has_aes(), Relaxed);
+    let flag = process::single_threaded_flag().unwrap_or(&MAY_HAVE_THREADS);
+    ROOTS.single_threaded.store(core::ptr::from_ref(flag).cast_mut(), Relaxed);
     ROOTS.regions.store(hidden.as_ptr().wrapping_add(part::REGION_MAP.0).cast(), Release);
     ROOTS.hidden.store(hidden.as_ptr(), Release);
     let start = &raw const ROOTS as usize;

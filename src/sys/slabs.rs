@@ -16,7 +16,6 @@ use super::free_map::FreeMap;
 use super::guard::{self, Fence};
 use super::mapped_vec::PackedVec;
 use super::process::page_size;
-use super::random::Random;
 use super::record_cell::Width;
 use super::region::{self, Owner, Place, Region};
 use super::slot_list::{Entry, SlotList};
@@ -62,15 +61,10 @@ impl core::ops::Deref for Slabs {
 
 impl Slabs {
     /// Maps a region of about `bytes`, and of one slab at least.
-    pub(crate) fn map(
-        owner: Owner,
-        guard_interval: usize,
-        bytes: usize,
-        random: &mut Random,
-    ) -> Option<Self> {
+    pub(crate) fn map(owner: Owner, guard_interval: usize, bytes: usize) -> Option<Self> {
         let geometry = Geometry::new(class::slot_size(owner.class), page_size(), guard_interval);
         let capacity = (bytes.min(MAX_REGION) / geometry.stride).max(1);
-        let (region, mapped) = placement::create(geometry, capacity, owner, random)?;
+        let (region, mapped) = placement::create(geometry, capacity, owner)?;
         let (slabs, free) = (PackedVec::new(), FreeMap::new());
         Some(Self { region, geometry, mapped, capacity, slabs, free, parked_from: 0 })
     }

@@ -230,8 +230,7 @@ impl Claimed {
             return None;
         }
         let claimed = record::next(state, Step::Claim)?;
-        // SAFETY: a region exists.
-        if unsafe { roots::is_single_threaded() } {
+        if roots::is_single_threaded() {
             cell.store(record + claimed);
         } else {
             // No load of the trailing canary can start before the swap has ended.

@@ -11,7 +11,7 @@ use super::bytes;
 use super::mapped_vec::PackedVec;
 use super::random::Random;
 use super::record_cell::{RecordCell, Shape, StoredShape, Width};
-use super::region::{self, Region};
+use super::region::{self, Owner};
 use super::slot::{Claimed, Fit, Free};
 use super::vector::{VECTOR, Vector};
 use crate::logic::pool;
@@ -38,7 +38,7 @@ unsafe fn as_vectors(entries: &mut [Entry]) -> &mut [MaybeUninit<Vector>] {
 }
 
 #[inline(always)]
-fn exchange<T>(members: &mut [T], mut slots: &mut [T], random: &mut Random) {
+fn exchange<T>(members: &mut [T], mut slots: &mut [T], random: &Random) {
     let draws = pool::draws_per_word(members.len());
     if draws == 8 {
         // A chunk of a constant length needs no loop.
@@ -62,8 +62,8 @@ impl Entry {
         Free { base: self.base, cell: unsafe { RecordCell::at(self.record, shape.width()) }, shape }
     }
 
-    fn arena(&self) -> Option<usize> {
-        Some(region::near(self.base.addr())?.owner().arena)
+    fn owner(&self) -> Option<Owner> {
+        Some(region::near(self.base.addr())?.owner())
     }
 }
 
@@ -135,9 +135,7 @@ impl SlotList {
     pub(crate) const ENTRY_BYTES: usize = size_of::<Entry>();
 
     /// A list that never takes a slot.
-    pub(crate) const fn none() -> Self {
-        Self { entries: PackedVec::new(), shape: StoredShape::NONE }
-    }
+    pub(crate) const NONE: Self = Self { entries: PackedVec::new(), shape: StoredShape::NONE };
 
     pub(crate) fn new(shape: Shape) -> Self {
         Self { entries: PackedVec::new(), shape: shape.stored() }
@@ -167,10 +165,9 @@ impl SlotList {
         Some(self.entries.last()?.base.addr())
     }
 
-    /// The region of the last slot.
-    #[inline]
-    pub(crate) fn last_region(&self) -> Option<&'static Region> {
-        region::near(self.last_base()?)
+    /// Whose the last slot is.
+    pub(crate) fn last_owner(&self) -> Option<Owner> {
+        self.entries.last()?.owner()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
@@ -259,12 +256,7 @@ impl SlotList {
     }
 
     /// Exchanges each slot of `batch` in `positions`, last first, for a random one of this list.
-    pub(crate) fn exchange(
-        &mut self,
-        batch: &mut Self,
-        positions: Range<usize>,
-        random: &mut Random,
-    ) {
+    pub(crate) fn exchange(&mut self, batch: &mut Self, positions: Range<usize>, random: &Random) {
         let members = &mut *self.entries;
         let Some(slots) = batch.entries.get_mut(positions) else { return };
         if members.is_empty() || self.shape != batch.shape {
@@ -290,6 +282,7 @@ impl SlotList {
     /// Moves the slots of an arena to the end, or with `!is_inside` those of all others, and returns
     /// where they start.
     pub(crate) fn gather(&mut self, arena: usize, is_inside: bool) -> usize {
-        self.entries.partition(|entry| (entry.arena() == Some(arena)) != is_inside)
+        self.entries
+            .partition(|entry| entry.owner().is_some_and(|its| its.arena == arena) != is_inside)
     }
 }

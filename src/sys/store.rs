@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use super::cell::Zeroable;
+use super::cell::{Link, Zeroable};
 use super::lock::{AnyLock, Lock};
 use super::metadata::{map_metadata, metadata_bytes, unmap_metadata};
 use super::roots::{self, Rooted};
@@ -87,6 +87,14 @@ pub(crate) fn keep<T>(make: impl FnOnce() -> T) -> Option<&'static T> {
         place.write(make());
         Some(place.as_ref())
     }
+}
+
+/// What a link leads to, which is made of zeros if need be. One thread at a time calls this.
+pub(crate) fn get_or_zeroed<T: Zeroable>(link: &Link<T>) -> Option<&'static T> {
+    if link.get().is_none() {
+        link.set(keep_zeroed(1)?.first());
+    }
+    link.get()
 }
 
 /// Takes `len` zeroed values for the rest of the process's life.

@@ -15,7 +15,7 @@ fn seeded(seed: u8) -> Random {
 
 #[test]
 fn intervals_and_weights_agree_with_floating_point() {
-    let mut random = seeded(0);
+    let random = seeded(0);
     for mean in [2, 100, MEAN, 1 << 30] {
         let some = (0..640).map(|round| random.word() >> (round % 64));
         for bits in some.chain([0, u64::MAX]) {
@@ -43,7 +43,7 @@ fn an_interval_of_one_counts_each_block_as_it_is() {
 }
 
 /// What the profiler makes of `count` blocks, counted down as a thread does.
-fn estimate(size: usize, mut count: usize, random: &mut Random) -> Amount {
+fn estimate(size: usize, mut count: usize, random: &Random) -> Amount {
     let mut sum = Amount::default();
     while let Some(left) = count.checked_sub(next_interval(MEAN, random.word()) / size + 1) {
         count = left;
@@ -67,7 +67,7 @@ fn a_site_of_64_mib_is_estimated_without_bias_and_within_three_standard_errors()
         for seed in 0..SEEDS {
             let mut key = [seed; 32];
             key[..8].copy_from_slice(&size.to_le_bytes());
-            let found = estimate(size, count, &mut Random::from_seed(key));
+            let found = estimate(size, count, &Random::from_seed(key));
             let blocks = found.bytes as f64 / size as f64;
             assert!((found.blocks as f64 / ONE_BLOCK as f64 / blocks - 1.0).abs() < 1e-3);
             let error = (blocks - count as f64) / standard_error;
@@ -84,7 +84,7 @@ fn a_site_of_64_mib_is_estimated_without_bias_and_within_three_standard_errors()
 #[test]
 fn the_ledger_agrees_with_a_plain_model() {
     const STACKS: usize = 300;
-    let (mut ledger, mut random) = (Samples::new(), seeded(1));
+    let (mut ledger, random) = (Samples::new(), seeded(1));
     let mut samples = BTreeMap::<usize, Sample>::new();
     let [mut live, mut peak, mut allocated] = [[0u64; STACKS]; 3];
     for step in 1..=20_000 {

@@ -1,6 +1,7 @@
 //! The invariants of a bin.
 
-use super::{Bin, class};
+use super::Bin;
+use crate::logic::class;
 use crate::spec::audit::Census;
 use crate::spec::system::system;
 use crate::sys::region;
@@ -8,11 +9,11 @@ use crate::sys::region;
 impl Bin {
     /// Returns the bytes that its delay takes from the heap's budget.
     pub(in crate::heap) fn audit(&self, census: &mut Census) -> usize {
-        let (owner, entropy) = (self.shelf.owner, self.shelf.options.entropy);
-        let choices = self.pool_size << class::offset_bits(owner.class, entropy);
+        let (owner, entropy) = (self.shelf.owner, self.shelf.options.mode().entropy());
+        let choices = self.shelf.pool_size << class::offset_bits(owner.class, entropy);
         assert!(choices >= 1 << entropy.bits, "a pool is too small for its entropy");
         // A pool that is dissolved, or could not be filled, serves no draw until it is full.
-        let is_ready = [0, self.pool_size].contains(&self.pool.len());
+        let is_ready = [0, self.shelf.pool_size].contains(&self.pool.len());
         assert!(is_ready || system().failures > 0, "a pool has {} slots", self.pool.len());
         assert!(self.single.len() == 0 && self.delay.slots.len() <= self.delay.most);
         assert!(

@@ -6,6 +6,7 @@ use std::vec::Vec;
 use super::{Handle, HeapState, process};
 use crate::call::{Call, Function};
 use crate::logic::class::slot_size;
+use crate::options::Id;
 use crate::spec::audit::{Census, Listed};
 use crate::sync::Relaxed;
 use crate::sys::{large, tls};
@@ -63,7 +64,7 @@ fn audit_heap(heap: &HeapState, census: &mut Census) {
     let ledger = &heap.ledger;
     let counts = (ledger.resident(), ledger.surplus(), ledger.delayed.load(Relaxed));
     assert_eq!(counts, (resident, surplus, delayed), "the ledger");
-    if heap.copies.limit.load(Relaxed) != 0 {
+    if heap.options.get(Id::limit) != 0 {
         let mut live = 0;
         heap.for_each_block(|block| live += block.size);
         assert_eq!(heap.charged.load(Relaxed), live, "the bytes counted against the limit");

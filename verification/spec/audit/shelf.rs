@@ -1,6 +1,6 @@
 //! The invariants of a shelf.
 
-use super::{Relaxed, Shelf};
+use super::{Id, Relaxed, Shelf};
 use crate::spec::audit::Census;
 
 impl Shelf {
@@ -9,7 +9,7 @@ impl Shelf {
         let (mut taken, mut closed) = (0, 0);
         for (rank, slabs) in self.regions.iter().enumerate() {
             assert_eq!(slabs.region().rank.load(Relaxed), rank);
-            taken += slabs.audit(self.owner, self.options.guard_interval, census);
+            taken += slabs.audit(self.owner, self.options.get(Id::guard_interval), census);
             closed += slabs.iter().filter(|slab| slab.fence.is_some()).count();
         }
         assert_eq!(self.taken, taken, "the slots that are in no bitmap");

@@ -10,7 +10,7 @@ use crate::sync::Relaxed;
 
 /// Sets the flag that libc keeps.
 pub(crate) fn say_if_alone(is_alone: bool) {
-    process::single_threaded_flag().store(is_alone.into(), Relaxed);
+    process::single_threaded_flag().inspect(|flag| flag.store(is_alone.into(), Relaxed));
 }
 
 impl Free {

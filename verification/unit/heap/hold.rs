@@ -9,12 +9,12 @@ use crate::testing::{held, seeded};
 /// Frees `count` blocks, and gives for each that left how many were freed after it until then.
 /// They are told apart by their lengths.
 fn waits(hold: &mut Hold, count: usize) -> Vec<usize> {
-    let (mut random, mut lengths, mut waits) = (seeded(5), Vec::new(), Vec::new());
+    let (random, mut lengths, mut waits) = (seeded(5), Vec::new(), Vec::new());
     for pages in 1..=count {
         let (block, range) = held(pages * page_size());
         lengths.push(range.len());
         assert!(hold.add(block).is_ok());
-        while let Some(due) = hold.take_due(&mut random) {
+        while let Some(due) = hold.take_due(&random) {
             waits.push(lengths.iter().rev().position(|&len| len == due.len()).unwrap());
         }
     }

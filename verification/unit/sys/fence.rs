@@ -39,7 +39,7 @@ fn no_right_to_a_block_or_slot_can_be_copied() {
 /// A new region's first slots.
 fn slots(class: usize, count: usize) -> SlotList {
     let owner = Owner { heap: 0, arena: 0, class };
-    let mut slabs = Slabs::map(owner, 0, 1 << 16, &mut seeded(class as u8)).unwrap();
+    let mut slabs = Slabs::map(owner, 0, 1 << 16).unwrap();
     let slab = slabs.open(false, None).unwrap();
     slabs.commit(slab, false);
     let mut list = SlotList::with_capacity(Shape::of(class), count + 1).unwrap();
@@ -126,7 +126,7 @@ fn a_slot_never_enters_a_list_or_a_place_of_another_shape() {
     assert!(longs.push(shorts.pop().unwrap()).is_err());
     longs.take_from(&mut shorts, 1);
     let last = longs.last_base();
-    shorts.exchange(&mut longs, 0..2, &mut seeded(1));
+    shorts.exchange(&mut longs, 0..2, &seeded(1));
     longs.vacancy(long).unwrap().fill(shorts.pop().unwrap());
     assert_eq!((longs.len(), longs.last_base()), (2, last));
 
@@ -142,7 +142,7 @@ fn a_slot_never_enters_a_list_or_a_place_of_another_shape() {
 fn a_region_takes_back_no_slot_but_its_own() {
     for (own, other) in [(1, 40), (40, 1), (1, 1), (40, 41)] {
         let owner = Owner { heap: 0, arena: 0, class: own };
-        let mut all = [Slabs::map(owner, 0, 44 << 10, &mut seeded(9)).unwrap()];
+        let mut all = [Slabs::map(owner, 0, 44 << 10).unwrap()];
         all[0].open(false, None).unwrap();
         let (ready, mut foreign) = (all[0].ready(), slots(other, 3));
         Slabs::put(&mut all, &mut foreign, 0, true);

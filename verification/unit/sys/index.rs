@@ -15,7 +15,7 @@ fn edges(range: &Range<usize>) -> impl Iterator<Item = usize> {
 #[test]
 fn each_address_leads_to_its_own_mapping_as_neighbors_come_and_go() {
     alone(|| {
-        let (mut all, mut random) = (Vec::<(Held, Range<usize>)>::new(), seeded(7));
+        let (mut all, random) = (Vec::<(Held, Range<usize>)>::new(), seeded(7));
         for _ in 0..200 {
             let changed = if random.below(24) < all.len() {
                 all.swap_remove(random.below(all.len())).1

@@ -1,7 +1,8 @@
 //! Unit tests of `sys`, of which this is a child.
 
-mod canary;
 mod fence;
+mod hash;
 mod index;
 mod lock;
+mod random;
 mod store;

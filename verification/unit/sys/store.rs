@@ -67,7 +67,7 @@ fn kept_values_and_links_hold_what_they_were_given() {
 
 #[test]
 fn a_mapped_vec_agrees_with_a_vec() {
-    let (mut ours, mut model, mut random) = (PackedVec::new(), Vec::new(), seeded(8));
+    let (mut ours, mut model, random) = (PackedVec::new(), Vec::new(), seeded(8));
     for step in 0..8000u64 {
         match random.below(16) {
             0 => assert_eq!(ours.pop(), model.pop()),

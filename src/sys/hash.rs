@@ -1,16 +1,40 @@
-//! The ten rounds of AES-128, with an independent key for each, on processors that have them.
+//! The keyed hash behind canaries and random draws.
+//!
+//! Where the processor has them, it is the ten rounds of AES-128, with an independent key for each.
+//! Elsewhere it is SipHash-2-4.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rand_core::Rng;
 
 use super::vector::Vector;
+use crate::mode::usually;
 
+/// They change only at start-up and in a forked child, when no other thread uses them.
 #[repr(align(16))]
-pub(super) struct Keys(pub(super) [[u64; 2]; 11]);
+pub(super) struct Keys(pub(super) [AtomicU64; 22]);
 
 impl Keys {
-    pub(super) fn new(source: &mut impl Rng) -> Self {
-        Self(core::array::from_fn(|_| [source.next_u64(), source.next_u64()]))
+    pub(super) fn replace(&self, source: &mut impl Rng) {
+        self.0.iter().for_each(|word| word.store(source.next_u64(), Relaxed));
     }
+
+    /// With `uses_aes`, a processor that lacks it ends the process.
+    #[inline(always)]
+    pub(super) fn hash(&self, number: usize, uses_aes: bool) -> Vector {
+        let encrypted = if usually(uses_aes) { encrypt(number, self) } else { None };
+        encrypted.unwrap_or_else(|| siphash(number, self))
+    }
+}
+
+/// The 64 bits of the result, twice.
+#[inline(never)]
+#[expect(deprecated, reason = "it is the only SipHash in `core`, and is deprecated for hash maps")]
+fn siphash(number: usize, Keys([low, high, ..]): &Keys) -> Vector {
+    use core::hash::{Hasher, SipHasher};
+    let mut hasher = SipHasher::new_with_keys(low.load(Relaxed), high.load(Relaxed));
+    hasher.write_usize(number);
+    Vector::from_bytes((u128::from(hasher.finish()) * (1 << 64 | 1)).to_ne_bytes())
 }
 
 /// The text for each round. The compiler takes the length of assembly from its lines, so with a loop
@@ -20,12 +44,11 @@ macro_rules! rounds {
     ($before:literal, $after:literal, $($round:literal)*) => { concat!($($before, $round, $after),*) };
 }
 
-/// Encrypts a number. A processor that lacks the instructions ends the process, and a target that
-/// has none gives `None`.
+/// Encrypts a number, unless the target has no instructions for that.
 ///
 /// It is assembly because the intrinsics can't be inlined into code for the generic processor.
 #[inline(always)]
-pub(super) fn encrypt(number: usize, keys: &Keys) -> Option<Vector> {
+fn encrypt(number: usize, keys: &Keys) -> Option<Vector> {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: this reads only the keys, which are aligned to 16 bytes.
     unsafe {

@@ -1,9 +1,6 @@
-//! The canaries' functions are the published ones.
+//! The keyed hashes are the published ones.
 
-use std::boxed::Box;
-
-use crate::sys::aes::{self, Keys};
-use crate::sys::canary::Canaries;
+use crate::sys::hash::Keys;
 use crate::sys::roots::has_aes;
 
 /// The example of AES-128 in FIPS 197, with its first byte on the left.
@@ -27,25 +24,26 @@ fn halves(block: u128) -> [u64; 2] {
     [(block >> 64) as u64, block as u64].map(u64::swap_bytes)
 }
 
+fn keys(halves: [[u64; 2]; 11]) -> Keys {
+    Keys(core::array::from_fn(|index| halves.as_flattened()[index].into()))
+}
+
 #[test]
 fn the_aes_function_gives_the_result_of_the_standards_example() {
     if !has_aes() {
         return std::eprintln!("skipped: this processor has no AES");
     }
-    let (mut keys, [address, rest]) = (ROUND_KEYS.map(halves), halves(PLAINTEXT));
+    let (mut round_keys, [address, rest]) = (ROUND_KEYS.map(halves), halves(PLAINTEXT));
     // An address fills half a block. The cipher starts by adding a key, which can bring the rest.
-    keys[0][1] ^= rest;
-    let found = aes::encrypt(address as usize, &Keys(keys)).unwrap();
+    round_keys[0][1] ^= rest;
+    let found = keys(round_keys).hash(address as usize, true);
     assert_eq!(found.to_bytes(), CIPHERTEXT.to_be_bytes());
 }
 
 /// The key is the bytes 0 to 15, and the message 0 to 7.
 #[test]
 fn the_other_function_is_siphash_2_4() {
-    let (keys, address) = (ROUND_KEYS.map(halves), usize::from_ne_bytes([0, 1, 2, 3, 4, 5, 6, 7]));
-    let Canaries { leading, trailing } =
-        Canaries::new(address, Box::leak(Box::new(Keys(keys))), false);
-    let expected = 0x93f5_f579_9a93_2462_u64.to_ne_bytes();
-    assert_eq!(trailing.to_bytes().as_chunks().0, [expected.map(|byte| byte | 0x80); 2]);
-    assert_eq!(leading, (0..8).map(|at| expected[at] >> 7 << at).sum::<u8>() | 0x80);
+    let found =
+        keys(ROUND_KEYS.map(halves)).hash(usize::from_ne_bytes([0, 1, 2, 3, 4, 5, 6, 7]), false);
+    assert_eq!(found.to_bytes().as_chunks().0, [0x93f5_f579_9a93_2462_u64.to_ne_bytes(); 2]);
 }
