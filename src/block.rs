@@ -105,7 +105,7 @@ impl Block {
             offset: Some(address.wrapping_sub(self.address) as isize),
             allocated_at: self.history.allocated_at,
             freed_at: self.history.freed_at,
-            ..Fault::with_detail(kind, self.address, detail)
+            ..Fault::new(kind, self.address, detail)
         }
     }
 

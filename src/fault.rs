@@ -98,20 +98,8 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    pub(crate) const fn new(kind: FaultKind, address: usize) -> Self {
+    pub(crate) fn new(kind: FaultKind, address: usize, detail: Detail) -> Self {
         let (allocated_at, freed_at) = (StackId::NONE, StackId::NONE);
-        Self {
-            kind,
-            address,
-            size: None,
-            offset: None,
-            detail: Detail::None,
-            allocated_at,
-            freed_at,
-        }
-    }
-
-    pub(crate) fn with_detail(kind: FaultKind, address: usize, detail: Detail) -> Self {
-        Self { detail, ..Self::new(kind, address) }
+        Self { kind, address, size: None, offset: None, detail, allocated_at, freed_at }
     }
 }

@@ -6,17 +6,22 @@ use crate::options::Options;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Mode(pub(crate) u64);
 
+/// Gives each flag a bit, a method that reads it, and its part in `Mode::flags`.
 macro_rules! flags {
-    ($($(#[$doc:meta])* $name:ident, $constant:ident = $bit:literal $(, $hint:ident)?;)*) => {$(
-        const $constant: u64 = 1 << $bit;
+    ($parameters:tt $($(#[$doc:meta])* $name:ident $(, $hint:ident)? = $value:expr;)*) => {
+        #[expect(non_camel_case_types, reason = "each is named as its method")]
+        enum Flag { $($name,)* }
+
         impl Mode {
-            $(#[$doc])*
-            #[inline(always)]
-            pub(crate) fn $name(self) -> bool {
-                $($hint)?(self.0 & $constant != 0)
+            $($(#[$doc])* pub(crate) fn $name(self) -> bool {
+                $($hint)?(self.0 & Flag::$name.bit() != 0)
+            })*
+
+            fn flags $parameters -> u64 {
+                0 $(| u64::from($value) * Flag::$name.bit())*
             }
         }
-    )*};
+    };
 }
 
 /// Has the compiler lay out the code for `true` in a straight line.
@@ -31,24 +36,29 @@ pub(crate) fn usually(condition: bool) -> bool {
     condition
 }
 
-// The lowest two bits are those of `Use`.
 flags! {
-    canary, CANARY = 2, usually;
-    wipe, WIPE = 3, usually;
-    /// `verify` is not zero.
-    verifies, VERIFIES = 4, usually;
-    /// The processor has no instructions for AES.
-    lacks_aes, LACKS_AES = 5;
+    (options: &Options, has_history: bool, has_aes: bool)
+    canary, usually = options.canary;
+    wipe, usually = options.wipe;
+    verifies, usually = options.verify != 0;
+    lacks_aes = !has_aes;
     /// Each call has more to do: for a limit, isolation, junk, stacks or a trace.
-    is_watched, WATCHED = 6;
-    check_neighbors, CHECK_NEIGHBORS = 7;
-    check_delete, CHECK_DELETE = 8;
-    release, RELEASE = 9;
-    junk, JUNK = 10;
-    trace, TRACE = 11;
-    keeps_history, KEEPS_HISTORY = 12;
-    profile, PROFILE = 13;
-    full_pools, FULL_POOLS = 14;
+    is_watched = has_history || options.junk || options.isolate != 0 || options.limit != 0;
+    check_neighbors = options.check_neighbors && options.canary;
+    check_delete = options.check_delete;
+    release = options.release;
+    junk = options.junk;
+    trace = options.trace;
+    keeps_history = Self::wants_history(options);
+    profile = options.profile;
+    full_pools = options.full_pools;
+}
+
+impl Flag {
+    /// The lowest two bits are those of [`Use`].
+    const fn bit(self) -> u64 {
+        4 << self as u32
+    }
 }
 
 /// A kind of call, which a mode may allow on the cached path.
@@ -81,35 +91,15 @@ impl Mode {
 
     /// `has_history` is whether the heap has ever kept one, which later calls must not leave stale.
     pub(crate) fn new(options: &Options, has_history: bool, has_aes: bool) -> Self {
-        let intervenes = options.junk || options.isolate != 0 || options.limit != 0;
-        let is_watched = has_history || intervenes;
-        let checks_neighbors = options.check_neighbors && options.canary;
-        let is_cached = !is_watched
-            && options.large_threshold > NARROW_LIMIT
-            && has_aes == CACHED_PATH_USES_AES;
-        let flags = [
-            (Use::Allocate.bit().into(), is_cached),
-            (Use::Free.bit().into(), is_cached && !checks_neighbors && !options.check_delete),
-            (CANARY, options.canary),
-            (WIPE, options.wipe),
-            (VERIFIES, options.verify != 0),
-            (LACKS_AES, !has_aes),
-            (WATCHED, is_watched),
-            (CHECK_NEIGHBORS, checks_neighbors),
-            (CHECK_DELETE, options.check_delete),
-            (RELEASE, options.release),
-            (JUNK, options.junk),
-            (TRACE, options.trace),
-            (KEEPS_HISTORY, Self::wants_history(options)),
-            (PROFILE, options.profile),
-            (FULL_POOLS, options.full_pools),
-        ];
-        Self(
-            flags.iter().filter(|(_, on)| *on).map(|(flag, _)| flag).sum::<u64>()
-                | u64::from(options.entropy.min(15)) << ENTROPY_SHIFT
-                | (options.large_threshold.min(SMALL_LIMIT) as u64) << THRESHOLD_SHIFT
-                | (options.verify.min(2 * SMALL_LIMIT) as u64) << VERIFY_SHIFT,
-        )
+        let flags = Self(Self::flags(options, has_history, has_aes));
+        let has_narrow_slots = options.large_threshold > NARROW_LIMIT;
+        let allocates = !flags.is_watched() && has_narrow_slots && has_aes == CACHED_PATH_USES_AES;
+        let frees = allocates && !flags.check_neighbors() && !flags.check_delete();
+        let uses = u8::from(allocates) * Use::Allocate.bit() + u8::from(frees) * Use::Free.bit();
+        let numbers = u64::from(options.entropy.min(15)) << ENTROPY_SHIFT
+            | (options.large_threshold.min(SMALL_LIMIT) as u64) << THRESHOLD_SHIFT
+            | (options.verify.min(2 * SMALL_LIMIT) as u64) << VERIFY_SHIFT;
+        Self(u64::from(uses) | flags.0 | numbers)
     }
 
     pub(crate) fn wants_history(options: &Options) -> bool {
@@ -129,12 +119,12 @@ impl Mode {
     /// The same mode, if it allows the cached path. This shows the compiler which hash that uses.
     #[inline(always)]
     pub(crate) fn on_cached_path(self) -> Self {
-        Self(if CACHED_PATH_USES_AES { self.0 & !LACKS_AES } else { self.0 })
+        Self(if CACHED_PATH_USES_AES { self.0 & !Flag::lacks_aes.bit() } else { self.0 })
     }
 
     /// The mode of a check of the whole heap, which looks at all of each freed block.
     pub(crate) fn verifying_all(self) -> Self {
-        Self(self.0 | VERIFIES | (VERIFY_MASK as u64) << VERIFY_SHIFT)
+        Self(self.0 | Flag::verifies.bit() | (VERIFY_MASK as u64) << VERIFY_SHIFT)
     }
 
     #[inline(always)]

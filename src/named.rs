@@ -5,7 +5,7 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use crate::call::Function;
-use crate::fault::{Detail, Fault, FaultKind};
+use crate::fault::Fault;
 use crate::global::{call, given};
 use crate::heap::process::{self, UNSTATED};
 use crate::heap::registry::Entered;
@@ -86,8 +86,7 @@ impl Heap {
     /// `Heap::global().options()`.
     pub fn new(name: &str, options: Options) -> Result<Self, HeapError> {
         let name = Name::new(name).ok_or(HeapError::NameTooLong)?;
-        let handle =
-            process::start(&UNSTATED).and_then(|process| process.heaps.create(name, &options));
+        let handle = process::start(&UNSTATED).and_then(|all| all.heaps.create(name, &options));
         Ok(Self { handle: handle.ok_or(HeapError::OutOfMemory)? })
     }
 
@@ -157,12 +156,8 @@ impl Heap {
 
     #[inline(always)]
     fn allocate_as(&self, function: Function, layout: Layout) -> Option<NonNull<u8>> {
-        NonNull::new(calls::allocate_in(
-            self.handle,
-            layout.into(),
-            call(function),
-            self.first_options(),
-        ))
+        let options = self.first_options();
+        NonNull::new(calls::allocate_in(self.handle, layout.into(), call(function), options))
     }
 
     /// Gives a block a new size and alignment, within the heap that it belongs to. `None` leaves
@@ -189,11 +184,8 @@ impl Heap {
     #[inline]
     pub unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: as the caller promised.
-        calls::free(
-            unsafe { given(block.as_ptr(), layout) },
-            call(Function::RustDealloc),
-            &UNSTATED,
-        );
+        let given = unsafe { given(block.as_ptr(), layout) };
+        calls::free(given, call(Function::RustDealloc), &UNSTATED);
     }
 
     /// Runs `work` with this as the thread's current heap, where the global allocator then
@@ -244,12 +236,7 @@ impl Heap {
         // SAFETY: safe code reaches a block only through a borrow of the heap, and none is left.
         let abandoned = unsafe { Abandoned::new(self.handle.0 as u32) };
         if !process.heaps.clear(self.handle, &abandoned, destroy) {
-            let fault = Fault::with_detail(
-                FaultKind::DestroyedHeap,
-                self.handle.0 as usize,
-                Detail::Handle,
-            );
-            process.raise(None, &fault, call(Function::Check));
+            process.raise(None, &self.handle.fault(), call(Function::Check));
         }
     }
 }

@@ -8,7 +8,9 @@ use core::ptr::NonNull;
 
 pub use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind};
+pub use crate::heap::calls::Pending;
 use crate::heap::calls::{self, Given};
+pub use crate::heap::process::prefault;
 use crate::heap::{CACHES_ARE_FORGONE, FAMILIES_ARE_MIXED, Handle, Request, diagnose, process};
 pub use crate::inspect::interpose::family::{
     is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
@@ -25,6 +27,7 @@ use crate::leaks::{self, Checkpoint, Leaks};
 use crate::named::Heap;
 use crate::options::BUILT_IN;
 use crate::sync::Relaxed;
+pub use crate::sys::process::boundary;
 use crate::sys::{Untrusted, Width, large, region};
 
 static OPTIONS: crate::Options = BUILT_IN;
@@ -32,12 +35,6 @@ static OPTIONS: crate::Options = BUILT_IN;
 /// Starts the default heap, if no call has yet.
 pub fn start() {
     process::start(&OPTIONS);
-}
-
-/// A `caller` that stands for whatever called the function that this is inlined into.
-#[inline(always)]
-pub fn boundary() -> usize {
-    crate::inspect::stack::boundary()
 }
 
 /// Writes one line to the log.
@@ -58,16 +55,6 @@ pub fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
     calls::allocate_other(Request { size, align }, call, &OPTIONS)
 }
 
-/// A pointer that [`free_narrow`] has left to [`free_other`].
-pub struct Pending(calls::Pending);
-
-impl Pending {
-    /// The address that was given.
-    pub fn address(&self) -> usize {
-        self.0.0.address()
-    }
-}
-
 /// The first half of freeing a block of any heap. `size` is what the caller claims.
 ///
 /// # Safety
@@ -76,13 +63,12 @@ impl Pending {
 pub unsafe fn free_narrow(block: *mut u8, size: Option<usize>, call: Call) -> Result<(), Pending> {
     // SAFETY: as the caller promised.
     calls::free_narrow(Given { pointer: unsafe { Untrusted::new(block) }, size }, call)
-        .map_err(Pending)
 }
 
 /// The second half. It does nothing for null.
 #[inline(always)]
 pub fn free_other(pending: Pending, size: Option<usize>, call: Call) {
-    calls::free_other(pending.0, size, call, &OPTIONS);
+    calls::free_other(pending, size, call, &OPTIONS);
 }
 
 /// Resizes a block, which is not null, within its heap. Size zero makes an empty block.
@@ -110,7 +96,7 @@ pub fn copy_checks() -> Option<crate::CheckCopies> {
 /// memory that is not ours, and zero in memory of ours that is in no live block.
 #[inline(always)]
 pub fn room(address: usize) -> usize {
-    match region::near(address).map(|region| (region, region.place(address))) {
+    match region::near(address).map(|region| (region, region.any().place(address))) {
         Some((_, Some(place))) => place.room(),
         Some((region, None)) if region.contains(address) => 0,
         _ => large::find(address).map_or(usize::MAX, |entry| entry.room(address)),
@@ -122,37 +108,26 @@ pub fn room(address: usize) -> usize {
 #[inline(always)]
 pub fn surely_fits(address: usize, len: usize) -> bool {
     let Some(region) = region::near(address) else { return large::surely_fits(address, len) };
-    match region.known(Width::Narrow) {
-        Some(narrow) => narrow.holds(address, len),
-        None => region.known(Width::Wide).is_some_and(
-            #[inline(always)]
-            |wide| wide.holds(address, len),
-        ),
+    match (region.known(Width::Narrow), region.known(Width::Wide)) {
+        (Some(narrow), _) => narrow.holds(address, len),
+        (_, Some(wide)) => wide.holds(address, len),
+        _ => false,
     }
 }
 
-/// Reports that `function` was about to touch more bytes at `address` than there is [`room`] for.
+/// Reports that `function` was about to touch more bytes from `at` than there is [`room`] for.
 /// It returns only in report mode.
 #[cold]
-pub fn report_range(
-    function: &'static str,
-    address: usize,
-    len: usize,
-    is_write: bool,
-    caller: usize,
-) {
-    let (detail, block) =
-        (Detail::Range { function, len, is_write }, diagnose::block_near(address));
+pub fn report_range(function: &'static str, at: usize, len: usize, is_write: bool, caller: usize) {
+    let (detail, block) = (Detail::Range { function, len, is_write }, diagnose::block_near(at));
     let fault = match block {
-        Some(b) if !b.is_live() => b.fault_at(FaultKind::UseAfterFree, address, detail),
-        Some(b) if address < b.address => b.fault_at(FaultKind::Underflow, address, detail),
-        Some(b) => b.fault_at(FaultKind::Overflow, address, detail),
-        None => Fault::with_detail(FaultKind::Overflow, address, detail),
+        Some(block) if !block.is_live() => block.fault_at(FaultKind::UseAfterFree, at, detail),
+        Some(block) if at < block.address => block.fault_at(FaultKind::Underflow, at, detail),
+        Some(block) => block.fault_at(FaultKind::Overflow, at, detail),
+        None => Fault::new(FaultKind::Overflow, at, detail),
     };
-    let (heap, call) = (
-        block.and_then(|block| process::state(block.heap)),
-        Call { function: Function::Check, caller },
-    );
+    let heap = block.and_then(|block| process::state(block.heap));
+    let call = Call { function: Function::Check, caller };
     process::get().inspect(|process| process.raise(heap, &fault, call));
 }
 
@@ -171,11 +146,6 @@ pub fn stand_down_delete_checks() {
 pub fn trim() -> usize {
     let call = Call { function: Function::Check, caller: boundary() };
     process::handles().filter_map(process::enter).map(|heap| process::trim(heap, call)).sum()
-}
-
-/// Faults in every accessible page of every heap, which `mlockall` fails to do.
-pub fn prefault() {
-    process::prefault();
 }
 
 /// Gives up a heap without destroying it. The default heap's handle is zero.

@@ -20,7 +20,7 @@ pub fn wide_reads_back(size: usize, offset: usize, first: usize, second: usize) 
     assert!(wide_size(record) == size);
     // The solver needs these two steps.
     let code = record / STATES % CODES;
-    assert!(code >= FINE_CODES || record % (FINE_CODES * STATES) / STATES == code);
+    assert!(record % (FINE_CODES * STATES) / STATES == code % FINE_CODES);
     assert!(code == if offset < MAX_REACH { offset / QUANTUM } else { FINE_CODES + offset / 64 });
     assert!(wide_offset(record) == offset);
 }

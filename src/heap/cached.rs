@@ -126,10 +126,9 @@ impl<'a> Cached<'a> {
         };
         // The slot stays in its list if the block would be a sample, or if it was written while free.
         if thread.count_down(size) {
-            None
-        } else {
-            next.arm(Fit { size, align: QUANTUM, choice }, mode)
+            return None;
         }
+        next.arm(Fit { size, align: QUANTUM, choice }, mode)
     }
 }
 
@@ -137,5 +136,5 @@ impl<'a> Cached<'a> {
 #[inline(always)]
 fn claim(given: &mut Given, region: Known, function: Function, checks: bool) -> Option<Claimed> {
     let expected = Expected { is_plain: true, ..given.expected(function, checks) };
-    Claimed::cached(&mut given.pointer, region, expected)
+    Claimed::new(&mut given.pointer, region, expected)
 }

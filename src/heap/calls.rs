@@ -17,11 +17,18 @@ use super::steps::Request;
 use crate::call::Call;
 use crate::mode::Use;
 use crate::options::Options;
-use crate::sys::region::{self, Known, Region};
+use crate::sys::region::{self, Known, Near};
 use crate::sys::{Untrusted, Width, tls};
 
 /// A pointer that a first half has left to the second, and what the page map has for it.
-pub(crate) struct Pending(pub(crate) Untrusted, Option<&'static Region>);
+pub struct Pending(Untrusted, Near);
+
+impl Pending {
+    /// The address that was given.
+    pub fn address(&self) -> usize {
+        self.0.address()
+    }
+}
 
 /// Allocates in the thread's current heap.
 #[inline(always)]
@@ -103,24 +110,15 @@ pub(crate) fn free_other(pending: Pending, size: Option<usize>, call: Call, opti
 
 /// The options that add checks to a free lead here, so that the others don't pay for asking.
 #[inline(never)]
-fn free_slowly(
-    Pending(pointer, near): Pending,
-    size: Option<usize>,
-    call: Call,
-    options: &Options,
-) {
-    let mut given = Given { pointer, size };
+fn free_slowly(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
+    let (near, mut given) = (pending.1, Given { pointer: pending.0, size });
     let known = |width| near?.known(width);
-    let has_checks =
-        tls::with(|thread| thread.is_some_and(|thread| !thread.mode().allows(Use::Free)));
-    if !has_checks
+    if tls::with(|thread| thread.is_none_or(|thread| thread.mode().allows(Use::Free)))
         || free_cached(&mut given, known(Width::Narrow), call, true).is_none()
             && free_cached(&mut given, known(Width::Wide), call, true).is_none()
     {
-        general::serve(
-            &mut Job { call, request: None, given: Some(given), home: Home::Near(near) },
-            options,
-        );
+        let mut job = Job { call, request: None, given: Some(given), home: Home::Near(near) };
+        general::serve(&mut job, options);
     }
 }
 
@@ -163,7 +161,7 @@ fn resize_other(
 #[inline(always)]
 fn resize_cached(
     given: &mut Given,
-    near: Option<&'static Region>,
+    near: Near,
     request: Request,
     (old, new): (Width, Width),
     call: Call,

@@ -5,7 +5,7 @@ use super::registry::Entered;
 use super::state::HeapState;
 use super::thread::{Process, Thread};
 use crate::call::Call;
-use crate::fault::{Detail, Fault, FaultKind};
+use crate::fault::{Detail, Fault};
 use crate::sync::Relaxed;
 use crate::sys::examine::Damage;
 use crate::sys::{Listed, large};
@@ -13,62 +13,39 @@ use crate::sys::{Listed, large};
 /// Reports have to wait until the locks are released, so damage is gathered a little at a time.
 type Found = [Option<Damage>; 8];
 
-/// Adds what `next` finds, and returns `None` if there may be more than there is room for.
-fn gather(found: &mut Found, mut next: impl FnMut() -> Option<Damage>) -> Option<()> {
-    for vacant in found.iter_mut().filter(|entry| entry.is_none()) {
-        let Some(damage) = next() else { return Some(()) };
-        *vacant = Some(damage);
-    }
-    None
+/// Adds as much of `damage` as there is room for. Finding a piece marks it, so none is looked for
+/// that could not be reported.
+fn gather(found: &mut Found, damage: impl Iterator<Item = Damage>) {
+    let vacant = found.iter_mut().filter(|entry| entry.is_none());
+    vacant.zip(damage).for_each(|(entry, damage)| *entry = Some(damage));
 }
 
 /// Looks at every canary and freed slot.
-fn all_of(heap: &HeapState, found: &mut Found) -> Option<()> {
+fn all_of(heap: &HeapState, found: &mut Found) {
     let mode = heap.mode().verifying_all();
-    for cell in heap.arenas.cells() {
-        let in_bin = cell.visit(|bin| {
-            let mut slabs = bin
-                .shelf
-                .regions()
-                .flat_map(|slabs| (0..slabs.len()).map(move |slab| (slabs, slab)));
-            slabs.try_for_each(|(slabs, slab)| gather(found, || slabs.check(slab, mode)))
-        });
-        in_bin.unwrap_or(Some(()))?;
-    }
-    let mut own =
-        large::entries().filter(|entry| entry.block().is_some_and(|block| block.heap == heap.id));
-    gather(found, || own.find_map(|entry| entry.check(heap.id, mode)))
+    heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(|r| gather(found, r.check(mode))));
+    let is_own = |entry: &&large::Entry| entry.block().is_some_and(|block| block.heap == heap.id);
+    gather(found, large::entries().filter(is_own).filter_map(|entry| entry.check(heap.id, mode)));
 }
 
 /// Looks at the freed slots in pools, delays and this thread's cache, as their reuse would.
-fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) -> Option<()> {
+fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) {
     let mode = heap.mode();
     let mut check = |slots: &mut dyn Iterator<Item = Listed>| {
-        let mut written = slots.filter(|slot| mode.verifies() && !slot.is_unwritten(mode));
-        gather(found, || written.find_map(|slot| slot.check(mode)))
+        let written = slots.filter(|slot| mode.verifies() && !slot.is_unwritten(mode));
+        gather(found, written.filter_map(|slot| slot.check(mode)));
     };
-    let mut outcome = Some(());
-    if let Some(mut cache) =
-        thread.filter(|_| heap.id == 0).and_then(|thread| thread.cache.borrow())
-    {
-        cache.for_each(|_, lists| {
-            outcome =
-                outcome.and_then(|()| check(&mut lists.drawn.iter().chain(lists.freed.iter())));
-        });
+    if let Some(mut cache) = thread.filter(|_| heap.id == 0).and_then(|t| t.cache.borrow()) {
+        cache.for_each(|_, lists| check(&mut lists.drawn.iter().chain(lists.freed.iter())));
     }
-    outcome?;
-    heap.arenas
-        .cells()
-        .try_for_each(|cell| cell.visit(|bin| check(&mut bin.waiting())).unwrap_or(Some(())))
+    heap.for_each_bin(None, |bin| check(&mut bin.waiting()));
 }
 
 impl Process {
     /// Holds a heap, or gives the fault of its having been destroyed.
     #[inline(always)]
     pub(crate) fn enter(&self, heap: Handle, thread: Option<&Thread>) -> Result<Entered, Fault> {
-        let fault =
-            || Fault::with_detail(FaultKind::DestroyedHeap, heap.0 as usize, Detail::Handle);
-        self.heaps.enter(heap, thread.map_or(0, |thread| thread.arena)).ok_or_else(fault)
+        self.heaps.enter(heap, thread.map_or(0, |thread| thread.arena)).ok_or_else(|| heap.fault())
     }
 
     /// Checks every canary and freed slot of a heap, reports each fault, and returns their number.
@@ -103,20 +80,22 @@ impl Process {
         heap: Handle,
         thread: Option<&Thread>,
         call: Call,
-        search: &dyn Fn(&HeapState, &mut Found) -> Option<()>,
+        search: &dyn Fn(&HeapState, &mut Found),
     ) -> usize {
         let mut total = 0;
         loop {
-            let entered =
-                self.enter(heap, thread).inspect_err(|fault| self.raise(None, fault, call));
-            let (Ok(entered), mut found) = (entered, [None; 8]) else { return total + 1 };
-            let is_finished = search(&entered, &mut found).is_some();
+            let report = |fault: &Fault| self.raise(None, fault, call);
+            let Ok(entered) = self.enter(heap, thread).inspect_err(report) else {
+                return total + 1;
+            };
+            let mut found = [None; 8];
+            search(&entered, &mut found);
             let heap = entered.leave();
             for damage in found.iter().flatten() {
                 self.raise(Some(heap), &damage.fault(Detail::None), call);
                 total += 1;
             }
-            if is_finished {
+            if found.iter().any(Option::is_none) {
                 return total;
             }
         }

@@ -6,8 +6,8 @@ use super::state::{HeapState, Name};
 use super::steps::{Given, Owned, Refused, Request};
 use super::thread::Process;
 use super::watch::Attempt;
-use crate::block::{self, Block, Expected};
-use crate::call::{Call, Family};
+use crate::block::{self, Block};
+use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::logic::geometry::FIRST_SLOT;
 use crate::logic::record;
@@ -15,7 +15,7 @@ use crate::options::OnFault;
 use crate::sync::Relaxed;
 use crate::sys::examine::{self, Damage};
 use crate::sys::large;
-use crate::sys::region::{self, Place, Region};
+use crate::sys::region::{self, Near, Place, Region};
 
 /// What follows a refusal.
 pub(super) struct Diagnosis {
@@ -32,7 +32,7 @@ pub(crate) fn region_at(address: usize) -> Option<&'static Region> {
 /// The block, live or freed, in the slot or mapping that has `address`. It takes no lock.
 pub(crate) fn block_near(address: usize) -> Option<Block> {
     match region_at(address) {
-        Some(region) => region.place(address)?.block(),
+        Some(region) => region.any().place(address)?.block(),
         None => large::find(address)?.block(),
     }
 }
@@ -48,19 +48,16 @@ impl Found {
     /// Gives the number of its heap too, or else the fault of freeing the address. `region` is what
     /// the page map has for it.
     #[inline(always)]
-    pub(super) fn new(
-        address: usize,
-        region: Option<&'static Region>,
-    ) -> Result<(Self, u32), Fault> {
+    pub(super) fn new(address: usize, region: Near) -> Result<(Self, u32), Fault> {
         if let Some(region) = region.filter(|region| region.contains(address)) {
             return Ok((Self::Region(region), region.owner().heap));
         }
         match large::find(address).and_then(|entry| Some((entry, entry.block()?.heap))) {
             Some((entry, heap)) if heap != DESTROYED => Ok((Self::Mapping(entry), heap)),
             None if !region.is_some_and(Region::is_tombstone) => {
-                Err(Fault::with_detail(FaultKind::InvalidFree, address, Detail::Foreign))
+                Err(Fault::new(FaultKind::InvalidFree, address, Detail::Foreign))
             }
-            _ => Err(Fault::new(FaultKind::DestroyedHeap, address)),
+            _ => Err(Fault::new(FaultKind::DestroyedHeap, address, Detail::None)),
         }
     }
 
@@ -72,7 +69,7 @@ impl Found {
 impl Damage {
     pub(super) fn fault(&self, detail: Detail) -> Fault {
         let Some(block) = self.block else {
-            return Fault::with_detail(FaultKind::Overflow, self.address, Detail::FreeSlot);
+            return Fault::new(FaultKind::Overflow, self.address, Detail::FreeSlot);
         };
         let kind = match block.state {
             record::WIPED | record::PINNED_FREE => FaultKind::WriteAfterFree,
@@ -94,7 +91,7 @@ impl Attempt<'_> {
     ) -> Diagnosis {
         if let (Refused::OutOfMemory | Refused::Impossible, Some(request)) = (&refused, request) {
             let old_address = given.as_ref().map_or(0, |given| given.pointer.address());
-            self.trace(|| self.event(0, old_address, request.size, request.align));
+            self.trace(|| self.event([0, old_address], request));
         }
         let (fault, retries) = match (refused, given) {
             (Refused::Written(slot), _) => {
@@ -132,27 +129,22 @@ impl Attempt<'_> {
     }
 
     fn find_misuse(&self, given: &Given) -> Option<Fault> {
-        let (Expected { size, family, .. }, address) =
-            (given.expected(self.call.function, self.mode.check_delete()), given.pointer.address());
+        let expected = given.expected(self.call.function, self.mode.check_delete());
+        let address = given.pointer.address();
         // The heap may have been reset between the lookup and the claim.
         if let Err(fault) = Found::look_up(address) {
             return Some(fault);
         }
         let Some(block) = block_near(address).filter(|block| block.heap == self.heap.id) else {
-            let detail =
-                if region_at(address).is_some() { Detail::NeverHandedOut } else { Detail::Foreign };
-            return Some(Fault::with_detail(FaultKind::InvalidFree, address, detail));
+            let detail = region_at(address).map_or(Detail::Foreign, |_| Detail::NeverHandedOut);
+            return Some(Fault::new(FaultKind::InvalidFree, address, detail));
         };
-        let (kind, detail) = match (block::family(block.state), size) {
+        let (kind, detail) = match (block::family(block.state), expected.size) {
             _ if address != block.address => (FaultKind::InvalidFree, Detail::Interior),
             _ if !block.is_live() => (FaultKind::DoubleFree, Detail::None),
-            (Some(own), _) if family.is_some_and(|claimed| claimed != own) => {
-                let name = match own {
-                    Family::Malloc => "malloc",
-                    Family::New => "operator new",
-                    Family::NewArray => "operator new[]",
-                };
-                (FaultKind::WrongFamily, Detail::AllocatedBy(name))
+            (Some(own), _) if expected.family.is_some_and(|claimed| claimed != own) => {
+                let allocators = [Function::Malloc, Function::New, Function::NewArray];
+                (FaultKind::WrongFamily, Detail::AllocatedBy(allocators[own as usize].name()))
             }
             (_, Some(size)) if size != block.size => {
                 (FaultKind::WrongSize, Detail::ClaimedSize(size))
@@ -176,10 +168,8 @@ impl Process {
             }
             _ => *fault,
         };
-        let (name, class) = (
-            heap.map_or(Name::EMPTY, HeapState::name),
-            region_at(fault.address).map(Region::class),
-        );
+        let name = heap.map_or(Name::EMPTY, HeapState::name);
+        let class = region_at(fault.address).map(|region| region.class);
         heap.and_then(|heap| heap.faults_in(class)).map(|count| count.fetch_add(1, Relaxed));
         let heap = heap.unwrap_or(self.heaps.default);
         heap.faults.fetch_add(1, Relaxed);
@@ -201,16 +191,16 @@ impl Process {
             Some(block) if !block.is_live() => FaultKind::UseAfterFree,
             _ => FaultKind::GuardPage,
         };
-        let fault = block
-            .map_or(Fault::new(kind, address), |block| block.fault_at(kind, address, Detail::None));
+        let of_block = block.map(|block| block.fault_at(kind, address, Detail::None));
+        let fault = of_block.unwrap_or(Fault::new(kind, address, Detail::None));
         Some((fault, heap.and_then(|id| self.heaps.state(id))))
     }
 }
 
 /// For an address that is in no slot: the last live block of its slab that comes before it.
 fn last_live_before(region: &'static Region, address: usize) -> Option<Block> {
-    region.place(address).is_none().then_some(())?;
-    let geometry = region.geometry();
+    region.any().place(address).is_none().then_some(())?;
+    let geometry = region.geometry;
     let first = address - (address - region.start()).checked_rem(geometry.stride)? + FIRST_SLOT;
     let starts = (0..geometry.slots_per_slab).rev().map(|slot| first + slot * geometry.slot_size);
     let places = starts.filter(|&start| start < address).filter_map(Place::of);

@@ -15,11 +15,11 @@ use super::thread::{Process, Thread};
 use super::watch::Attempt;
 use super::{process, supply};
 use crate::call::Call;
-use crate::fault::{Fault, FaultKind};
+use crate::fault::{Detail, Fault, FaultKind};
 use crate::logic::class::NARROW_LIMIT;
 use crate::mode::Use;
 use crate::options::Options;
-use crate::sys::region::{self, Region};
+use crate::sys::region::{self, Near};
 use crate::sys::{self, tls};
 
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path.
@@ -52,29 +52,21 @@ pub(super) enum Home {
     Current,
     Heap(Handle),
     /// What the page map has for the given block.
-    Near(Option<&'static Region>),
+    Near(Near),
 }
 
 /// Serves a call. The result of a free means nothing.
 #[inline(never)]
 pub(super) fn serve(job: &mut Job, options: &Options) -> *mut u8 {
-    let process = if job.request.is_some() {
-        process::start(options)
-    } else {
-        process::start_to_free(options)
-    };
+    let start = if job.request.is_some() { process::start } else { process::start_to_free };
     let (mut outcome, mut may_reclaim) = (Err(true), true);
-    if let Some(process) = process {
+    if let Some(process) = start(options) {
         while outcome == Err(true) {
             outcome = tls::with(|thread| attempt(process, thread, job, &mut may_reclaim));
         }
         Inspector::call_ended();
     }
-    if job.request.is_some() {
-        outcome.unwrap_or_else(|_| sys::out_of_memory())
-    } else {
-        null_mut()
-    }
+    outcome.unwrap_or_else(|_| job.request.map_or(null_mut(), |_| sys::out_of_memory()))
 }
 
 /// An error says whether to try again. Address space is reclaimed once in a call.
@@ -112,9 +104,8 @@ fn attempt(
     let heap = entered.leave();
     process.settle_suspicion(heap, thread, job.call);
     match &diagnosis {
-        Some(Diagnosis { fault, .. }) => {
-            fault.iter().for_each(|fault| process.raise(Some(heap), fault, job.call))
-        }
+        Some(Diagnosis { fault: Some(fault), .. }) => process.raise(Some(heap), fault, job.call),
+        Some(_) => {}
         None => process::reclaim(thread),
     }
     if let Some(given) = &job.given {
@@ -131,18 +122,13 @@ fn enter(
     job: &Job,
 ) -> Result<(Entered, Option<Found>), Fault> {
     let address = job.given.as_ref().map_or(0, |given| given.pointer.address());
-    let near = match job.home {
-        Home::Current => {
-            return Ok((
-                process.enter(thread.map_or(Handle::DEFAULT, Thread::current), thread)?,
-                None,
-            ));
-        }
+    let current = || thread.map_or(Handle::DEFAULT, Thread::current);
+    let (found, heap) = match job.home {
+        Home::Current => return Ok((process.enter(current(), thread)?, None)),
         Home::Heap(heap) => return Ok((process.enter(heap, thread)?, None)),
-        Home::Near(near) => near,
+        Home::Near(near) => Found::new(address, near)?,
     };
-    let (found, heap) = Found::new(address, near)?;
-    let entered =
-        process.heaps.state(heap).and_then(|heap| process.enter(heap.handle(), thread).ok());
-    Ok((entered.ok_or_else(|| Fault::new(FaultKind::DestroyedHeap, address))?, Some(found)))
+    let entered = process.heaps.state(heap).map(|heap| process.enter(heap.handle(), thread));
+    let destroyed = || Fault::new(FaultKind::DestroyedHeap, address, Detail::None);
+    Ok((entered.and_then(Result::ok).ok_or_else(destroyed)?, Some(found)))
 }

@@ -26,15 +26,9 @@ pub(super) struct Hold {
 }
 
 impl Hold {
-    pub(super) const fn new(turns: usize, most_bytes: usize) -> Self {
-        Self {
-            turns,
-            most_bytes,
-            waiting: Queue::new(),
-            waiting_bytes: 0,
-            ripe: PackedVec::new(),
-            bytes: 0,
-        }
+    pub(super) fn new(turns: usize, most_bytes: usize) -> Self {
+        let (waiting, ripe) = (Queue::new(), PackedVec::new());
+        Self { turns, most_bytes, waiting, waiting_bytes: 0, ripe, bytes: 0 }
     }
 
     /// Gives the block back if there is no memory to hold it.

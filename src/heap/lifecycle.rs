@@ -22,12 +22,11 @@ impl Upper for Above {
         let call = Call { function: Function::Check, caller: sys::process::boundary() };
         let checks = move |may_wait| {
             for heap in process::handles().filter(|_| may_wait) {
-                let Some(options) = process::enter(heap).map(|heap| heap.options()) else {
-                    continue;
-                };
-                tls::with(|thread| match options.check_at_exit {
-                    true => _ = process.check(heap, thread, call),
-                    false => process.check_waiting_slots(heap, thread, call),
+                let checks_all = process::enter(heap).map(|heap| heap.options().check_at_exit);
+                tls::with(|thread| match checks_all {
+                    Some(true) => _ = process.check(heap, thread, call),
+                    Some(false) => process.check_waiting_slots(heap, thread, call),
+                    None => {}
                 });
             }
         };

@@ -1,7 +1,7 @@
 //! The one hook through which diagnostics watch the allocator, which never imports them.
 
 use crate::call::Call;
-use crate::fault::{Fault, StackId};
+use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::options::{OnFault, Options};
 
 /// The floor above implements [`Observer`] for this, and nothing else can.
@@ -14,6 +14,11 @@ pub(crate) struct Handle(pub(crate) u64);
 
 impl Handle {
     pub(crate) const DEFAULT: Self = Self(0);
+
+    /// That of using it when its heap has been destroyed.
+    pub(crate) fn fault(self) -> Fault {
+        Fault::new(FaultKind::DestroyedHeap, self.0 as usize, Detail::Handle)
+    }
 }
 
 /// A call. A free is told before its slot can be reused, and an allocation, failed ones too, once

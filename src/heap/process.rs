@@ -47,16 +47,13 @@ pub(crate) fn start(options: &Options) -> Option<&'static Process> {
 /// Gives the default heap, which has no block yet, the options of its first use.
 #[cold]
 fn adopt(process: &Process, options: &Options) {
-    let Some(starting) = START.lock_unless_held().filter(|_| process.awaits_options.load(Relaxed))
-    else {
-        return;
-    };
+    let Some(starting) = START.lock_unless_held() else { return };
     let (heap, is_changed) = (process.heaps.default, *options != UNSTATED);
-    heap.open(
-        heap.name(),
-        &if is_changed { settle(options) } else { heap.options() },
-        process.heaps.cpus,
-    );
+    if !process.awaits_options.load(Relaxed) {
+        return;
+    }
+    let options = if is_changed { settle(options) } else { heap.options() };
+    heap.open(heap.name(), &options, process.heaps.cpus);
     process.awaits_options.store(false, Relaxed);
     drop(starting);
     if is_changed {
@@ -74,9 +71,8 @@ fn settle(options: &Options) -> Options {
 
 /// Like [`start`], for a call that frees.
 pub(super) fn start_to_free(options: &Options) -> Option<&'static Process> {
-    get()
-        .filter(|_| !tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE)
-        .or_else(|| start(options))
+    let waits = || !tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE;
+    get().filter(|_| waits()).or_else(|| start(options))
 }
 
 #[cold]
@@ -180,7 +176,7 @@ pub(super) fn reclaim(thread: Option<&Thread>) {
 
 /// Faults in every accessible page of every heap. `mlockall` does that only as far as the first
 /// guard region of each mapping.
-pub(crate) fn prefault() {
+pub fn prefault() {
     for heap in handles().filter_map(enter) {
         heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(sys::Slabs::prefault));
     }

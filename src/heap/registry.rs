@@ -91,11 +91,8 @@ impl Registry {
         let heap = self.state(handle.0 as u32)?;
         // If a signal interrupted this thread inside the gate, that hold serves this call too.
         let gate = heap.gates[arena % GATES].0.lock_unless_held();
-        is_current(heap, handle).then(|| Entered {
-            heap,
-            arena: arena % heap.arena_count(),
-            _gate: gate,
-        })
+        let arena = arena % heap.arena_count();
+        is_current(heap, handle).then_some(Entered { heap, arena, _gate: gate })
     }
 
     /// `None` means that there is no memory, or there are too many heaps.

@@ -160,7 +160,7 @@ impl Shelf {
         let (rank, slab) = reused.or_else(|| self.open_slab())?;
         let slabs = &mut self.regions[rank];
         // In a busy class, canaries are about to touch most pages of the slab anyway.
-        let is_busy = self.taken >= slabs.geometry().slots_per_slab.max(2 * self.pool_size);
+        let is_busy = self.taken >= slabs.region().geometry.slots_per_slab.max(2 * self.pool_size);
         let populates = is_busy && self.owner.class < FIRST_ROOMY && self.slot_size <= 3 * 4096;
         self.ledger.note_committed(slabs.commit(slab, populates), reused.is_some());
         self.current = rank;
@@ -177,7 +177,8 @@ impl Shelf {
             }
             let rank = self.regions.len() - 1;
             let slabs = &mut self.regions[rank];
-            let (geometry, interval) = (slabs.geometry(), self.options.get(Id::guard_interval));
+            let (geometry, interval) =
+                (slabs.region().geometry, self.options.get(Id::guard_interval));
             // Where slabs can't be as long as the interval, a share of them gets a guard.
             let is_guarded = match interval {
                 0 => false,

@@ -63,7 +63,7 @@ impl Attempt<'_> {
         if self.call.function.zeroes() {
             block.extent().zero();
         }
-        Ok(self.publish(block, request, 0, 0))
+        Ok(self.publish(block, request, (0, 0)))
     }
 
     #[inline(always)]
@@ -71,7 +71,7 @@ impl Attempt<'_> {
         let mut block = self.claim_intact(given, found)?;
         let (address, size) = (block.extent().address(), block.extent().size());
         self.refund(size);
-        self.trace(|| self.event(address, 0, size, 0));
+        self.trace(|| self.event([address, 0], Request { size, align: 0 }));
         end_sample(block.state(), address);
         self.release(block, found);
         Ok(())
@@ -94,7 +94,7 @@ impl Attempt<'_> {
         if self.resize_in_place(&mut old, request) {
             self.refund(size.saturating_sub(request.size));
             end_sample(state, address);
-            return Ok(self.publish(old, request, address, size));
+            return Ok(self.publish(old, request, (address, size)));
         }
         let mut new = match self.make(request, growth > 0 && growth < size / 2) {
             Ok(new) => new,
@@ -107,7 +107,7 @@ impl Attempt<'_> {
         new.extent().copy_from(old.extent());
         self.refund(size.saturating_sub(request.size));
         end_sample(state, address);
-        let block = self.publish(new, request, address, size);
+        let block = self.publish(new, request, (address, size));
         self.release(old, found);
         Ok(block)
     }
@@ -138,15 +138,10 @@ impl Attempt<'_> {
         self.arm_next(route, request).map(Owned::Small)
     }
 
-    /// Gives a block to the program. Its first `kept` bytes are those of the block at `old_address`.
+    /// Gives a block to the program. `old` is the address and size of the one that it replaces.
     #[inline(always)]
-    fn publish(
-        &self,
-        mut block: Owned,
-        Request { size, align }: Request,
-        old_address: usize,
-        kept: usize,
-    ) -> NonNull<u8> {
+    fn publish(&self, mut block: Owned, request: Request, old: (usize, usize)) -> NonNull<u8> {
+        let (old_address, kept) = old;
         let (address, function) = (block.extent().address(), self.call.function);
         if self.mode.is_watched() {
             if self.mode.junk() && !function.zeroes() {
@@ -154,7 +149,7 @@ impl Attempt<'_> {
             }
             self.note_allocated(block.history(self.mode.keeps_history()));
         }
-        let event = || self.event(address, old_address, size, align);
+        let event = || self.event([address, old_address], request);
         self.trace(event);
         let live = Live::new(function.family(), self.sample(event));
         match block {
@@ -166,15 +161,15 @@ impl Attempt<'_> {
     /// Takes a block from the program, if it is one of this heap.
     #[inline(always)]
     pub(super) fn claim(&self, given: &mut Given, found: Found) -> Option<Owned> {
-        let (expected, pointer) =
-            (given.expected(self.call.function, self.mode.check_delete()), &mut given.pointer);
+        let expected = given.expected(self.call.function, self.mode.check_delete());
+        let pointer = &mut given.pointer;
         let region = match found {
             Found::Mapping(entry) => {
                 return Large::new(pointer, entry, self.heap.id, expected).map(Owned::Large);
             }
             Found::Region(region) => region,
         };
-        let block = Claimed::new(pointer, region, expected)?;
+        let block = Claimed::new(pointer, region.any(), expected)?;
         // Until the claim, the region could end with its heap, and its address serve another heap.
         if region.owner().heap != self.heap.id {
             let state = block.state();

@@ -1,6 +1,7 @@
 //! A call in progress, and its extra work when the heap has a limit, isolation, junk, stacks, a
 //! trace or a profile.
 
+use super::large::Request;
 use super::observer::{Event, Inspector, Observer};
 use super::registry::Entered;
 use super::state::HeapState;
@@ -34,11 +35,8 @@ impl<'a> Attempt<'a> {
     #[inline(always)]
     pub(super) fn new(heap: &'a Entered, thread: Option<&'a Thread>, call: Call) -> Self {
         let mode = heap.mode();
-        let stack = if mode.keeps_history() {
-            Inspector::stack(call, heap.stack_depth())
-        } else {
-            StackId::NONE
-        };
+        let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
+        let stack = stack.unwrap_or(StackId::NONE);
         Self { heap: heap.heap, arena: heap.arena, thread, mode, call, stack }
     }
 
@@ -104,22 +102,9 @@ impl<'a> Attempt<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn event(
-        &self,
-        address: usize,
-        old_address: usize,
-        size: usize,
-        align: usize,
-    ) -> Event {
-        Event {
-            call: self.call,
-            heap: self.heap.handle(),
-            address,
-            old_address,
-            size,
-            align,
-            stack: self.stack,
-        }
+    pub(super) fn event(&self, [address, old_address]: [usize; 2], request: Request) -> Event {
+        let (&Self { call, stack, .. }, Request { size, align }) = (self, request);
+        Event { call, heap: self.heap.handle(), address, old_address, size, align, stack }
     }
 
     #[inline(always)]
@@ -132,9 +117,8 @@ impl<'a> Attempt<'a> {
     /// Starts a block's history. A heap that once kept them goes on clearing them.
     pub(super) fn note_allocated(&self, history: Option<&HistoryCell>) {
         let checkpoint = if self.mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
-        history.inspect(|cell| {
-            cell.set(History { allocated_at: self.stack, checkpoint, ..History::NONE })
-        });
+        let new = History { allocated_at: self.stack, checkpoint, ..History::NONE };
+        history.inspect(|cell| cell.set(new));
     }
 
     pub(super) fn note_freed(&self, history: Option<&HistoryCell>) {

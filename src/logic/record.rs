@@ -143,17 +143,12 @@ pub(crate) fn wide_size(record: usize) -> usize {
 
 #[inline(always)]
 pub(crate) fn wide_offset(record: usize) -> usize {
-    let code = record / STATES % CODES;
-    if code < FINE_CODES {
-        record % (FINE_CODES * STATES) / STATES * QUANTUM
-    } else {
-        long_offset(code)
-    }
+    let is_fine = record / STATES % CODES < FINE_CODES;
+    if is_fine { record % (FINE_CODES * STATES) / STATES * QUANTUM } else { long_offset(record) }
 }
 
-//@ requires FINE_CODES <= code && code < CODES
 #[cold]
 #[inline]
-fn long_offset(code: usize) -> usize {
-    (code - FINE_CODES) * 64 + 48
+fn long_offset(record: usize) -> usize {
+    record % (FINE_CODES * STATES) / STATES * 64 + 48
 }

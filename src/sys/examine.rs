@@ -45,7 +45,7 @@ pub(crate) fn wait_for_pins() -> bool {
 /// # Safety
 /// The slot stays mapped, and its slab open.
 unsafe fn stray_write(place: &Place, record: usize, mode: Mode) -> Option<usize> {
-    let (from, len) = watched(record, place.shape, mode);
+    let (from, len) = watched(record, place.cell.shape, mode);
     let (start, words) = (place.base.wrapping_sub(1).wrapping_add(from), len / 8);
     // SAFETY: the watched bytes lie inside the slot, and there are none in an inaccessible one.
     unsafe {
@@ -68,14 +68,8 @@ unsafe fn look(place: &Place, record: usize, freed_too: bool, mode: Mode) -> Opt
         match record::state(record) {
             record::WIPED if freed_too => stray_write(place, record, mode),
             state @ record::LIVE.. if !record::is_damaged(state) => {
-                let (cell, slot_size) = (place.cell, place.shape.slot_size());
-                cell.extent_of(
-                    record::with_state(record, 0),
-                    cell.bounds(record, slot_size),
-                    place.base,
-                    slot_size,
-                )
-                .damage(mode)
+                let (cell, stateless) = (place.cell, record::with_state(record, 0));
+                cell.extent(stateless, cell.bounds(record), place.base).damage(mode)
             }
             _ => None,
         }
@@ -108,29 +102,26 @@ pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option
 fn neighbor(own: Place, steps: isize) -> Option<Place> {
     let Position { slab, index, .. } = own.position;
     let (index, slots) = (index.wrapping_add_signed(steps), own.region.geometry.slots_per_slab);
-    let (width, position) = (own.shape.width(), Position { index, ..own.position });
-    (index.wrapping_sub(slab * slots) < slots).then(|| Place {
+    let (shape, position) = (own.cell.shape, Position { index, ..own.position });
+    (index.wrapping_sub(slab * slots) < slots).then(|| {
         // SAFETY: the region has a record for each slot of the slab.
-        cell: unsafe {
-            RecordCell::at(own.cell.address().offset(steps * width.bytes() as isize), width)
-        },
-        base: own.base.wrapping_offset(steps * own.shape.slot_size() as isize),
-        position,
-        ..own
+        let address = unsafe { own.cell.address.offset(steps * shape.width() as isize) };
+        let base = own.base.wrapping_offset(steps * shape.slot_size() as isize);
+        Place { cell: RecordCell { address, shape }, base, position, ..own }
     })
 }
 
 impl Claimed {
     #[inline(always)]
     pub(crate) fn may_have_damaged_neighbor(&self, mode: Mode) -> bool {
-        let Free { base, cell, shape } = self.slot;
+        let Free { base, cell } = self.slot;
         // Canaries lie where slots meet, and these cache misses can overlap.
         for steps in [-2, -1, 2, 3] {
-            bytes::prefetch(base.wrapping_offset(steps * shape.slot_size() as isize - 2));
+            bytes::prefetch(base.wrapping_offset(steps * cell.shape.slot_size() as isize - 2));
         }
         let Some(own) = Place::of(base.addr()) else { return false };
         for steps in NEIGHBORS {
-            let Some(at) = neighbor(Place { cell, shape, ..own }, steps) else { continue };
+            let Some(at) = neighbor(Place { cell, ..own }, steps) else { continue };
             // SAFETY: the claimed slot keeps its slab from being closed or unmapped.
             if unsafe { look(&at, at.cell.load(), false, mode) }.is_some() {
                 return true;
@@ -142,9 +133,8 @@ impl Claimed {
     pub(crate) fn check_neighbors(&self, mode: Mode) -> Option<Damage> {
         let own = Place::of(self.slot.base())?;
         // SAFETY: as above.
-        NEIGHBORS
-            .into_iter()
-            .find_map(|steps| unsafe { check(&neighbor(own, steps)?, false, mode) })
+        let check = |steps| unsafe { check(&neighbor(own, steps)?, false, mode) };
+        NEIGHBORS.into_iter().find_map(check)
     }
 }
 

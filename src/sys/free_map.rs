@@ -6,10 +6,12 @@ use core::hint::assert_unchecked;
 use core::ops::Range;
 
 use super::mapped_vec::PackedVec;
+use super::process::page_size;
 use crate::logic::bitmap;
 use crate::logic::geometry::Geometry;
 
 /// A slot is in at most one of the first three bitmaps.
+#[derive(Default)]
 pub(super) struct FreeMap {
     /// The slots that can be taken. Their pages are resident, and their slabs open.
     pub(super) ready: PackedVec<u64>,
@@ -48,26 +50,12 @@ fn words_of(numbers: &Range<usize>) -> Range<usize> {
 
 /// How many numbers of a range are in a set.
 fn count(words: &[u64], numbers: &Range<usize>) -> usize {
-    let members = |index| {
-        bitmap::word(words, index) & bitmap::bits_between(index, numbers.start, numbers.end)
-    };
-    words_of(numbers).map(|index| members(index).count_ones() as usize).sum()
+    let mask = |index| bitmap::bits_between(index, numbers.start, numbers.end);
+    let members = words_of(numbers).map(|index| bitmap::word(words, index) & mask(index));
+    members.map(|word| word.count_ones() as usize).sum()
 }
 
 impl FreeMap {
-    pub(super) const fn new() -> Self {
-        Self {
-            ready: PackedVec::new(),
-            parked: PackedVec::new(),
-            spacers: PackedVec::new(),
-            nonempty: PackedVec::new(),
-            unswept: PackedVec::new(),
-            slots: 0,
-            ready_count: 0,
-            cursor: 0,
-        }
-    }
-
     /// Adds the slots of a new slab, as the next to be taken. Those that `spacers` gives, counting from the
     /// first of the slab, become spacers. Returns how many are not.
     pub(super) fn add_slab(
@@ -121,25 +109,26 @@ impl FreeMap {
         }
     }
 
-    /// Makes a slot ready that was in no bitmap, unless there is no such slot. With `rewinds`, the
-    /// cursor goes back to it.
+    /// Makes slots ready that were in no bitmap, as far as the first that doesn't exist, and counts
+    /// them. With `rewinds`, the cursor goes back to the lowest.
     #[inline(always)]
-    pub(super) fn put(&mut self, slot: usize, rewinds: bool) -> bool {
-        if slot >= self.slots {
-            return false;
+    pub(super) fn put(&mut self, slots: impl Iterator<Item = usize>, rewinds: bool) -> usize {
+        let (ready, unswept, end, mut count) =
+            (&mut *self.ready, &mut *self.unswept, self.slots, 0);
+        for slot in slots.take_while(|&slot| slot < end) {
+            // SAFETY: `add_slab` lengthens the bitmaps before it counts their slots.
+            unsafe { assert_unchecked(slot / 64 < ready.len() && slot / 64 / 64 < unswept.len()) };
+            let is_first = ready[slot / 64] == 0;
+            bitmap::insert(ready, slot);
+            bitmap::insert(unswept, slot / 64);
+            if is_first {
+                bitmap::insert(&mut self.nonempty, slot / 64);
+                self.cursor = if rewinds { self.cursor.min(slot / 64) } else { self.cursor };
+            }
+            count += 1;
         }
-        let (ready, unswept) = (&mut *self.ready, &mut *self.unswept);
-        // SAFETY: `add_slab` lengthens the bitmaps before it counts their slots.
-        unsafe { assert_unchecked(slot / 64 < ready.len() && slot / 64 / 64 < unswept.len()) };
-        let is_first = ready[slot / 64] == 0;
-        bitmap::insert(ready, slot);
-        bitmap::insert(unswept, slot / 64);
-        self.ready_count += 1;
-        if is_first {
-            bitmap::insert(&mut self.nonempty, slot / 64);
-            self.cursor = if rewinds { self.cursor.min(slot / 64) } else { self.cursor };
-        }
-        true
+        self.ready_count += count;
+        count
     }
 
     /// Parks the ready slots of a range, and returns whether there were any.
@@ -174,13 +163,7 @@ impl FreeMap {
     }
 
     /// The same, of the slots that touch page `index` of the slab whose first slot is `first`.
-    pub(super) fn has_page(
-        &self,
-        geometry: Geometry,
-        first: usize,
-        index: usize,
-        page: usize,
-    ) -> bool {
-        geometry.is_page_empty(first, index, page, &self.ready, &self.parked, &self.spacers)
+    pub(super) fn has_page(&self, geometry: Geometry, first: usize, index: usize) -> bool {
+        geometry.is_page_empty(first, index, page_size(), &self.ready, &self.parked, &self.spacers)
     }
 }

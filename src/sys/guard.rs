@@ -32,11 +32,10 @@ static GUARD_REGIONS: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 /// How a range was made inaccessible.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u8)]
 pub(crate) enum Fence {
     /// It wasn't.
     #[default]
-    Open = 0,
+    Open,
     /// By a guard region, which also discarded the pages.
     Region,
     /// By `mprotect`, charged to the budget.
@@ -47,7 +46,7 @@ impl Fence {
     /// Settles the budget for a fence whose pages were unmapped.
     pub(super) fn forget(self) {
         if self == Self::Protected {
-            refund_split();
+            SPLITS.fetch_sub(1, Relaxed);
         }
     }
 }
@@ -80,7 +79,7 @@ pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
         } {
             return Fence::Protected;
         }
-        refund_split();
+        Fence::Protected.forget();
     }
     SKIPPED.fetch_add(1, Relaxed);
     Fence::Open
@@ -136,10 +135,6 @@ pub(super) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
             Fence::Protected => memory::protect(start, len, Access::ReadWrite),
         }
     }
-}
-
-fn refund_split() {
-    SPLITS.fetch_sub(1, Relaxed);
 }
 
 /// How many fences were asked for and not made.

@@ -28,6 +28,9 @@ pub(crate) struct Large {
 /// unmapped when dropped.
 pub(crate) struct Held(&'static Entry);
 
+/// Whether a block was resized, and if it moved for that, the range that it left.
+type Resized = Result<Option<Held>, ()>;
+
 impl Entry {
     /// # Safety
     /// The caller owns the entry, which has a mapping, and lets go of the result before the entry.
@@ -71,9 +74,8 @@ impl Entry {
         let (_pins, found) = (PINS.lock_unless_held()?, self.record.load(Acquire));
         let (address, state) = (found / STATES, record::state(found));
         let pinned = record::next(state, Step::Pin).filter(|_| record::is_live(state))?;
-        self.record
-            .compare_exchange(found, record::with_state(found, pinned), AcqRel, Relaxed)
-            .ok()?;
+        let pinned_record = record::with_state(found, pinned);
+        self.record.compare_exchange(found, pinned_record, AcqRel, Relaxed).ok()?;
         let is_due = self.heap.load(Relaxed) == heap && !record::is_damaged(state);
         // SAFETY: the pin makes the entry ours, and the canaries are read through `racy`.
         let damaged = is_due.then(|| unsafe { self.extent(address) }.damage(mode)).flatten();
@@ -94,7 +96,9 @@ impl Entry {
     /// Makes a block of an abandoned heap that of no heap, and claims it if it is live.
     pub(crate) fn abandon(&'static self, heap: &Abandoned, no_heap: u32) -> Option<Large> {
         let block = self.block().filter(|block| block.heap == heap.0)?;
-        let large = Large::claim(self, block.address, heap.0, Expected::default());
+        // SAFETY: nothing will use a block of that heap again.
+        let mut pointer = unsafe { Untrusted::new(memory::pointer(block.address)) };
+        let large = Large::new(&mut pointer, self, heap.0, Expected::default());
         let _ = self.heap.compare_exchange(heap.0, no_heap, Relaxed, Relaxed);
         large
     }
@@ -129,12 +133,7 @@ impl Large {
         heap: u32,
         expected: Expected,
     ) -> Option<Self> {
-        Self::claim(entry, pointer.address(), heap, expected).inspect(|_| _ = pointer.spend())
-    }
-
-    #[inline]
-    fn claim(entry: &'static Entry, address: usize, heap: u32, expected: Expected) -> Option<Self> {
-        let found = entry.record.load(Acquire);
+        let (found, address) = (entry.record.load(Acquire), pointer.address());
         let state = record::state(found);
         let is_named = found / STATES == address && entry.heap.load(Relaxed) == heap;
         if !is_named || !expected.accepts(entry.size.load(Relaxed), state) {
@@ -143,7 +142,7 @@ impl Large {
         let claimed = record::with_state(found, record::next(state, Step::Claim)?);
         entry.record.compare_exchange(found, claimed, AcqRel, Relaxed).ok()?;
         // SAFETY: the record was live with this address, and no other thread can have taken it.
-        Some(Self { entry, state, extent: unsafe { entry.extent(address) } })
+        Some(Self { entry, state, extent: unsafe { entry.extent(pointer.spend()) } })
     }
 
     pub(crate) fn extent(&mut self) -> &Extent {
@@ -187,12 +186,7 @@ impl Large {
     /// Changes the block's size without copying it. Within its pages that takes no system call and
     /// no lock. If it moves, the result holds the first `longest` bytes of the range that it left.
     #[inline(always)]
-    pub(crate) fn resize(
-        &mut self,
-        size: usize,
-        longest: usize,
-        mode: Mode,
-    ) -> Result<Option<Held>, ()> {
+    pub(crate) fn resize(&mut self, size: usize, longest: usize, mode: Mode) -> Resized {
         let capacity = self.extent.size + self.extent.room;
         let held = match capacity.checked_sub(size) {
             Some(spare) if spare < page_size() => None,
@@ -203,12 +197,12 @@ impl Large {
         Ok(held)
     }
 
-    fn change_pages(&mut self, size: usize, longest: usize) -> Result<Option<Held>, ()> {
+    fn change_pages(&mut self, size: usize, longest: usize) -> Resized {
         // SAFETY: the entry is ours, and the extent is made anew before it is used.
         let (entry, (mapping, _)) = (self.entry, unsafe { self.entry.owned() });
         let (old, offset) = (mapping.range(), self.extent.address() - mapping.data().start);
-        let data_len =
-            offset.saturating_add(size).checked_next_multiple_of(page_size()).ok_or(())?;
+        let end = offset.saturating_add(size);
+        let data_len = end.checked_next_multiple_of(page_size()).ok_or(())?;
         let (freed, changes_range) = (entry.block(), !mapping.has_room_for(data_len));
         if changes_range {
             entry.set_range(0..0);

@@ -135,9 +135,7 @@ impl Entry {
     /// The caller owns the entry, which has no mapping any more.
     pub(super) fn give_back(&'static self) {
         self.record.store(record::UNUSED, Relaxed);
-        if let Some(unused) =
-            roots::get::<Index>().and_then(|index| index.unused.lock_unless_held())
-        {
+        if let Some(unused) = roots::get::<Index>().and_then(|i| i.unused.lock_unless_held()) {
             self.next_unused.set(unused.get());
             unused.set(Some(self));
         }
@@ -161,13 +159,8 @@ impl Entry {
         let record = self.record.load(Acquire);
         let (address, state) = (record / record::STATES, record::state(record));
         let (size, heap) = (self.size.load(Relaxed), self.heap.load(Relaxed));
-        (state != record::UNUSED).then(|| Block {
-            address,
-            size,
-            state,
-            history: self.history.get(),
-            heap,
-        })
+        let history = self.history.get();
+        (state != record::UNUSED).then_some(Block { address, size, state, history, heap })
     }
 
     /// The bytes from `address` to the end of the block, if that is live and has the address.
@@ -175,11 +168,8 @@ impl Entry {
     pub(crate) fn room(&self, address: usize) -> usize {
         let record = self.record.load(Acquire);
         let into = address.wrapping_sub(record / record::STATES);
-        if record::is_live(record::state(record)) {
-            self.size.load(Relaxed).saturating_sub(into)
-        } else {
-            0
-        }
+        let is_live = record::is_live(record::state(record));
+        if is_live { self.size.load(Relaxed).saturating_sub(into) } else { 0 }
     }
 
     /// Enters the entry for `range`, in place of the range that it had. An owner takes it out, with

@@ -193,6 +193,12 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     }
 }
 
+impl<T, const FIRST_BYTES: usize> Default for MappedVec<T, FIRST_BYTES> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<T, const FIRST_BYTES: usize> Deref for MappedVec<T, FIRST_BYTES> {
     type Target = [T];
     #[inline(always)]

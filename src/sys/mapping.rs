@@ -251,11 +251,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is ours.
-        unsafe {
-            if !memory::unmap(self.start, self.len) {
-                memory::discard(self.start, self.len);
-            }
-        }
+        unsafe { memory::give_up(self.start, self.len) };
         self.fences.into_iter().for_each(Fence::forget);
         MOVED.fetch_sub(self.is_moved.into(), Relaxed);
     }

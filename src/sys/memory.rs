@@ -50,6 +50,15 @@ pub(crate) unsafe fn unmap(start: usize, len: usize) -> bool {
     len == 0 || unsafe { syscall(libc::SYS_munmap, [start, len, 0, 0, 0, 0]) }.is_ok()
 }
 
+/// Unmaps a range, or if that fails, at least gives its pages back.
+///
+/// # Safety
+/// As for [`unmap`].
+pub(super) unsafe fn give_up(start: usize, len: usize) {
+    // SAFETY: as the caller promised.
+    let _ = unsafe { unmap(start, len) || discard(start, len) };
+}
+
 /// Changes what a range allows.
 ///
 /// # Safety

@@ -2,7 +2,7 @@
 //!
 //! Nothing but a list of that shape is ever left in a place, so the cached path need not compare.
 
-use super::record_cell::{Shape, Width};
+use super::shape::Shape;
 use super::slot_list::{Next, SlotList, Vacancy};
 use crate::logic::class::MAX_NARROW_SLOT;
 
@@ -25,43 +25,34 @@ impl NarrowLists {
         Self([Lists::NONE; MAX_NARROW_SLOT / 8])
     }
 
-    #[inline(always)]
-    fn of(&mut self, shape: Shape) -> Option<&mut Lists> {
-        self.0.get_mut(shape.rank()).filter(|_| shape.width() == Width::Narrow)
-    }
-
     /// As [`SlotList::next`], of the slots that were drawn.
     #[inline(always)]
     pub(crate) fn next(&mut self, shape: Shape) -> Option<Next<'_>> {
         // SAFETY: the list has this shape, or no room for any slot.
-        unsafe { self.of(shape)?.drawn.next_unchecked(shape) }
+        unsafe { self.0.get_mut(shape.rank())?.drawn.next_unchecked(shape) }
     }
 
     /// As [`SlotList::vacancy`], among the slots that were freed.
     #[inline(always)]
     pub(crate) fn vacancy(&mut self, shape: Shape) -> Option<Vacancy<'_>> {
         // SAFETY: as in `next`.
-        unsafe { self.of(shape)?.freed.vacancy_unchecked(shape) }
+        unsafe { self.0.get_mut(shape.rank())?.freed.vacancy_unchecked(shape) }
     }
 
     /// Lends the lists for a shape. If `work` leaves one of another shape, its slots are lost.
     #[inline(always)]
-    pub(crate) fn with<T>(
-        &mut self,
-        shape: Shape,
-        work: impl FnOnce(&mut Lists) -> T,
-    ) -> Option<T> {
+    pub(crate) fn with<T>(&mut self, of: Shape, work: impl FnOnce(&mut Lists) -> T) -> Option<T> {
         /// It also acts if `work` unwinds.
         struct Loan<'a>(&'a mut Lists, Shape);
         impl Drop for Loan<'_> {
             #[inline(always)]
             fn drop(&mut self) {
-                if !(self.0.drawn.has_shape(self.1) && self.0.freed.has_shape(self.1)) {
+                if self.0.drawn.shape() != self.1 || self.0.freed.shape() != self.1 {
                     *self.0 = Lists::NONE;
                 }
             }
         }
-        let loan = Loan(self.of(shape)?, shape);
+        let loan = Loan(self.0.get_mut(of.rank())?, of);
         Some(work(loan.0))
     }
 }

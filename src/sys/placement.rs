@@ -11,7 +11,7 @@ use super::memory::{self, Access};
 use super::metadata::HUGE_PAGE;
 use super::page_map::{GRANULE, LEAF_SPAN, granules};
 use super::random::Random;
-use super::region::{self, Owner, Region, TOMBSTONE};
+use super::region::{self, Near, Owner, Region, TOMBSTONE};
 use super::roots::{self, RegionMap, Rooted};
 use super::{process, store};
 use crate::logic::class::{CLASSES, ZERO_CLASS};
@@ -50,13 +50,9 @@ pub(super) fn leave_window() {
 }
 
 impl Placement {
-    fn take_description(
-        &mut self,
-        owner: Owner,
-        geometry: Geometry,
-        slots: usize,
-    ) -> Option<&'static Region> {
-        let (records, mut link) = (slots.next_power_of_two(), self.unused.get(owner.class)?);
+    /// An unused description of this kind, or a new one.
+    fn description(&mut self, owner: Owner, geometry: Geometry, records: usize) -> Near {
+        let mut link = self.unused.get(owner.class)?;
         while let Some(region) = link.get() {
             if region.is_like(owner, geometry, records) {
                 link.set(region.next_unused.get());
@@ -115,10 +111,9 @@ pub(super) fn create(
     let step = if placement.regions < MOST_SCATTERED { process::page_size() } else { GRANULE };
     let mapped = len.next_multiple_of(step);
     let start = placement.map(mapped, step, access)?;
-    let described =
-        granules(start, len).try_for_each(|at| map.get_or_add(at).map(drop)).and_then(|()| {
-            placement.take_description(owner, geometry, slabs * geometry.slots_per_slab)
-        });
+    let has_leaves = granules(start, len).all(|at| map.get_or_add(at).is_some());
+    let records = (slabs * geometry.slots_per_slab).next_power_of_two();
+    let described = has_leaves.then(|| placement.description(owner, geometry, records)).flatten();
     let Some(region) = described else {
         // SAFETY: it was mapped just above.
         unsafe { memory::unmap(start, mapped) };
@@ -152,13 +147,9 @@ pub(super) unsafe fn destroy(
     granules(start, mapped).filter_map(|at| map.get(at)).for_each(|entry| entry.set(after));
     region.erase(used);
     // SAFETY: the caller is done with the slots.
-    unsafe {
-        if !memory::unmap(start, mapped) {
-            memory::discard(start, mapped);
-        }
-    }
+    unsafe { memory::give_up(start, mapped) };
     placement.regions -= 1;
-    if let Some(chain) = placement.unused.get(region.class()) {
+    if let Some(chain) = placement.unused.get(region.class) {
         region.next_unused.set(chain.get());
         chain.set(Some(region));
     }

@@ -78,40 +78,32 @@ static AT_END: extern "C" fn() = {
     at_end
 };
 
-#[cfg(target_env = "gnu")]
-unsafe extern "C" {
-    fn _IO_list_lock();
-    fn _IO_list_unlock();
-    fn _IO_list_resetlock();
-}
-
 /// Has the floor above told of each fork. It may allocate.
 ///
 /// glibc locks its list of streams after the handlers. A thread in `fflush(NULL)` holds that lock
 /// while it waits for a stream whose owner may wait for one of our locks, so we take it first.
 pub(crate) fn watch_forks() {
+    // SAFETY: the lock is recursive. Only these handlers use it, and libc follows the first by one of
+    // the other two, of which the last runs in the only thread of the child.
+    #[cfg(target_env = "gnu")]
+    unsafe extern "C" {
+        safe fn _IO_list_lock();
+        safe fn _IO_list_unlock();
+        safe fn _IO_list_resetlock();
+    }
     extern "C" fn prepare() {
         #[cfg(target_env = "gnu")]
-        // SAFETY: the lock is recursive, and one of the other two handlers follows.
-        unsafe {
-            _IO_list_lock();
-        }
+        _IO_list_lock();
         Above::before_fork();
     }
     extern "C" fn in_parent() {
         Above::after_fork(false);
         #[cfg(target_env = "gnu")]
-        // SAFETY: `prepare` locked it.
-        unsafe {
-            _IO_list_unlock();
-        }
+        _IO_list_unlock();
     }
     extern "C" fn in_child() {
         #[cfg(target_env = "gnu")]
-        // SAFETY: `prepare` locked it, and this is the only thread.
-        unsafe {
-            _IO_list_resetlock();
-        }
+        _IO_list_resetlock();
         Above::after_fork(true);
     }
     host::at_fork(prepare, in_parent, in_child);
@@ -123,7 +115,7 @@ pub(crate) const BOUNDARY: usize = 1 << 63;
 /// A `caller` for an entry point that can't know its return address: stacks then start at
 /// whatever called the function that this is inlined into. It costs two instructions.
 #[inline(always)]
-pub(crate) fn boundary() -> usize {
+pub fn boundary() -> usize {
     #[allow(unused_mut, unused_assignments, reason = "only some processors have an unwinder")]
     let mut stack_pointer = 0usize;
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

@@ -10,27 +10,8 @@
 /// The byte is mapped and readable.
 #[inline(always)]
 pub(super) unsafe fn read_byte(address: *const u8) -> u8 {
-    #[cfg(native_asm)]
-    // SAFETY: as the caller promised.
-    unsafe {
-        let byte: u32;
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!(
-            "movzx {:e}, byte ptr [{}]", lateout(reg) byte, in(reg) address,
-            options(readonly, nostack, preserves_flags),
-        );
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!(
-            "ldrb {:w}, [{}]", lateout(reg) byte, in(reg) address,
-            options(readonly, nostack, preserves_flags),
-        );
-        byte as u8
-    }
-    #[cfg(not(native_asm))]
-    // SAFETY: as the caller promised.
-    unsafe {
-        core::sync::atomic::AtomicU8::from_ptr(address.cast_mut()).load(crate::sync::Relaxed)
-    }
+    // SAFETY: an aligned word lies on one page.
+    unsafe { read_word(address.addr() & !7) }.to_ne_bytes()[address.addr() % 8]
 }
 
 /// The address need not be aligned.
@@ -58,6 +39,7 @@ pub(crate) unsafe fn read_word(address: usize) -> usize {
     #[cfg(not(native_asm))]
     usize::from_ne_bytes(core::array::from_fn(|at| {
         // SAFETY: as the caller promised.
-        unsafe { read_byte(core::ptr::with_exposed_provenance(address + at)) }
+        unsafe { core::sync::atomic::AtomicU8::from_ptr(super::memory::pointer(address + at)) }
+            .load(crate::sync::Relaxed)
     }))
 }

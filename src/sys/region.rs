@@ -5,7 +5,8 @@ use core::ptr::NonNull;
 
 use super::cell::{HistoryCell, Link};
 use super::lock::Lock;
-use super::record_cell::{RecordCell, Shape, StoredShape, Width};
+use super::record_cell::RecordCell;
+use super::shape::{Shape, Width};
 use super::{memory, process, roots, store};
 use crate::block::{Block, History};
 use crate::logic::geometry::{FIRST_SLOT, Geometry, MAX_REGION, Position};
@@ -41,13 +42,13 @@ pub(crate) struct Region {
     /// The start of the first slot.
     first_slot: AtomicPtr<u8>,
     /// `record_count` of them, of the width that `shape` gives.
-    records: NonNull<u8>,
+    pub(super) records: NonNull<u8>,
     /// If it serves the default heap, its shape, and the bytes of the slabs that it has records for.
-    cached_shape: StoredShape,
+    cached_shape: Shape,
     cached_len: usize,
-    pub(super) geometry: Geometry,
-    class: usize,
-    shape: StoredShape,
+    pub(crate) geometry: Geometry,
+    pub(crate) class: usize,
+    pub(crate) shape: Shape,
     pub(super) record_count: usize,
     /// Zero while the description is not in use. There are records for all of it.
     len: AtomicU32,
@@ -62,11 +63,14 @@ pub(crate) struct Region {
 // SAFETY: the pointer never changes, and leads to atomics.
 unsafe impl Sync for Region {}
 
-/// A region whose width the compiler knows, so that code for the other width is left out.
+/// A region, with what a lookup needs of it. Once the compiler has seen the shape's width tested, it
+/// leaves out the code for the other.
 #[derive(Clone, Copy)]
 pub(crate) struct Known {
     region: &'static Region,
     shape: Shape,
+    /// Whether the region is the default heap's, and `cached_len` bounds the lookup.
+    is_cached: bool,
 }
 
 /// A slot, found from an address within it. It gives no access to the slot.
@@ -78,25 +82,26 @@ pub(crate) struct Place {
     pub(super) cell: RecordCell,
     pub(super) position: Position,
     pub(super) base: *mut u8,
-    pub(super) shape: Shape,
 }
 
-/// The region that was last put near `address`. It need not contain the address.
+/// The region that was last put near an address. It need not contain the address.
+pub(crate) type Near = Option<&'static Region>;
+
 #[inline(always)]
-pub(crate) fn near(address: usize) -> Option<&'static Region> {
+pub(crate) fn near(address: usize) -> Near {
     roots::regions().get(address)?.get()
 }
 
 /// The same, as a lookup that shares no work with an earlier one, for which no register is kept.
 #[inline(always)]
-pub(crate) fn near_again(address: usize) -> Option<&'static Region> {
+pub(crate) fn near_again(address: usize) -> Near {
     near(super::bytes::settled(address))
 }
 
 impl Place {
     #[inline(always)]
     pub(crate) fn of(address: usize) -> Option<Self> {
-        near(address)?.place(address)
+        near(address)?.any().place(address)
     }
 
     /// The block, live or freed, unless the slot was never used.
@@ -105,11 +110,10 @@ impl Place {
     }
 
     pub(super) fn block_in(&self, record: usize) -> Option<Block> {
-        let (offset, size) = self.cell.bounds(record, self.shape.slot_size());
+        let (offset, size) = self.cell.bounds(record);
         let (address, heap) = (self.base.addr().wrapping_add(offset), self.region.owner().heap);
-        let history =
-            self.region.history(self.position.index).map_or(History::NONE, HistoryCell::get);
-        let state = record::state(record);
+        let (history, state) = (self.region.history(self.position.index), record::state(record));
+        let history = history.map_or(History::NONE, HistoryCell::get);
         (state != record::UNUSED).then_some(Block { address, size, state, history, heap })
     }
 
@@ -118,8 +122,7 @@ impl Place {
     #[inline(always)]
     fn in_live_block(&self) -> Option<(usize, usize)> {
         let record = self.cell.load();
-        let (state, (offset, size)) =
-            (record::state(record), self.cell.bounds(record, self.shape.slot_size()));
+        let (state, (offset, size)) = (record::state(record), self.cell.bounds(record));
         // A block is pinned only for a moment.
         let is_live = usually(state >= record::LIVE) || record::is_live(state);
         is_live.then_some((self.position.within.wrapping_sub(1 + offset), size))
@@ -146,18 +149,31 @@ impl Known {
     /// Whether `len` bytes from `address` lie in a live block of the region.
     #[inline(always)]
     pub(crate) fn holds(self, address: usize, len: usize) -> bool {
-        let block = self.cached_place(address).and_then(|place| place.in_live_block());
-        block
-            .and_then(|(into, size)| size.checked_sub(into))
-            .is_some_and(|room| usually(len <= room))
+        let block = self.place(address).and_then(|place| place.in_live_block());
+        let room = block.and_then(|(into, size)| size.checked_sub(into));
+        room.is_some_and(|room| usually(len <= room))
     }
 
-    /// The slot that holds `address`, if the region is the default heap's. It may also give a place
-    /// beyond the region's end, whose record is unused.
+    /// The slot that holds `address`.
     #[inline(always)]
-    pub(super) fn cached_place(self, address: usize) -> Option<Place> {
-        // SAFETY: the records cover that length, and the shape is the region's.
-        unsafe { self.region.place_within(self.region.cached_len, address, self.shape) }
+    pub(crate) fn place(self, address: usize) -> Option<Place> {
+        let (Self { region, shape, is_cached }, first_slot) = (self, self.region.first_slot());
+        let offset = address.wrapping_sub(first_slot.addr());
+        if offset >= if is_cached { region.cached_len } else { region.len.load(Relaxed) as usize } {
+            return None;
+        }
+        let position = region.geometry.locate(offset)?;
+        // SAFETY: `locate` is proved to divide exactly below `MAX_REGION`, which neither length
+        // passes. The records cover each slab that starts within either.
+        let record = unsafe { region.records.add(position.index * shape.width() as usize) };
+        let base = first_slot.with_addr(address.wrapping_sub(position.within).wrapping_add(1));
+        Some(Place {
+            region,
+            first_slot,
+            cell: RecordCell { address: record, shape },
+            position,
+            base,
+        })
     }
 }
 
@@ -167,9 +183,9 @@ impl Region {
             first_slot: AtomicPtr::new(core::ptr::null_mut()),
             geometry,
             records: NonNull::dangling(),
-            cached_shape: StoredShape::NONE,
+            cached_shape: Shape::NONE,
             cached_len: 0,
-            shape: StoredShape::NONE,
+            shape: Shape::NONE,
             class,
             record_count: 0,
             len: AtomicU32::new(0),
@@ -191,16 +207,9 @@ impl Region {
         };
         let covered = (record_count / geometry.slots_per_slab * geometry.stride).min(MAX_REGION);
         let (cached_shape, cached_len) =
-            if owner.heap == 0 { (shape.stored(), covered) } else { (StoredShape::NONE, 0) };
+            if owner.heap == 0 { (shape, covered) } else { (Shape::NONE, 0) };
         let blank = Self::without_records(owner.class, geometry);
-        Some(Self {
-            records,
-            record_count,
-            cached_shape,
-            cached_len,
-            shape: shape.stored(),
-            ..blank
-        })
+        Some(Self { records, record_count, cached_shape, cached_len, shape, ..blank })
     }
 
     /// Whether [`new`](Self::new) would make one like this, given that the class is the same.
@@ -223,7 +232,7 @@ impl Region {
     /// Undoes `describe`, and clears the first `used` records.
     pub(super) fn erase(&self, used: usize) {
         self.len.store(0, Relaxed);
-        let bytes = self.record_count * self.shape().width().bytes();
+        let bytes = self.record_count * self.shape.width() as usize;
         if bytes > store::LARGEST && bytes.is_multiple_of(process::page_size()) {
             // SAFETY: the records have these pages to themselves, and are atomic.
             unsafe { memory::discard(self.records.addr().get(), bytes) };
@@ -232,28 +241,13 @@ impl Region {
         let cells = (0..used).filter_map(|index| self.cell(index));
         cells.filter(|cell| cell.load() != 0).for_each(|cell| cell.store(0));
         let histories = (0..used).map_while(|index| self.history(index));
-        histories
-            .filter(|cell| cell.get() != History::NONE)
-            .for_each(|cell| cell.set(History::NONE));
+        histories.filter(|old| old.get() != History::NONE).for_each(|old| old.set(History::NONE));
     }
 
-    #[inline(always)]
-    pub(super) fn records(&self) -> NonNull<u8> {
-        self.records
-    }
-
-    #[inline(always)]
     pub(super) fn cell(&self, index: usize) -> Option<RecordCell> {
         // SAFETY: it has that record, of its own width.
-        (index < self.record_count).then(|| unsafe { self.cell_at(index, self.shape().width()) })
-    }
-
-    /// # Safety
-    /// The region has this record, and this width.
-    #[inline(always)]
-    unsafe fn cell_at(&self, index: usize, width: Width) -> RecordCell {
-        // SAFETY: as the caller promised.
-        unsafe { RecordCell::at(self.records.add(index * width.bytes()), width) }
+        let address = || unsafe { self.records.add(index * self.shape.width() as usize) };
+        (index < self.record_count).then(|| RecordCell { address: address(), shape: self.shape })
     }
 
     #[inline]
@@ -276,7 +270,7 @@ impl Region {
 
     /// The bytes of a slot's record and history.
     pub(crate) fn metadata_per_slot(&self) -> usize {
-        self.histories.get().map_or(0, |_| size_of::<HistoryCell>()) + self.shape().width().bytes()
+        self.histories.get().map_or(0, |_| size_of::<HistoryCell>()) + self.shape.width() as usize
     }
 
     pub(crate) fn is_tombstone(&self) -> bool {
@@ -303,57 +297,19 @@ impl Region {
         Owner { heap, arena, class: self.class }
     }
 
+    /// For a lookup in a region of any heap and width.
     #[inline(always)]
-    pub(crate) fn class(&self) -> usize {
-        self.class
+    pub(crate) fn any(&'static self) -> Known {
+        Known { region: self, shape: self.shape, is_cached: false }
     }
 
-    #[inline(always)]
-    pub(crate) fn shape(&self) -> Shape {
-        self.shape.get()
-    }
-
-    #[inline(always)]
-    pub(crate) fn geometry(&self) -> Geometry {
-        self.geometry
-    }
-
-    /// The slot that holds `address`.
-    #[inline(always)]
-    pub(crate) fn place(&'static self, address: usize) -> Option<Place> {
-        // SAFETY: every value that `len` ever has is covered by the records.
-        unsafe { self.place_within(self.len.load(Relaxed) as usize, address, self.shape()) }
-    }
-
-    /// The same region, if it is the default heap's and its records have this width.
+    /// For a lookup, if the region is the default heap's and its records have this width. That may
+    /// also give a place beyond the region's end, whose record is unused.
     #[inline(always)]
     pub(crate) fn known(&'static self, width: Width) -> Option<Known> {
-        let shape = self.cached_shape.known(width)?;
+        let shape = Some(self.cached_shape).filter(|shape| shape.width() == width)?;
         // SAFETY: so is the slot size of every class.
-        unsafe { core::hint::assert_unchecked(shape.stored().is_whole_words()) };
-        Some(Known { region: self, shape })
-    }
-
-    /// # Safety
-    /// `len` is at most [`MAX_REGION`]. The region has records for each slab that starts within it,
-    /// and has this shape.
-    #[inline(always)]
-    unsafe fn place_within(
-        &'static self,
-        len: usize,
-        address: usize,
-        shape: Shape,
-    ) -> Option<Place> {
-        let first_slot = self.first_slot();
-        let offset = address.wrapping_sub(first_slot.addr());
-        if offset >= len {
-            return None;
-        }
-        let position = self.geometry.locate(offset)?;
-        // SAFETY: `locate` is proved to divide exactly below `MAX_REGION`, so the slab starts within
-        // `len`, and it gives only slots that a slab has.
-        let cell = unsafe { self.cell_at(position.index, shape.width()) };
-        let base = first_slot.with_addr(address.wrapping_sub(position.within).wrapping_add(1));
-        Some(Place { region: self, first_slot, cell, position, base, shape })
+        unsafe { core::hint::assert_unchecked(shape.slot_size().is_multiple_of(8)) };
+        Some(Known { region: self, shape, is_cached: true })
     }
 }

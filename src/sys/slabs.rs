@@ -16,8 +16,8 @@ use super::free_map::FreeMap;
 use super::guard::{self, Fence};
 use super::mapped_vec::PackedVec;
 use super::process::page_size;
-use super::record_cell::Width;
 use super::region::{self, Owner, Place, Region};
+use super::shape::Width;
 use super::slot_list::{Entry, SlotList};
 use super::{memory, placement};
 use crate::logic::geometry::{Geometry, MAX_REGION};
@@ -65,16 +65,12 @@ impl Slabs {
         let geometry = Geometry::new(class::slot_size(owner.class), page_size(), guard_interval);
         let capacity = (bytes.min(MAX_REGION) / geometry.stride).max(1);
         let (region, mapped) = placement::create(geometry, capacity, owner)?;
-        let (slabs, free) = (PackedVec::new(), FreeMap::new());
+        let (slabs, free) = (PackedVec::new(), FreeMap::default());
         Some(Self { region, geometry, mapped, capacity, slabs, free, parked_from: 0 })
     }
 
     pub(crate) fn region(&self) -> &'static Region {
         self.region
-    }
-
-    pub(crate) fn geometry(&self) -> Geometry {
-        self.geometry
     }
 
     pub(crate) fn mapped(&self) -> usize {
@@ -115,7 +111,7 @@ impl Slabs {
 
     /// A bit for each page of a slab that can ever be resident.
     pub(crate) fn all_pages(&self) -> u64 {
-        let is_accessible = self.region.shape().is_accessible();
+        let is_accessible = self.region.shape.is_accessible();
         if is_accessible { (1 << self.geometry.pages(page_size())) - 1 } else { 0 }
     }
 
@@ -139,7 +135,7 @@ impl Slabs {
         self.slabs.reserve(1)?;
         let usable = self.free.add_slab(self.slots_of(index), spacers)? as u32;
         let (start, len) = self.bounds(index);
-        let guard = match is_guarded && self.region.shape().is_accessible() {
+        let guard = match is_guarded && self.region.shape.is_accessible() {
             // SAFETY: no slot touches the page after a slab.
             true => unsafe { guard::close(start + len, page_size()) },
             false => Fence::Open,
@@ -159,9 +155,7 @@ impl Slabs {
     /// Makes the parked slots of an open slab the next to be taken, and returns the bytes that were
     /// released. With `populates` they are faulted in with one call.
     pub(crate) fn commit(&mut self, slab: usize, populates: bool) -> usize {
-        let Some(entry) = self.slabs.get_mut(slab).filter(|entry| entry.fence.is_none()) else {
-            return 0;
-        };
+        let Some(entry @ Slab { fence: None, .. }) = self.slabs.get_mut(slab) else { return 0 };
         entry.has_parked = false;
         let released = core::mem::take(&mut entry.released);
         self.free.unpark(self.slots_of(slab));
@@ -181,17 +175,9 @@ impl Slabs {
     /// has `len` or the region ends.
     #[inline]
     pub(crate) fn take(&mut self, out: &mut SlotList, len: usize) {
-        match self.region.shape().width() {
-            Width::Narrow => self.take_of(Width::Narrow, out, len),
-            Width::Wide => self.take_of(Width::Wide, out, len),
-        }
-    }
-
-    #[inline(always)]
-    fn take_of(&mut self, width: Width, out: &mut SlotList, len: usize) {
         let Geometry { slot_size, slots_per_slab, gap, .. } = self.geometry;
-        let records = self.region.records();
-        let len = if out.shape() == self.region.shape() { len.min(out.capacity()) } else { 0 };
+        let (records, width) = (self.region.records, self.region.shape.width() as usize);
+        let len = if out.shape() == self.region.shape { len.min(out.capacity()) } else { 0 };
         while out.len() < len
             && self.free.ready_count > 0
             && let Some(index) = self.free.next_word()
@@ -207,7 +193,7 @@ impl Slabs {
                     (slab_end, origin) = (slab_end + slots_per_slab, origin.wrapping_add(gap));
                 }
                 // SAFETY: only slots that the region has records for get a bit.
-                let record = unsafe { records.add(slot * width.bytes()) };
+                let record = unsafe { records.add(slot * width) };
                 Some(Entry { base: origin.wrapping_add(slot * slot_size), record })
             });
             self.free.finish_word(word[0], out.len() - before);
@@ -219,65 +205,51 @@ impl Slabs {
     /// result is the lowest rank that gained a slot.
     #[inline]
     pub(crate) fn put(all: &mut [Self], slots: &mut SlotList, from: usize, rewinds: bool) -> usize {
-        match slots.shape().width() {
-            Width::Narrow => Self::put_of(Width::Narrow, all, slots, from, rewinds),
-            Width::Wide => Self::put_of(Width::Wide, all, slots, from, rewinds),
-        }
-    }
-
-    #[inline(always)]
-    fn put_of(
-        width: Width,
-        all: &mut [Self],
-        slots: &mut SlotList,
-        from: usize,
-        rewinds: bool,
-    ) -> usize {
-        let (mut given, mut lowest) = (slots.entries.get(from..).unwrap_or_default(), usize::MAX);
-        while let Some(last) = given.last()
-            && let Some(rank) =
-                region::near(last.base.addr()).map(|region| region.rank.load(Relaxed))
-            && let Some(slabs) =
-                all.get_mut(rank).filter(|slabs| slots.has_shape(slabs.region.shape()))
+        let (shape, mut lowest) = (slots.shape(), usize::MAX);
+        while let Some(given @ [.., last]) = slots.entries.get(from..)
+            && let Some(rank) = region::near(last.base.addr()).map(|its| its.rank.load(Relaxed))
+            && let Some(slabs) = all.get_mut(rank).filter(|slabs| slabs.region.shape == shape)
         {
             // Of the slots of its shape, only the region's own have their records in its range.
-            let (first, before) = (slabs.region.records().addr().get(), given.len());
-            while let [rest @ .., entry] = given
-                && slabs
-                    .free
-                    .put(entry.record.addr().get().wrapping_sub(first) / width.bytes(), rewinds)
-            {
-                given = rest;
-            }
-            if given.len() == before {
+            let first = slabs.region.records.addr().get();
+            let offsets =
+                given.iter().rev().map(|slot| slot.record.addr().get().wrapping_sub(first));
+            let count = match shape.width() {
+                Width::Narrow => slabs.free.put(offsets, rewinds),
+                Width::Wide => slabs.free.put(offsets.map(|at| at / Width::Wide as usize), rewinds),
+            };
+            if count == 0 {
                 break;
             }
+            slots.entries.truncate(slots.len() - count);
             lowest = lowest.min(rank);
         }
-        let len = from + given.len();
-        slots.entries.truncate(len);
         lowest
     }
 
     /// The slots of a slab, whatever their states.
     pub(crate) fn places(&self, slab: usize) -> impl Iterator<Item = Place> {
         let first = self.region.first_slot().addr();
-        (0..self.geometry.slots_per_slab)
-            .filter_map(move |slot| self.region.place(first + self.geometry.offset_of(slab, slot)))
+        let place =
+            move |slot| self.region.any().place(first + self.geometry.offset_of(slab, slot));
+        (0..self.geometry.slots_per_slab).filter_map(place)
     }
 
-    /// Checks the canaries of a slab's live blocks, and its wiped slots. Each piece of damage is
-    /// found once.
-    pub(crate) fn check(&self, slab: usize, mode: Mode) -> Option<Damage> {
-        self.slabs.get(slab).filter(|entry| entry.fence.is_none())?;
+    /// Checks the canaries of the live blocks, and the wiped slots. Each piece of damage is found once.
+    pub(crate) fn check(&self, mode: Mode) -> impl Iterator<Item = Damage> {
+        let places = self.open_slabs().flat_map(|slab| self.places(slab));
         // SAFETY: the slab is open, and stays so while this is borrowed.
-        self.places(slab).find_map(|place| unsafe { examine::check(&place, true, mode) })
+        places.filter_map(move |place| unsafe { examine::check(&place, true, mode) })
+    }
+
+    fn open_slabs(&self) -> impl Iterator<Item = usize> {
+        (0..self.slabs.len()).filter(|&slab| self.slabs[slab].fence.is_none())
     }
 
     /// Faults in the open slabs, for a process that has locked its memory.
     pub(crate) fn prefault(&self) {
-        let open = (0..self.slabs.len()).filter(|&slab| self.slabs[slab].fence.is_none());
-        open.map(|slab| self.bounds(slab)).for_each(|(start, len)| memory::populate(start, len));
+        let open = self.open_slabs().map(|slab| self.bounds(slab));
+        open.for_each(|(start, len)| memory::populate(start, len));
         let opened = self.slabs.len() * self.geometry.stride;
         memory::populate(self.region.start() + opened, self.mapped - opened);
     }

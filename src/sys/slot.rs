@@ -6,8 +6,9 @@ use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
 use super::extent::{Contents, Extent, Untrusted};
-use super::record_cell::{RecordCell, Shape, Width, after_step, stateless};
-use super::region::{Known, Place, Region};
+use super::record_cell::{Bounds, RecordCell, after_step, stateless};
+use super::region::{Known, Place};
+use super::shape::{Shape, Width};
 use super::{bytes, roots};
 use crate::block::{Expected, Live};
 use crate::logic::class::{self, CANARY_BYTES, MAX_NARROW_SLOT, MAX_REACH, QUANTUM, SMALL_LIMIT};
@@ -21,7 +22,6 @@ pub(crate) struct Free {
     /// The aligned address, one byte after the slot's start.
     pub(super) base: *mut u8,
     pub(super) cell: RecordCell,
-    pub(super) shape: Shape,
 }
 
 /// A slot whose record this thread made [`CLAIMED`], so that nobody else may use it.
@@ -46,7 +46,7 @@ pub(crate) struct Fit {
 /// A block that a slot can take: its record, offset and size, and what the slot holds.
 pub(super) struct Plan {
     record: usize,
-    bounds: (usize, usize),
+    bounds: Bounds,
     contents: Contents,
 }
 
@@ -79,19 +79,21 @@ impl Free {
     /// `ahead` is the base of the slot to be verified next, whose lines are asked for meanwhile.
     #[inline(always)]
     fn verify(&self, mode: Mode, ahead: *const u8) -> Option<Contents> {
-        if self.shape.width() == Width::Narrow {
+        if self.cell.shape.width() == Width::Narrow {
             if !mode.verifies() {
                 return Some(Contents::Unknown);
             }
             // SAFETY: the slot is ours, and a narrow one is accessible.
-            if unsafe { bytes::is_zero_short(self.start(), self.shape.slot_size(), Some(ahead)) } {
+            if unsafe {
+                bytes::is_zero_short(self.start(), self.cell.shape.slot_size(), Some(ahead))
+            } {
                 return Some(Contents::Zero);
             }
             // Only now is the record loaded, which may say that the slot was never wiped.
             return (record::state(self.cell.load()) == record::DIRTY).then_some(Contents::Unknown);
         }
         let record = self.cell.load();
-        let (from, len) = watched(record, self.shape, mode);
+        let (from, len) = watched(record, self.cell.shape, mode);
         // SAFETY: the slot is ours, and one that had a block with any bytes is accessible.
         if len != 0 && !unsafe { bytes::is_zero(self.start().add(from), len) } {
             return None;
@@ -108,9 +110,9 @@ impl Free {
     /// The record for a block, and the offset and size that it gives, if the slot has room for that
     /// block and its canaries.
     #[inline(always)]
-    fn record_for(&self, size: usize, offset: usize) -> Option<(usize, (usize, usize))> {
-        let slot_size = self.shape.slot_size();
-        if self.shape.width() == Width::Narrow {
+    fn record_for(&self, size: usize, offset: usize) -> Option<(usize, Bounds)> {
+        let slot_size = self.cell.shape.slot_size();
+        if self.cell.shape.width() == Width::Narrow {
             let fits =
                 size <= MAX_NARROW_SLOT && slot_size.wrapping_sub(CANARY_BYTES + size) <= MAX_SLACK;
             return fits.then(|| (record::narrow(size, slot_size), (0, size)));
@@ -119,13 +121,10 @@ impl Free {
             return None;
         }
         let record = record::wide(size, offset);
-        let offset = if offset < MAX_REACH {
-            offset / QUANTUM * QUANTUM
-        } else {
-            record::wide_offset(record)
-        };
+        let is_fine = offset < MAX_REACH;
+        let offset = if is_fine { offset / QUANTUM * QUANTUM } else { record::wide_offset(record) };
         let fits = offset + size + CANARY_BYTES <= slot_size;
-        (fits && (size == 0 || self.shape.is_accessible())).then_some((record, (offset, size)))
+        (fits && (size == 0 || self.cell.shape.is_accessible())).then_some((record, (offset, size)))
     }
 
     /// Makes a block, with its canaries, if the slot is unwritten and can hold it.
@@ -140,13 +139,9 @@ impl Free {
 
     /// The first half of [`arm`](Self::arm), which changes nothing.
     #[inline(always)]
-    pub(super) fn plan(
-        &self,
-        Fit { size, align, choice }: Fit,
-        mode: Mode,
-        ahead: *const u8,
-    ) -> Option<Plan> {
-        let offset = match self.shape.width() {
+    pub(super) fn plan(&self, fit: Fit, mode: Mode, ahead: *const u8) -> Option<Plan> {
+        let Fit { size, align, choice } = fit;
+        let offset = match self.cell.shape.width() {
             Width::Narrow => 0,
             // Every wide slot has this alignment, and the mask shows the compiler a short offset.
             Width::Wide if align <= QUANTUM => {
@@ -161,19 +156,14 @@ impl Free {
     /// # Safety
     /// [`plan`](Self::plan) gave this, for this slot.
     #[inline(always)]
-    pub(super) unsafe fn carry_out(
-        self,
-        Plan { record, bounds, contents }: Plan,
-        mode: Mode,
-    ) -> Claimed {
-        let record = stateless(record);
+    pub(super) unsafe fn carry_out(self, plan: Plan, mode: Mode) -> Claimed {
+        let record = stateless(plan.record);
         // This tells a check of the whole heap that the zeros are about to go.
         self.cell.store(after_step(record, record::WIPED, Step::Take));
         fence(Release);
         // SAFETY: the slot is ours, and `record_for` made sure that the block fits.
-        let extent =
-            unsafe { self.cell.extent_of(record, bounds, self.base, self.shape.slot_size()) };
-        let mut extent = Extent { contents, ..extent };
+        let mut extent = unsafe { self.cell.extent(record, plan.bounds, self.base) };
+        extent.contents = plan.contents;
         extent.set_canaries(mode, false);
         Claimed { slot: self, record, was: Live::of(record::LIVE), extent }
     }
@@ -189,41 +179,19 @@ impl Free {
 impl Claimed {
     /// Takes a block from the program, if it is a live one of `region` and is as `expected`. Of all
     /// the threads that try, one succeeds, and its `pointer` is spent.
+    ///
+    /// No code of the caller's runs between the lookup and the claim, so where there is one thread,
+    /// nothing can change the record meanwhile.
     #[inline(always)]
-    pub(crate) fn new(
-        pointer: &mut Untrusted,
-        region: &'static Region,
-        expected: Expected,
-    ) -> Option<Self> {
-        Self::claim(region.place(pointer.address().wrapping_sub(1))?, pointer, expected)
-    }
-
-    /// The same, if the region is the default heap's.
-    #[inline(always)]
-    pub(crate) fn cached(
-        pointer: &mut Untrusted,
-        region: Known,
-        expected: Expected,
-    ) -> Option<Self> {
-        Self::claim(
-            region.cached_place(bytes::settled(pointer.address().wrapping_sub(1)))?,
-            pointer,
-            expected,
-        )
-    }
-
-    /// `place` was found just now, from the byte before `pointer`. No code of the caller's runs between that and the
-    /// claim, so where there is one thread, nothing can change the record meanwhile.
-    #[inline(always)]
-    fn claim(place: Place, pointer: &mut Untrusted, expected: Expected) -> Option<Self> {
-        let Place { region, cell, shape, .. } = place;
+    pub(crate) fn new(pointer: &mut Untrusted, region: Known, expected: Expected) -> Option<Self> {
+        let place = region.place(bytes::settled(pointer.address().wrapping_sub(1)))?;
+        let Place { region, cell: cell @ RecordCell { shape, .. }, .. } = place;
         if shape.width() == Width::Narrow && !place.position.is_start {
             return None;
         }
         let found = cell.load();
         let record = stateless(found);
-        let ((offset, size), state) =
-            (cell.bounds(record, shape.slot_size()), record::state(found));
+        let ((offset, size), state) = (cell.bounds(record), record::state(found));
         // An empty block has no canaries, so the cached path is shorter without it.
         let is_wide_match = || place.position.within == offset && (size != 0 || !expected.is_plain);
         if shape.width() == Width::Wide && !is_wide_match() || !expected.accepts(size, state) {
@@ -248,8 +216,8 @@ impl Claimed {
         // This is the place's base, but what reads through it need not wait for the lookup.
         let base = place.base.with_addr(pointer.spend() - offset);
         // SAFETY: the record was live, and no other thread can have taken it, so the slot is ours.
-        let extent = unsafe { cell.extent_of(record, (offset, size), base, shape.slot_size()) };
-        Some(Self { slot: Free { base, cell, shape }, record, was: Live::of(state), extent })
+        let extent = unsafe { cell.extent(record, (offset, size), base) };
+        Some(Self { slot: Free { base, cell }, record, was: Live::of(state), extent })
     }
 
     #[inline(always)]
@@ -286,7 +254,7 @@ impl Claimed {
     #[inline(always)]
     pub(crate) fn resize(&mut self, size: usize, mode: Mode) -> bool {
         let (offset, old_size) = (self.extent.address() - self.slot.base(), self.extent.size());
-        let least = old_size.min(self.slot.shape.slot_size() / 2);
+        let least = old_size.min(self.slot.cell.shape.slot_size() / 2);
         let is_snug = size != 0 && old_size != 0 && size >= least;
         let Some((record, _)) = self.slot.record_for(size, offset).filter(|_| is_snug) else {
             return false;
@@ -299,8 +267,7 @@ impl Claimed {
     /// Frees the block.
     #[inline(always)]
     pub(crate) fn release(mut self, mode: Mode) -> Free {
-        if mode.wipe() && self.extent.has_lead {
-            self.wipe();
+        if self.wipe(mode) {
             self.slot.cell.store(after_step(self.record, CLAIMED, Step::Release(true)));
         } else {
             self.slot.cell.store(after_step(self.record, CLAIMED, Step::Release(false)));
@@ -311,22 +278,22 @@ impl Claimed {
     /// Frees the block, and takes its slot out of use for good.
     #[cold]
     pub(crate) fn retire(mut self, mode: Mode) {
-        if mode.wipe() && self.extent.has_lead {
-            self.wipe();
-        }
+        self.wipe(mode);
         self.slot.cell.store(after_step(self.record, CLAIMED, Step::Retire));
     }
 
-    /// Zeroes the block, which is not empty, and its canaries.
+    /// Zeroes the block and its canaries, unless it is empty or `mode` says not to.
     #[inline(always)]
-    fn wipe(&mut self) {
-        let lead = self.extent.block.as_ptr().wrapping_sub(1);
-        // SAFETY: the slot is ours and accessible, and both ranges lie inside it.
+    fn wipe(&mut self, mode: Mode) -> bool {
+        let (lead, shape) = (self.extent.block.as_ptr().wrapping_sub(1), self.slot.cell.shape);
+        // SAFETY: the slot is ours, one with a lead is accessible, and both ranges lie inside it.
         unsafe {
-            match self.slot.shape.width() {
-                Width::Narrow => bytes::wipe_short(self.slot.start(), self.slot.shape.slot_size()),
+            match shape.width() {
+                _ if !(mode.wipe() && self.extent.has_lead) => return false,
+                Width::Narrow => bytes::wipe_short(self.slot.start(), shape.slot_size()),
                 Width::Wide => bytes::wipe(lead, self.extent.end.addr() - lead.addr()),
             }
         }
+        true
     }
 }

@@ -3,6 +3,7 @@
 //! An entry has the addresses of a slot and of its record, so making a block never looks at a
 //! region. The shape is checked once for each move between lists, however many slots move.
 
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ops::{Deref, Range};
 use core::ptr::NonNull;
@@ -10,8 +11,9 @@ use core::ptr::NonNull;
 use super::bytes;
 use super::mapped_vec::PackedVec;
 use super::random::Random;
-use super::record_cell::{RecordCell, Shape, StoredShape, Width};
+use super::record_cell::RecordCell;
 use super::region::{self, Owner};
+use super::shape::{Shape, Width};
 use super::slot::{Claimed, Fit, Free};
 use super::vector::{VECTOR, Vector};
 use crate::logic::pool;
@@ -58,8 +60,7 @@ impl Entry {
     /// The slot has this shape. The result and the entry are not both used as its owner.
     #[inline(always)]
     unsafe fn slot(&self, shape: Shape) -> Free {
-        // SAFETY: the record is the slot's, and so has that width.
-        Free { base: self.base, cell: unsafe { RecordCell::at(self.record, shape.width()) }, shape }
+        Free { base: self.base, cell: RecordCell { address: self.record, shape } }
     }
 
     fn owner(&self) -> Option<Owner> {
@@ -71,11 +72,11 @@ impl Entry {
 pub(crate) struct SlotList {
     pub(super) entries: PackedVec<Entry>,
     /// That of every slot in it.
-    shape: StoredShape,
+    shape: Shape,
 }
 
 /// A slot that stays in its list.
-pub(crate) struct Listed<'a>(Free, core::marker::PhantomData<&'a SlotList>);
+pub(crate) struct Listed<'a>(Free, PhantomData<&'a SlotList>);
 
 impl Deref for Listed<'_> {
     type Target = Free;
@@ -119,8 +120,8 @@ impl Vacancy<'_> {
     /// A slot of another shape than was asked for is lost.
     #[inline(always)]
     pub(crate) fn fill(self, slot: Free) {
-        if slot.shape == self.shape {
-            let entry = Entry { base: slot.base, record: slot.cell.address() };
+        if slot.cell.shape == self.shape {
+            let entry = Entry { base: slot.base, record: slot.cell.address };
             // SAFETY: the list was not full, and has been borrowed since.
             unsafe {
                 self.end.write(entry);
@@ -135,14 +136,14 @@ impl SlotList {
     pub(crate) const ENTRY_BYTES: usize = size_of::<Entry>();
 
     /// A list that never takes a slot.
-    pub(crate) const NONE: Self = Self { entries: PackedVec::new(), shape: StoredShape::NONE };
+    pub(crate) const NONE: Self = Self { entries: PackedVec::new(), shape: Shape::NONE };
 
     pub(crate) fn new(shape: Shape) -> Self {
-        Self { entries: PackedVec::new(), shape: shape.stored() }
+        Self { entries: PackedVec::new(), shape }
     }
 
     pub(crate) fn with_capacity(shape: Shape, capacity: usize) -> Option<Self> {
-        Some(Self { entries: PackedVec::with_capacity(capacity)?, shape: shape.stored() })
+        Some(Self { entries: PackedVec::with_capacity(capacity)?, shape })
     }
 
     #[inline(always)]
@@ -172,25 +173,18 @@ impl SlotList {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Listed<'_>> {
         // SAFETY: that is its shape, and a `Listed` lends its slot only while the list is borrowed.
-        let listed =
-            |entry: &Entry| Listed(unsafe { entry.slot(self.shape()) }, Default::default());
-        self.entries.iter().map(listed)
+        self.entries.iter().map(|entry| Listed(unsafe { entry.slot(self.shape) }, PhantomData))
     }
 
     #[inline(always)]
     pub(crate) fn shape(&self) -> Shape {
-        self.shape.get()
-    }
-
-    #[inline(always)]
-    pub(super) fn has_shape(&self, shape: Shape) -> bool {
-        shape.stored() == self.shape
+        self.shape
     }
 
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<Free> {
         // SAFETY: that is its shape, and the entry has left the list.
-        Some(unsafe { self.entries.pop()?.slot(self.shape()) })
+        Some(unsafe { self.entries.pop()?.slot(self.shape) })
     }
 
     /// The last slot, if the list has this width. It also asks for the memory that handing out the
@@ -198,7 +192,7 @@ impl SlotList {
     #[inline(always)]
     pub(crate) fn next(&mut self, width: Width) -> Option<Next<'_>> {
         // SAFETY: that is its shape.
-        unsafe { self.next_unchecked(self.shape.known(width)?) }
+        if self.shape.width() == width { unsafe { self.next_unchecked(self.shape) } } else { None }
     }
 
     /// # Safety
@@ -226,7 +220,7 @@ impl SlotList {
     #[inline(always)]
     pub(crate) fn vacancy(&mut self, shape: Shape) -> Option<Vacancy<'_>> {
         // SAFETY: that is its shape.
-        if self.has_shape(shape) { unsafe { self.vacancy_unchecked(shape) } } else { None }
+        if self.shape == shape { unsafe { self.vacancy_unchecked(shape) } } else { None }
     }
 
     /// # Safety
@@ -240,10 +234,8 @@ impl SlotList {
     /// Gives the slot back if there is no [`vacancy`](Self::vacancy) for it.
     #[inline(always)]
     pub(crate) fn push(&mut self, slot: Free) -> Result<(), Free> {
-        match self.vacancy(slot.shape) {
-            Some(vacancy) => vacancy.fill(slot),
-            None => return Err(slot),
-        }
+        let Some(vacancy) = self.vacancy(slot.cell.shape) else { return Err(slot) };
+        vacancy.fill(slot);
         Ok(())
     }
 
@@ -255,10 +247,10 @@ impl SlotList {
         }
     }
 
-    /// Exchanges each slot of `batch` in `positions`, last first, for a random one of this list.
-    pub(crate) fn exchange(&mut self, batch: &mut Self, positions: Range<usize>, random: &Random) {
+    /// Exchanges each slot of `batch` in `places`, last first, for a random one of this list.
+    pub(crate) fn exchange(&mut self, batch: &mut Self, places: Range<usize>, random: &Random) {
         let members = &mut *self.entries;
-        let Some(slots) = batch.entries.get_mut(positions) else { return };
+        let Some(slots) = batch.entries.get_mut(places) else { return };
         if members.is_empty() || self.shape != batch.shape {
             return;
         }
@@ -273,10 +265,7 @@ impl SlotList {
 
     /// Reverses the order of the slots from `from` on.
     pub(crate) fn reverse_from(&mut self, from: usize) {
-        // SAFETY: they only change places.
-        let slots = unsafe { as_vectors(self.entries.get_mut(from..).unwrap_or_default()) };
-        let (front, back) = slots.split_at_mut(slots.len() / 2);
-        front.iter_mut().zip(back.iter_mut().rev()).for_each(|(a, b)| (*a, *b) = (*b, *a));
+        self.entries.get_mut(from..).unwrap_or_default().reverse();
     }
 
     /// Moves the slots of an arena to the end, or with `!is_inside` those of all others, and returns

@@ -17,7 +17,7 @@ fn a_report_has_its_documented_shape() {
         offset: Some(0),
         allocated_at: stack::intern(0x21, 1),
         freed_at: stack::intern(0x31, 1),
-        ..Fault::new(FaultKind::DoubleFree, 0x1230)
+        ..Fault::new(FaultKind::DoubleFree, 0x1230, Detail::None)
     };
     let ids = format!("(pid {}, thread {})", std::process::id(), identity::thread_id());
     let program = std::env::current_exe().unwrap();
@@ -39,7 +39,8 @@ fn a_report_has_its_documented_shape() {
 
 #[test]
 fn what_is_unknown_is_left_out() {
-    let fault = Fault { detail: Detail::Foreign, ..Fault::new(FaultKind::InvalidFree, 8) };
+    let fault =
+        Fault { detail: Detail::Foreign, ..Fault::new(FaultKind::InvalidFree, 8, Detail::None) };
     let text = text(&fault, "");
     assert!(text.contains("\n    address 0x8\n    the pointer is foreign"), "{text}");
     assert!(!text.contains(" at:"), "{text}");
@@ -73,7 +74,7 @@ fn the_limit_withholds_a_flood_and_then_owns_up() {
 fn a_fault_inside_the_callback_is_counted_but_does_not_recurse() {
     static CALLS: AtomicU64 = AtomicU64::new(0);
     fn provoke() {
-        let fault = Fault::new(FaultKind::Overflow, 0x77);
+        let fault = Fault::new(FaultKind::Overflow, 0x77, Detail::None);
         raise(&fault, Call::new(Function::Check), "callback test", OnFault::Report, 0);
     }
     set_fault_callback(Some(|report| {

@@ -72,7 +72,7 @@ fn of_bin(bin: &Bin) -> Stats {
         stats.waste_bytes += slot_bytes.saturating_sub(block.size);
     }
     for slabs in bin.shelf.regions() {
-        let slots = slabs.geometry().slots_per_slab;
+        let slots = slabs.region().geometry.slots_per_slab;
         let per_slab = 2 * slots.div_ceil(8) + slots * slabs.region().metadata_per_slot();
         stats.metadata_bytes += size_of_val(&**slabs) + slabs.len() * per_slab;
         stats.slots += slabs.iter().map(|slab| slab.usable as usize).sum::<usize>();

@@ -9,8 +9,8 @@ use crate::mode::Mode;
 use crate::sys::extent::Abandoned;
 use crate::sys::guard::{self, Fence};
 use crate::sys::process::page_size;
-use crate::sys::record_cell::Width;
 use crate::sys::region::Place;
+use crate::sys::shape::Width;
 use crate::sys::slot::watched;
 use crate::sys::{bytes, memory, placement};
 
@@ -28,7 +28,7 @@ pub(crate) struct Swept {
 impl Slabs {
     /// Whether the watched bytes on an empty page of an open slab are still zero.
     fn is_unwritten(&self, slab: usize, index: usize, mode: Mode) -> bool {
-        let (page, shape) = (page_size(), self.region.shape());
+        let (page, shape) = (page_size(), self.region.shape);
         let (first, end) = self.geometry.slots_on_page(0, index, page);
         let (low, first_slot) = (self.bounds(slab).0 + index * page, self.region.first_slot());
         let is_zero = |from: usize, to: usize| {
@@ -55,7 +55,7 @@ impl Slabs {
         let (mut pages, mut is_written, is_empty) = (0, false, self.is_slab_empty(slab));
         let resident = if entry.fence.is_none() { self.all_pages() & !entry.released } else { 0 };
         for index in (0..self.geometry.pages(page)).filter(|index| resident >> index & 1 == 1) {
-            if is_empty || self.free.has_page(self.geometry, first, index, page) {
+            if is_empty || self.free.has_page(self.geometry, first, index) {
                 match self.is_unwritten(slab, index, mode) {
                     true => pages |= 1 << index,
                     false => is_written = true,
@@ -148,24 +148,21 @@ impl Slabs {
     /// the bitmaps, it stays mapped for ever.
     pub(crate) fn unmap(self, abandoned: Option<&Abandoned>) {
         let is_abandoned = abandoned.is_some_and(|heap| heap.0 == self.region.owner().heap);
-        let end_block = |place: &Place| {
-            let found = place.cell.load();
-            let retired = record::next(record::state(found), Step::Claim)
-                .and_then(|claimed| record::next(claimed, Step::Retire));
+        let end_block = |Place { cell, .. }: &Place| {
+            let found = cell.load();
+            let claimed = record::next(record::state(found), Step::Claim);
+            let retired = claimed.and_then(|claimed| record::next(claimed, Step::Retire));
             record::state(found) == record::RETIRED
-                || retired.is_some_and(|state| {
-                    place.cell.replace(found, record::with_state(found, state))
-                })
+                || retired
+                    .is_some_and(|state| cell.replace(found, record::with_state(found, state)))
         };
         let is_vacated = |slab: usize| {
             let out = self.slabs[slab].usable as usize - self.free.free_among(&self.slots_of(slab));
             out == 0 || is_abandoned && self.places(slab).filter(end_block).count() == out
         };
         if (0..self.slabs.len()).all(is_vacated) {
-            self.slabs
-                .iter()
-                .flat_map(|slab| slab.fence.into_iter().chain([slab.guard]))
-                .for_each(Fence::forget);
+            let fences = self.slabs.iter().flat_map(|slab| [slab.fence, Some(slab.guard)]);
+            fences.flatten().for_each(Fence::forget);
             let used = self.slabs.len() * self.geometry.slots_per_slab;
             // SAFETY: each slot is in a bitmap or retired, so no value of ours refers to one.
             unsafe { placement::destroy(self.region, self.mapped, used, is_abandoned) };

@@ -68,8 +68,8 @@ pub(super) fn is_small(address: usize) -> bool {
 /// What `ask` says of the slab that has `address`, and the address's page in it.
 fn ask_slab(address: usize, ask: impl Fn(&Slabs, usize, usize) -> bool) -> bool {
     let (region, mut answer) = (diagnose::region_at(address).unwrap(), false);
-    let (offset, stride) = (address - region.start(), region.geometry().stride);
-    process::state(region.owner().heap).unwrap().for_each_bin(Some(region.class()), |bin| {
+    let (offset, stride) = (address - region.start(), region.geometry.stride);
+    process::state(region.owner().heap).unwrap().for_each_bin(Some(region.class), |bin| {
         if let Some(slabs) = bin.shelf.regions().find(|s| core::ptr::eq(s.region(), region)) {
             answer = ask(slabs, offset / stride, offset % stride / sys::page_size());
         }

@@ -16,9 +16,9 @@ impl Slabs {
             assert!(region::near(address).is_some_and(|found| core::ptr::eq(found, region)));
             assert!(region.contains(address) && crate::raw::room(address) == 0);
         }
-        assert_eq!((region.owner(), region.geometry()), (owner, self.geometry));
+        assert_eq!((region.owner(), region.geometry), (owner, self.geometry));
         let is_cached =
-            region.known(region.shape().width()).is_some_and(|r| r.shape() == region.shape());
+            region.known(region.shape.width()).is_some_and(|r| r.shape() == region.shape);
         assert_eq!(is_cached, owner.heap == 0, "the cached path serves the default heap alone");
         census.mappings.push(start..start + self.mapped);
         census.metadata.extend([core::ptr::from_ref(region).addr(), self.record_address(0)]);
@@ -36,7 +36,7 @@ impl Slabs {
     }
 
     fn record_address(&self, index: usize) -> usize {
-        self.region.cell(index).unwrap().address().as_ptr().expose_provenance()
+        self.region.cell(index).unwrap().address.as_ptr().expose_provenance()
     }
 
     /// No slot is in two bitmaps, and each one that is free can be found again.
@@ -74,7 +74,7 @@ impl Slabs {
         let (slab, (start, len)) = (&self.slabs[index], self.bounds(index));
         let (is_complete, system) = (guards_are_complete(), system());
         let guard = start + len..start + len + page_size();
-        if !self.region.shape().is_accessible() {
+        if !self.region.shape.is_accessible() {
             return assert!(system.is_closed(start..guard.end), "empty blocks are accessible");
         }
         match slab.fence {
@@ -126,7 +126,7 @@ impl Slabs {
             }
             let own = Listed {
                 base: low + 1,
-                class: self.region.class(),
+                class: self.region.class,
                 record: self.record_address(number),
             };
             let is_listed = census.listed.get(next_listed) == Some(&own);
@@ -144,7 +144,7 @@ impl Slabs {
                 continue;
             }
             census.note(low ^ found << 32);
-            let block = self.region.place(low).unwrap().block().unwrap();
+            let block = self.region.any().place(low).unwrap().block().unwrap();
             if block.state == record::RETIRED {
                 continue;
             }

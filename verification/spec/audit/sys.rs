@@ -15,8 +15,8 @@ pub(crate) fn say_if_alone(is_alone: bool) {
 
 impl Free {
     pub(crate) fn listed(&self, class: usize) -> Listed {
-        assert_eq!(self.shape, Shape::of(class), "a list has the shape of another class");
-        Listed { base: self.base(), class, record: self.cell.address().addr().get() }
+        assert_eq!(self.cell.shape, Shape::of(class), "a list has the shape of another class");
+        Listed { base: self.base(), class, record: self.cell.address.addr().get() }
     }
 }
 

@@ -61,12 +61,11 @@ fn a_pointer_that_freed_its_block_cannot_take_the_next_one_at_that_address() {
         let region = region::near(block.addr()).unwrap();
         // SAFETY: nothing uses the block.
         let mut pointer = unsafe { Untrusted::new(block) };
-        let claimed = Claimed::new(&mut pointer, region, Expected::default()).unwrap();
+        let claimed = Claimed::new(&mut pointer, region.any(), Expected::default()).unwrap();
         assert_eq!(make(claimed.release(usual_mode()), size), block);
-        assert!(Claimed::new(&mut pointer, region, Expected::default()).is_none());
+        assert!(Claimed::new(&mut pointer, region.any(), Expected::default()).is_none());
         assert!(
-            Claimed::cached(&mut pointer, region.known(width).unwrap(), Expected::default())
-                .is_none()
+            Claimed::new(&mut pointer, region.known(width).unwrap(), Expected::default()).is_none()
         );
     }
 }
@@ -90,15 +89,14 @@ fn a_pointer_is_spent_by_the_claim_of_a_large_block_and_renewed_when_that_is_und
 /// between its load and its store.
 #[test]
 fn a_claim_takes_no_code_and_has_one_winner_among_any_number_of_pointers() {
-    let claim: fn(&mut Untrusted, &'static region::Region, Expected) -> Option<Claimed> =
-        Claimed::new;
+    let claim: fn(&mut Untrusted, region::Known, Expected) -> Option<Claimed> = Claimed::new;
     let block = make(slots(5, 1).pop().unwrap(), 40);
     // SAFETY: nothing uses the block.
     let pointers = [(); 3].map(|()| unsafe { Untrusted::new(block) });
     let region = region::near(block.addr()).unwrap();
     let winners: Vec<_> = pointers
         .into_iter()
-        .filter_map(|mut p| claim(&mut p, region, Expected::default()))
+        .filter_map(|mut p| claim(&mut p, region.any(), Expected::default()))
         .collect();
     assert_eq!(winners.len(), 1);
 }
