@@ -13,7 +13,7 @@ macro_rules! flags {
         enum Flag { $($name,)* }
 
         impl Mode {
-            $($(#[$doc])* pub(crate) fn $name(self) -> bool {
+            $($(#[$doc])* #[inline(always)] pub(crate) fn $name(self) -> bool {
                 $($hint)?(self.0 & Flag::$name.bit() != 0)
             })*
 
