@@ -31,7 +31,6 @@ pub(crate) struct Block {
 }
 
 /// The family in a live state, unless the block is damaged.
-#[inline(always)]
 pub(crate) fn family(state: usize) -> Option<Family> {
     let families = [Family::Malloc, Family::New, Family::NewArray];
     families.get(state % record::SAMPLED).copied().filter(|_| state >= record::LIVE)
@@ -45,18 +44,15 @@ pub(crate) struct Live {
 }
 
 impl Live {
-    #[inline(always)]
     pub(crate) fn new(family: Family, is_sampled: bool) -> Self {
         Self::of(family as usize + if is_sampled { record::SAMPLED } else { 0 })
     }
 
     /// The live state that has the marks of `state`.
-    #[inline(always)]
     pub(crate) fn of(state: usize) -> Self {
         Self { marks: (state % record::LIVE) as u8 }
     }
 
-    #[inline(always)]
     pub(crate) fn is_damaged(self) -> bool {
         record::is_damaged(self.state())
     }
@@ -65,7 +61,6 @@ impl Live {
         Self::of(self.state() | record::DAMAGED)
     }
 
-    #[inline(always)]
     pub(crate) fn state(self) -> usize {
         record::LIVE + usize::from(self.marks) % record::LIVE
     }

@@ -54,7 +54,6 @@ impl Function {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn family(self) -> Family {
         match self {
             Self::New | Self::Delete => Family::New,
@@ -63,7 +62,6 @@ impl Function {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn zeroes(self) -> bool {
         matches!(self, Self::Calloc | Self::RustAllocZeroed)
     }
@@ -73,7 +71,6 @@ impl Function {
     }
 
     /// Whether it is given a `Layout`, which is always checked.
-    #[inline(always)]
     pub(crate) fn has_layout(self) -> bool {
         matches!(self, Self::RustDealloc | Self::RustRealloc)
     }
@@ -98,7 +95,6 @@ pub struct Call {
 
 impl Call {
     /// A call whose caller is unknown.
-    #[inline]
     pub const fn new(function: Function) -> Self {
         Self { function, caller: 0 }
     }

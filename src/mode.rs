@@ -106,7 +106,6 @@ impl Mode {
         options.stack_depth > 0 || options.leaks || options.trace
     }
 
-    #[inline(always)]
     pub(crate) fn allows(self, kind: Use) -> bool {
         self.0 as u8 & kind.bit() != 0
     }
@@ -117,7 +116,6 @@ impl Mode {
     }
 
     /// The same mode, if it allows the cached path. This shows the compiler which hash that uses.
-    #[inline(always)]
     pub(crate) fn on_cached_path(self) -> Self {
         Self(if CACHED_PATH_USES_AES { self.0 & !Flag::lacks_aes.bit() } else { self.0 })
     }
@@ -127,17 +125,14 @@ impl Mode {
         Self(self.0 | Flag::verifies.bit() | (VERIFY_MASK as u64) << VERIFY_SHIFT)
     }
 
-    #[inline(always)]
     pub(crate) fn entropy(self) -> Entropy {
         Entropy { bits: (self.0 >> ENTROPY_SHIFT) as usize & 15, full_pools: self.full_pools() }
     }
 
-    #[inline(always)]
     pub(crate) fn large_threshold(self) -> usize {
         (self.0 >> THRESHOLD_SHIFT) as usize
     }
 
-    #[inline(always)]
     pub(crate) fn verify(self) -> usize {
         (self.0 >> VERIFY_SHIFT) as usize & VERIFY_MASK
     }

@@ -57,7 +57,6 @@ impl Arenas {
     }
 
     /// Whether any slot may belong to another arena than this.
-    #[inline(always)]
     pub(super) fn has_others_than(&self, arena: usize) -> bool {
         self.used.load(Relaxed) & !(1 << arena) != 0
     }
@@ -76,7 +75,6 @@ impl Arenas {
     }
 
     /// `None` means that there is no memory for it.
-    #[inline(always)]
     pub(super) fn cell(&self, arena: usize, class: usize) -> Option<&'static BinCell> {
         let existing = self.arenas.get(arena)?.get().and_then(|bins| bins.get(class)?.get());
         existing.or_else(|| self.add_cell(arena, class))

@@ -44,12 +44,10 @@ impl Cache {
     }
 
     /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
-    #[inline]
     pub(super) fn serves(class: usize) -> bool {
         class::slot_size(class) <= pool::LONGEST_CACHED
     }
 
-    #[inline(always)]
     pub(super) fn wide_lists(&mut self, class: usize) -> Option<&mut Lists> {
         self.wide.get_mut(class.wrapping_sub(NARROW_CLASSES))
     }
@@ -138,7 +136,6 @@ impl Cache {
     }
 
     /// Sets the length of a class's next batch, which may be zero, after one of `batch` slots.
-    #[inline(always)]
     fn adjust(&mut self, class: usize, batch: usize) {
         let share = (BUDGET / self.threads.load(Relaxed).max(1)).min(LONGEST_SHARE);
         let Some(room) = share.checked_sub(self.bytes) else { return self.empty() };

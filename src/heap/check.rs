@@ -59,7 +59,6 @@ impl Process {
     }
 
     /// Reports the writes after free that were seen while a lock was held.
-    #[inline(always)]
     pub(super) fn settle_suspicion(&self, heap: &HeapState, thread: Option<&Thread>, call: Call) {
         if heap.ledger.suspects_damage.load(Relaxed) {
             self.follow_up(heap, thread, call);

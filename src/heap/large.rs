@@ -142,7 +142,6 @@ impl LargeBlocks {
     }
 
     /// Changes a block's size without copying it.
-    #[inline(always)]
     pub(super) fn resize(&self, large: &mut Large, size: usize, mode: Mode) -> bool {
         let Ok(vacated) = large.resize(size, self.longest_held, mode) else { return false };
         vacated.into_iter().for_each(|held| self.hold(held, false));

@@ -108,7 +108,6 @@ impl Ledger {
     }
 
     /// After slots came back: the surplus to sweep down to, if there is too much.
-    #[inline]
     pub(super) fn aim_after_free(&self) -> Option<usize> {
         let (in_use, refaulted) = (self.in_use(), self.refaulted.load(Relaxed));
         let allowance = ledger::allowance(in_use, refaulted);
@@ -119,7 +118,6 @@ impl Ledger {
     }
 
     /// After memory was committed: the most surplus to keep, if the heap is at its peak.
-    #[inline]
     pub(super) fn allowance_after_growth(&self) -> Option<usize> {
         let resident = self.resident();
         (resident > self.peak()).then(|| {

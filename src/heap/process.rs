@@ -25,14 +25,12 @@ static START: Lock<()> = Lock::new(());
 pub(crate) static UNSTATED: Options = Options::new();
 
 /// `None` before the first call.
-#[inline]
 pub(crate) fn get() -> Option<&'static Process> {
     roots::process()
 }
 
 /// Gives this thread its state if it can have one. The first call in the process starts the default
 /// heap with `options`. `None` means that there is no memory for that.
-#[inline]
 pub(crate) fn start(options: &Options) -> Option<&'static Process> {
     if tls::is_vacant() {
         start_thread(options);

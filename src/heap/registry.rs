@@ -33,7 +33,6 @@ pub(crate) struct Entered {
 
 impl Deref for Entered {
     type Target = HeapState;
-    #[inline(always)]
     fn deref(&self) -> &HeapState {
         self.heap
     }
@@ -60,7 +59,6 @@ impl Registry {
         Self { default, cpus, named: Link::new(), named_count: AtomicUsize::new(0), unused }
     }
 
-    #[inline]
     pub(crate) fn state(&self, id: u32) -> Option<&'static HeapState> {
         if id == 0 { Some(self.default) } else { self.named.get()?.get(id as usize)?.get() }
     }
@@ -83,7 +81,6 @@ impl Registry {
     }
 
     /// `arena` is the thread's in the default heap. `None` means that the heap was destroyed.
-    #[inline]
     pub(super) fn enter(&self, handle: Handle, arena: usize) -> Option<Entered> {
         if handle == Handle::DEFAULT {
             return Some(Entered { heap: self.default, arena, _gate: None });

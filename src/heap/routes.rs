@@ -31,7 +31,6 @@ impl WideRoutes {
         Self([const { AtomicU16::new(0) }; LONGEST_CACHED / QUANTUM])
     }
 
-    #[inline(always)]
     fn entry(&self, size: usize) -> Option<&AtomicU16> {
         self.0.get(size.checked_add(CANARY_BYTES - 1)? / QUANTUM)
     }
@@ -44,7 +43,6 @@ impl WideRoutes {
     }
 
     /// Takes note of the default heap's route for a request, if the cached path could follow it.
-    #[inline(always)]
     pub(super) fn learn(&self, Request { size, align }: Request, class: usize, mode: Mode) {
         let is_wide = size > NARROW_LIMIT && align <= QUANTUM && class < FIRST_ALIGNED;
         // Other threads keep the cache line as long as nothing is stored.

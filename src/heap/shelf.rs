@@ -79,7 +79,6 @@ impl Shelf {
     /// Whether it takes slots onward from the last, and not the lowest. A slot that leaves the delay
     /// late is then not handed out alone, far from the blocks before and after it, but waits for the
     /// next round, when its neighbours may be free too.
-    #[inline(always)]
     pub(super) fn goes_round(&self) -> bool {
         self.pool_size == 1 && self.taken * self.slot_size > GOES_ROUND_FROM
     }
@@ -143,7 +142,6 @@ impl Shelf {
         before - slots.len()
     }
 
-    #[inline]
     fn set_surplus(&mut self, surplus: usize) {
         self.surplus = surplus;
         if surplus.abs_diff(self.reported) >= REPORTING_STEP || surplus == 0 && self.reported != 0 {

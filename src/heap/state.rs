@@ -159,7 +159,6 @@ impl HeapState {
         Handle(u64::from(self.generation.load(Relaxed)) << 32 | u64::from(self.id))
     }
 
-    #[inline(always)]
     pub(crate) fn mode(&self) -> Mode {
         self.options.mode()
     }
@@ -190,7 +189,6 @@ impl HeapState {
 
     /// Runs `work` on a bin under its lock. `None` means that there is no memory to make the bin,
     /// or that a signal interrupted this thread inside it.
-    #[inline(always)]
     pub(super) fn with_bin<T>(
         &'static self,
         (arena, class): (usize, usize),

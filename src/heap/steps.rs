@@ -113,7 +113,6 @@ impl Attempt<'_> {
     }
 
     /// Checks that a request can be met, and counts `growth` against the limit.
-    #[inline(always)]
     fn admit(&self, Request { size, align }: Request, growth: usize) -> Result<(), Refused> {
         let is_possible = (size | align) < ADDRESS_LIMIT && align.is_power_of_two();
         if is_possible && self.charge(growth) { Ok(()) } else { Err(Refused::Impossible) }
@@ -226,7 +225,6 @@ impl Attempt<'_> {
     }
 }
 
-#[inline(always)]
 fn end_sample(state: Live, address: usize) {
     if record::is_sampled(state.state()) {
         Inspector::sample_released(address);
@@ -234,7 +232,6 @@ fn end_sample(state: Live, address: usize) {
 }
 
 impl Owned {
-    #[inline(always)]
     pub(super) fn extent(&mut self) -> &Extent {
         match self {
             Self::Small(block) => block.extent(),
@@ -243,7 +240,6 @@ impl Owned {
     }
 
     /// The state that the block had while it was live.
-    #[inline(always)]
     pub(super) fn state(&self) -> Live {
         match self {
             Self::Small(block) => block.state(),

@@ -58,7 +58,6 @@ impl Attempt<'_> {
     }
 
     /// Changes a large block's size without copying it.
-    #[inline(always)]
     pub(super) fn remap(&self, block: &mut Large, size: usize) -> bool {
         let before = block.data_len();
         let is_resized = self.heap.large.resize(block, size, self.mode);
@@ -83,7 +82,6 @@ fn after_growth(heap: &HeapState, thread: Option<&Thread>) {
 
 /// The next slot of a thread's cache. `None` means that the class has no cache now, or that there is
 /// no memory.
-#[inline(always)]
 fn next_cached(thread: &Thread, route: Route) -> Option<Free> {
     if !Cache::serves(route.class) {
         return None;

@@ -116,14 +116,12 @@ impl Thread {
     }
 
     /// Counts a small block towards the next sample, and returns whether it is that.
-    #[inline(always)]
     pub(super) fn count_down(&self, size: usize) -> bool {
         self.until_sample.set(self.until_sample.get().wrapping_sub_unsigned(size));
         self.until_sample.get() < 0
     }
 
     /// What [`count_down`](Self::count_down) would return.
-    #[inline(always)]
     pub(super) fn is_sample_due(&self, size: usize) -> bool {
         self.until_sample.get() < size as isize
     }
@@ -150,7 +148,6 @@ impl Thread {
     }
 
     /// `None` means that the cache is in use.
-    #[inline(always)]
     pub(super) fn with_cache<T>(&self, work: impl FnOnce(&mut Cache) -> T) -> Option<T> {
         Some(work(&mut *self.cache.borrow()?))
     }

@@ -13,7 +13,6 @@ const KEPT_BETWEEN_TRIMS: usize = 256 << 10;
 
 impl HeapState {
     /// Follows slots coming back to bitmaps.
-    #[inline]
     pub(super) fn after_free(&self) {
         if self.mode().release()
             && let Some(aim) = self.ledger.aim_after_free()
@@ -23,7 +22,6 @@ impl HeapState {
     }
 
     /// Follows memory being taken into use. `shed_cache` is called if idle bins are looked for.
-    #[inline]
     pub(super) fn after_growth(&self, shed_cache: impl FnOnce()) {
         if let Some(allowance) = self.ledger.allowance_after_growth()
             && self.mode().release()

@@ -32,7 +32,6 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    #[inline(always)]
     pub(super) fn new(heap: &'a Entered, thread: Option<&'a Thread>, call: Call) -> Self {
         let mode = heap.mode();
         let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
@@ -41,20 +40,17 @@ impl<'a> Attempt<'a> {
     }
 
     /// The thread, if its cache and countdown serve this heap.
-    #[inline(always)]
     pub(super) fn home_thread(&self) -> Option<&'a Thread> {
         self.thread.filter(|_| self.heap.id == 0)
     }
 
     /// Counts `bytes` against the limit, unless that would pass it.
-    #[inline(always)]
     pub(super) fn charge(&self, bytes: usize) -> bool {
         let limit = if self.mode.is_watched() { self.heap.options.get(Id::limit) } else { 0 };
         let add = |charged: usize| charged.checked_add(bytes).filter(|&sum| sum <= limit);
         limit == 0 || bytes == 0 || self.heap.charged.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
-    #[inline(always)]
     pub(super) fn refund(&self, bytes: usize) {
         if self.mode.is_watched() && self.heap.options.get(Id::limit) != 0 {
             // A block made while the limit was being set may not have been counted.
@@ -64,7 +60,6 @@ impl<'a> Attempt<'a> {
     }
 
     /// Whether the next block gets guard pages of its own.
-    #[inline(always)]
     pub(super) fn picks_for_isolation(&self) -> bool {
         let one_in = if self.mode.is_watched() { self.heap.options.get(Id::isolate) } else { 0 };
         one_in != 0 && self.random_word().is_some_and(|word| word.is_multiple_of(one_in as u64))
@@ -101,7 +96,6 @@ impl<'a> Attempt<'a> {
         rest < 0
     }
 
-    #[inline(always)]
     pub(super) fn event(&self, [address, old_address]: [usize; 2], request: Request) -> Event {
         let (&Self { call, stack, .. }, Request { size, align }) = (self, request);
         Event { call, heap: self.heap.handle(), address, old_address, size, align, stack }

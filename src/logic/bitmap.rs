@@ -8,14 +8,12 @@ pub(crate) fn contains(words: &[u64], number: usize) -> bool {
 
 //@ requires number < 64 * words.len()
 //@ ensures forall |n: usize| contains(words, n) == (old(contains(words, n)) || n == number)
-#[inline(always)]
 pub(crate) fn insert(words: &mut [u64], number: usize) {
     words[number / 64] |= 1 << (number % 64);
 }
 
 //@ requires number < 64 * words.len()
 //@ ensures forall |n: usize| contains(words, n) == (old(contains(words, n)) && n != number)
-#[inline(always)]
 pub(crate) fn remove(words: &mut [u64], number: usize) {
     words[number / 64] &= !(1 << (number % 64));
 }
@@ -94,7 +92,6 @@ pub(crate) fn cover(a: &[u64], b: &[u64], c: &[u64], start: usize, end: usize) -
 //@ ensures let Some(found) = result ==> found / 64 >= index && contains(words, found)
 //@ ensures let Some(found) = result ==> found % 64 == words[found / 64].trailing_zeros() as usize
 //@ ensures forall |n: usize| n / 64 >= index && contains(words, n) ==> is_at_most(result, n)
-#[inline(always)]
 pub(crate) fn first(words: &[u64], mut index: usize) -> Option<usize> {
     //@ invariant index >= old(index)
     //@ invariant forall |n: usize| old(index) <= n / 64 && n / 64 < index ==> !contains(words, n)
@@ -131,7 +128,6 @@ pub(crate) fn last(words: &[u64]) -> Option<usize> {
 //@ ensures let Some(found) = result ==> found / 64 >= index && old(contains(words, found))
 //@ ensures forall |n: usize| n / 64 >= index && old(contains(words, n)) ==> is_at_most(result, n)
 //@ ensures forall |n: usize| contains(words, n) == (old(contains(words, n)) && result != Some(n))
-#[inline(always)]
 pub(crate) fn take_first(words: &mut [u64], index: usize) -> Option<usize> {
     let number = first(words, index)?;
     words[number / 64] &= words[number / 64] - 1;

@@ -42,7 +42,6 @@ pub(crate) struct Entropy {
     pub(crate) full_pools: bool,
 }
 
-#[inline(always)]
 pub(crate) fn slot_size(class: usize) -> usize {
     if class < 32 {
         (8 * (class + 1)).max(QUANTUM)
@@ -58,7 +57,6 @@ pub(crate) fn slot_size(class: usize) -> usize {
 
 /// The slot for 1 to [`NARROW_LIMIT`] bytes, aligned to at most 16, in their tight class.
 //@ requires 1 <= size && size <= NARROW_LIMIT
-#[inline(always)]
 pub(crate) fn narrow_slot_size(size: usize, align: usize) -> usize {
     let last = size + CANARY_BYTES - 1;
     if align > 8 || last < 8 || last >= NARROW_LIMIT {
@@ -70,7 +68,6 @@ pub(crate) fn narrow_slot_size(size: usize, align: usize) -> usize {
 
 /// The class of that slot.
 //@ requires 1 <= size && size <= NARROW_LIMIT
-#[inline(always)]
 pub(crate) fn narrow_class(size: usize, align: usize) -> usize {
     (narrow_slot_size(size, align) / 8 - 1).min(NARROW_CLASSES - 1)
 }
@@ -149,7 +146,6 @@ pub(crate) fn coarse_class(size: usize, align: usize, entropy: Entropy) -> usize
 }
 
 /// A block starts at one of 2^this offsets in its slot.
-#[inline(always)]
 pub(crate) fn offset_bits(class: usize, entropy: Entropy) -> usize {
     if entropy.full_pools || class < 64 || class >= FIRST_ALIGNED {
         0
@@ -168,7 +164,6 @@ pub(crate) fn pool_bits(class: usize, entropy: Entropy) -> usize {
 }
 
 /// About 32 KiB at 8 bits. Half of any further bits go to the pool.
-#[inline(always)]
 fn roomy_pool_bits(roomy: usize, entropy: Entropy) -> usize {
     let size = slot_size(roomy);
     let at_8_bits = if size <= 512 {
@@ -186,7 +181,6 @@ fn roomy_pool_bits(roomy: usize, entropy: Entropy) -> usize {
 
 /// The longest block that fits at every offset, when offsets are multiples of `align`.
 //@ requires align <= MAX_ALIGN && is_entropy(entropy)
-#[inline(always)]
 pub(crate) fn capacity(class: usize, align: usize, entropy: Entropy) -> usize {
     let reach = (align.max(QUANTUM) << offset_bits(class, entropy)) - QUANTUM;
     slot_size(class).saturating_sub(reach + CANARY_BYTES)
@@ -195,7 +189,6 @@ pub(crate) fn capacity(class: usize, align: usize, entropy: Entropy) -> usize {
 /// How far into its slot a block starts. `align` is a power of two, `misalignment` is the slot's
 /// base modulo that, and `choice` is below 2^[`offset_bits`].
 //@ requires misalignment < align && align <= MAX_ALIGN && choice < 1 << 15
-#[inline(always)]
 pub(crate) fn block_offset(misalignment: usize, align: usize, choice: usize) -> usize {
     let padding = if misalignment == 0 { 0 } else { align - misalignment };
     padding + choice * align.max(QUANTUM)

@@ -45,7 +45,6 @@ pub(crate) struct Position {
 }
 
 /// A number divided by another whose reciprocal is given: the whole part, and the fraction.
-#[inline(always)]
 pub(crate) fn divide(number: usize, reciprocal: usize) -> (usize, usize) {
     let product = number as u128 * reciprocal as u128;
     ((product >> 64) as usize, product as usize)
@@ -107,13 +106,11 @@ impl Geometry {
 
     /// The offset of a slot's start.
     //@ requires is_bounded(self) && slab < MAX_REGION && slot <= self.slots_per_slab
-    #[inline(always)]
     pub(crate) fn offset_of(self, slab: usize, slot: usize) -> usize {
         slab * self.stride + slot * self.slot_size
     }
 
     /// The slab whose stride has `offset`.
-    #[inline(always)]
     pub(crate) fn slab_at(self, offset: usize) -> usize {
         divide(offset, self.stride_reciprocal).0
     }

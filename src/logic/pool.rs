@@ -3,7 +3,6 @@
 //! candidates never falls.
 
 /// How many draws one random word serves, among `members` from 1 to 2^15.
-#[inline(always)]
 pub(crate) fn draws_per_word(members: usize) -> usize {
     if members <= 256 { 8 } else { 4 }
 }
@@ -65,7 +64,6 @@ pub(crate) const LONGEST_CACHED: usize = 8 << 10;
 
 /// Whether a batch can't grow, whatever its cache is allowed.
 //@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE
-#[inline(always)]
 pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
     batch == BATCH_SLOTS || (batch + 1) * slot_size > BATCH_BYTES
 }

@@ -76,49 +76,41 @@ pub(crate) fn next(state: usize, step: Step) -> Option<usize> {
 }
 
 /// Whether the program owns the block.
-#[inline(always)]
 pub(crate) fn is_live(state: usize) -> bool {
     state >= LIVE || state == PINNED_LIVE
 }
 
 /// Whether it is live, and neither pinned, damaged nor sampled.
-#[inline(always)]
 pub(crate) fn is_plainly_live(state: usize) -> bool {
     state >= LIVE && state < LIVE + DAMAGED
 }
 
-#[inline(always)]
 pub(crate) fn is_damaged(state: usize) -> bool {
     state >= LIVE && state % 4 == DAMAGED
 }
 
-#[inline(always)]
 pub(crate) fn is_sampled(state: usize) -> bool {
     state >= LIVE + SAMPLED
 }
 
 /// The state of a record of either width.
-#[inline(always)]
 pub(crate) fn state(record: usize) -> usize {
     record % STATES
 }
 
 /// The same record in another state.
 //@ requires state < STATES
-#[inline(always)]
 pub(crate) fn with_state(record: usize, state: usize) -> usize {
     record / STATES * STATES + state
 }
 
 /// A narrow record with no state yet, for a block that leaves at most [`MAX_SLACK`].
 //@ requires size + CANARY_BYTES <= slot_size && slot_size <= size + CANARY_BYTES + MAX_SLACK
-#[inline(always)]
 pub(crate) fn narrow(size: usize, slot_size: usize) -> usize {
     (slot_size - CANARY_BYTES - size) * STATES
 }
 
 /// The bytes of a narrow record's slot that come after the block.
-#[inline(always)]
 pub(crate) fn narrow_room(record: usize) -> usize {
     record / STATES + 1
 }
@@ -130,13 +122,11 @@ pub(crate) const CODES: usize = 2 * FINE_CODES;
 
 /// A wide record with no state yet, for a size below 2^17 and an offset below 2^16.
 //@ requires size < 1 << 17 && offset < 1 << 16
-#[inline(always)]
 pub(crate) fn wide(size: usize, offset: usize) -> usize {
     let code = if offset < MAX_REACH { offset / QUANTUM } else { FINE_CODES + offset / 64 };
     (size * CODES + code) * STATES
 }
 
-#[inline(always)]
 pub(crate) fn wide_size(record: usize) -> usize {
     record / STATES / CODES
 }

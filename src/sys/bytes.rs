@@ -123,7 +123,6 @@ pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
 ///
 /// # Safety
 /// As for [`is_zero_short`].
-#[inline]
 pub(super) unsafe fn is_zero_page(page: *const u8) -> bool {
     // SAFETY: as the caller promised.
     unsafe { is_zero_short(page, LINE, None) && is_zero(page, PAGE) }
@@ -134,7 +133,6 @@ pub(super) unsafe fn is_zero_page(page: *const u8) -> bool {
 ///
 /// # Safety
 /// As for [`is_zero_short`], until a part has been visited.
-#[inline(always)]
 pub(super) unsafe fn for_each_written(
     start: *const u8,
     len: usize,

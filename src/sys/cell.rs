@@ -74,7 +74,6 @@ impl<T> Link<T> {
         Self(AtomicPtr::new(core::ptr::null_mut()), PhantomData)
     }
 
-    #[inline(always)]
     pub(crate) fn get(&self) -> Option<&'static T> {
         // SAFETY: `set` stores only static references, and publishes their targets.
         unsafe { self.0.load(Acquire).as_ref() }

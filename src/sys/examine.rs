@@ -98,7 +98,6 @@ pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option
 }
 
 /// The slot this many steps from one, if its slab has that.
-#[inline(always)]
 fn neighbor(own: Place, steps: isize) -> Option<Place> {
     let Position { slab, index, .. } = own.position;
     let (index, slots) = (index.wrapping_add_signed(steps), own.region.geometry.slots_per_slab);

@@ -26,7 +26,6 @@ impl<T> Exclusive<T> {
     }
 
     /// `None` means that it is borrowed.
-    #[inline(always)]
     pub(crate) fn borrow(&self) -> Option<Borrowed<'_, T>> {
         self.borrow_for(Use::Allocate, Mode(u64::MAX))
     }
@@ -46,7 +45,6 @@ impl<T> Exclusive<T> {
 
 impl<T> Deref for Borrowed<'_, T> {
     type Target = T;
-    #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: this is the cell's only borrow.
         unsafe { &*self.0.value.get() }
@@ -54,7 +52,6 @@ impl<T> Deref for Borrowed<'_, T> {
 }
 
 impl<T> DerefMut for Borrowed<'_, T> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: this is the cell's only borrow.
         unsafe { &mut *self.0.value.get() }
@@ -62,7 +59,6 @@ impl<T> DerefMut for Borrowed<'_, T> {
 }
 
 impl<T> Drop for Borrowed<'_, T> {
-    #[inline(always)]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
         self.0.admits.set(IDLE);

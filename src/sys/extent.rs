@@ -24,18 +24,15 @@ impl Untrusted {
     }
 
     /// Zero once it is spent.
-    #[inline(always)]
     pub(crate) fn address(&self) -> usize {
         self.0
     }
 
-    #[inline(always)]
     pub(super) fn spend(&mut self) -> usize {
         core::mem::take(&mut self.0)
     }
 
     /// For a block that the allocator owned until now, and has shown to nobody.
-    #[inline(always)]
     pub(super) fn renew(&mut self, block: NonNull<u8>) {
         self.0 = block.addr().get();
     }
@@ -142,12 +139,10 @@ impl Extent {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn address(&self) -> usize {
         self.block.addr().get()
     }
 
-    #[inline(always)]
     pub(crate) fn size(&self) -> usize {
         self.size
     }
@@ -301,7 +296,6 @@ impl Extent {
     }
 
     /// Zeroes the block from `from` on, and its trailing canary.
-    #[inline(always)]
     fn wipe_from(&mut self, from: usize) {
         let from = self.block.as_ptr().wrapping_add(from.min(self.size));
         // SAFETY: the range lies inside the extent.

@@ -89,7 +89,6 @@ impl FreeMap {
     }
 
     /// Moves the cursor on to the next word that may have a ready slot, and returns that.
-    #[inline(always)]
     pub(super) fn next_word(&mut self) -> Option<usize> {
         let later = self.nonempty.get(self.cursor / 64)? >> (self.cursor % 64);
         self.cursor = match later {
@@ -100,7 +99,6 @@ impl FreeMap {
     }
 
     /// Writes back the cursor's word, after slots were taken from it.
-    #[inline(always)]
     pub(super) fn finish_word(&mut self, left: u64, taken: usize) {
         self.ready[self.cursor] = left;
         self.ready_count -= taken;
@@ -157,7 +155,6 @@ impl FreeMap {
     }
 
     /// Whether every slot of a range is in one of the bitmaps.
-    #[inline]
     pub(super) fn has_all(&self, slots: Range<usize>) -> bool {
         bitmap::cover(&self.ready, &self.parked, &self.spacers, slots.start, slots.end)
     }

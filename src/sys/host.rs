@@ -55,7 +55,6 @@ pub(crate) fn has_aes() -> bool {
 
 /// A number for this thread that is the same after a fork. It is the address of a structure, and
 /// so a multiple of 4 that is not zero.
-#[inline]
 pub(crate) fn current_thread() -> usize {
     // SAFETY: it has no preconditions.
     unsafe { libc::pthread_self() as usize }

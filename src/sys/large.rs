@@ -126,7 +126,6 @@ impl Large {
 
     /// Takes a block from the program, if it is the live one of `entry`, in `heap`, and is as
     /// `expected`. Of all the threads that try, one succeeds, and its `pointer` is spent.
-    #[inline]
     pub(crate) fn new(
         pointer: &mut Untrusted,
         entry: &'static Entry,
@@ -167,7 +166,6 @@ impl Large {
         unsafe { self.entry.owned() }.1
     }
 
-    #[inline(always)]
     fn set_state(&self, step: Step) {
         self.entry.record.store(after_step(self.extent.address() * STATES, CLAIMED, step), Release);
     }
@@ -185,7 +183,6 @@ impl Large {
 
     /// Changes the block's size without copying it. Within its pages that takes no system call and
     /// no lock. If it moves, the result holds the first `longest` bytes of the range that it left.
-    #[inline(always)]
     pub(crate) fn resize(&mut self, size: usize, longest: usize, mode: Mode) -> Resized {
         let capacity = self.extent.size + self.extent.room;
         let held = match capacity.checked_sub(size) {

@@ -70,7 +70,6 @@ pub(super) fn lock() -> Option<&'static dyn AnyLock> {
 }
 
 /// The entry whose mapping has `address`, guards included.
-#[inline]
 pub(crate) fn find(address: usize) -> Option<&'static Entry> {
     let index = roots::get::<Index>()?;
     match index.entered(address) {
@@ -90,7 +89,6 @@ pub(crate) fn surely_fits(address: usize, len: usize) -> bool {
 }
 
 impl Index {
-    #[inline(always)]
     fn entered(&self, address: usize) -> Option<&'static Entry> {
         let granule = self.granules.get(address)?;
         granule.whole.get().or_else(|| granule.pages.get()?[address % GRANULE / PAGE].get())
@@ -142,7 +140,6 @@ impl Entry {
     }
 
     /// Empty while the entry is not in the index.
-    #[inline]
     pub(crate) fn range(&self) -> Range<usize> {
         let start = self.start.load(Relaxed);
         start..start + self.len.load(Relaxed)
@@ -154,7 +151,6 @@ impl Entry {
     }
 
     /// The block, live or freed.
-    #[inline]
     pub(crate) fn block(&self) -> Option<Block> {
         let record = self.record.load(Acquire);
         let (address, state) = (record / record::STATES, record::state(record));
@@ -164,7 +160,6 @@ impl Entry {
     }
 
     /// The bytes from `address` to the end of the block, if that is live and has the address.
-    #[inline]
     pub(crate) fn room(&self, address: usize) -> usize {
         let record = self.record.load(Acquire);
         let into = address.wrapping_sub(record / record::STATES);

@@ -73,19 +73,16 @@ impl<T> Lock<T> {
         Self { word: Word(AtomicUsize::new(OPEN)), data: UnsafeCell::new(data) }
     }
 
-    #[inline]
     fn guard(&self, was_parked: bool) -> Guard<'_, T> {
         Guard { lock: self, was_parked, data: PhantomData }
     }
 
-    #[inline]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
         let me = current_thread();
         self.guard(!self.word.try_take(me) && self.word.wait(me))
     }
 
     /// `None` means that this thread holds the lock already, in code that a signal interrupted.
-    #[inline]
     pub(crate) fn lock_unless_held(&self) -> Option<Guard<'_, T>> {
         let me = current_thread();
         match self.word.try_take(me) {
@@ -117,17 +114,14 @@ struct Word(AtomicUsize);
 
 impl Word {
     /// With [`PARKED`].
-    #[inline]
     fn holder(&self) -> usize {
         self.0.load(Relaxed) & !CONTENDED
     }
 
-    #[inline]
     fn try_take(&self, holder: usize) -> bool {
         self.0.compare_exchange(OPEN, holder, Acquire, Relaxed).is_ok()
     }
 
-    #[inline]
     fn open(&self) {
         if self.0.swap(OPEN, Release) & CONTENDED != 0 {
             self.futex(libc::FUTEX_WAKE, 1);
@@ -182,7 +176,6 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
-    #[inline]
     fn drop(&mut self) {
         match self.was_parked {
             true => _ = self.lock.word.0.fetch_or(PARKED, Relaxed),

@@ -42,13 +42,11 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         Some(Self { start, end: start, limit: unsafe { start.add(capacity) } })
     }
 
-    #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
         // SAFETY: both are in one piece, in this order.
         unsafe { self.limit.offset_from_unsigned(self.start) }
     }
 
-    #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
         self.end == self.limit
     }
@@ -73,14 +71,12 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     }
 
     /// The place after the last element.
-    #[inline(always)]
     pub(super) fn end(&self) -> NonNull<T> {
         self.end
     }
 
     /// # Safety
     /// `end` is within the capacity, and there are elements up to it.
-    #[inline(always)]
     pub(super) unsafe fn set_end(&mut self, end: NonNull<T>) {
         self.end = end;
     }
@@ -101,7 +97,6 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
         // SAFETY: it was the last element, and no longer counts as one.
         (self.end != self.start).then(|| unsafe {
@@ -130,7 +125,6 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     }
 
     /// Moves the last `count` elements of `other` here, in order, or as many as there is room for.
-    #[inline]
     pub(crate) fn take_from(&mut self, other: &mut Self, count: usize) {
         let count = count.min(other.len()).min(self.capacity() - self.len());
         // SAFETY: those were elements of `other`, and there is room for them.
@@ -142,7 +136,6 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     }
 
     /// Gives each element from `len` on to `take`, in order.
-    #[inline(always)]
     pub(crate) fn drain_from(&mut self, len: usize, mut take: impl FnMut(T)) {
         let (start, old_len) = (self.start, self.len());
         // SAFETY: each was an element, and no longer counts as one.
@@ -163,7 +156,6 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
     }
 
     /// Moves the elements that `is_first` accepts to the front, in order, and counts them.
-    #[inline]
     pub(crate) fn partition(&mut self, mut is_first: impl FnMut(&T) -> bool) -> usize {
         let (elements, mut count) = (&mut **self, 0);
         for index in 0..elements.len() {
@@ -177,7 +169,6 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
 
     /// Makes room for `more` elements, so that pushing them can't fail.
     #[must_use]
-    #[inline]
     pub(crate) fn reserve(&mut self, more: usize) -> Option<()> {
         let needed = self.len().checked_add(more)?;
         if needed <= self.capacity() { Some(()) } else { self.grow(needed) }
@@ -201,7 +192,6 @@ impl<T, const FIRST_BYTES: usize> Default for MappedVec<T, FIRST_BYTES> {
 
 impl<T, const FIRST_BYTES: usize> Deref for MappedVec<T, FIRST_BYTES> {
     type Target = [T];
-    #[inline(always)]
     fn deref(&self) -> &[T] {
         // SAFETY: the elements before the end were written.
         unsafe {
@@ -212,7 +202,6 @@ impl<T, const FIRST_BYTES: usize> Deref for MappedVec<T, FIRST_BYTES> {
 }
 
 impl<T, const FIRST_BYTES: usize> DerefMut for MappedVec<T, FIRST_BYTES> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and `self` is borrowed exclusively.
         unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len()) }

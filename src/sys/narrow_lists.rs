@@ -33,19 +33,16 @@ impl NarrowLists {
     }
 
     /// As [`SlotList::vacancy`], among the slots that were freed.
-    #[inline(always)]
     pub(crate) fn vacancy(&mut self, shape: Shape) -> Option<Vacancy<'_>> {
         // SAFETY: as in `next`.
         unsafe { self.0.get_mut(shape.rank())?.freed.vacancy_unchecked(shape) }
     }
 
     /// Lends the lists for a shape. If `work` leaves one of another shape, its slots are lost.
-    #[inline(always)]
     pub(crate) fn with<T>(&mut self, of: Shape, work: impl FnOnce(&mut Lists) -> T) -> Option<T> {
         /// It also acts if `work` unwinds.
         struct Loan<'a>(&'a mut Lists, Shape);
         impl Drop for Loan<'_> {
-            #[inline(always)]
             fn drop(&mut self) {
                 if self.0.drawn.shape() != self.1 || self.0.freed.shape() != self.1 {
                     *self.0 = Lists::NONE;

@@ -8,7 +8,6 @@ use crate::sync::{AtomicUsize, Relaxed};
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 
 /// 4, 16 or 64 KiB, known only at run time.
-#[inline]
 pub(crate) fn page_size() -> usize {
     let mut size = PAGE_SIZE.load(Relaxed);
     if size == 0 {

@@ -28,7 +28,6 @@ impl Random {
         Some(random)
     }
 
-    #[inline(always)]
     pub(crate) fn word(&self) -> u64 {
         let count = self.counter.replace(self.counter.get().wrapping_add(1));
         u128::from_ne_bytes(self.keys.hash(count, self.uses_aes).to_bytes()) as u64

@@ -27,7 +27,6 @@ enum Atomic {
 pub(super) type Bounds = (usize, usize);
 
 impl RecordCell {
-    #[inline(always)]
     fn atomic(self) -> Atomic {
         // SAFETY: as the fields say.
         unsafe {

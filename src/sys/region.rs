@@ -129,19 +129,16 @@ impl Place {
     }
 
     /// The bytes from the address to the end of the live block that it is in, or zero.
-    #[inline(always)]
     pub(crate) fn room(&self) -> usize {
         self.in_live_block().map_or(0, |(into, size)| size.saturating_sub(into))
     }
 }
 
 impl Known {
-    #[inline(always)]
     pub(crate) fn shape(self) -> Shape {
         self.shape
     }
 
-    #[inline(always)]
     pub(crate) fn class(self) -> usize {
         self.region.class
     }
@@ -250,13 +247,11 @@ impl Region {
         (index < self.record_count).then(|| RecordCell { address: address(), shape: self.shape })
     }
 
-    #[inline]
     pub(super) fn history(&self, index: usize) -> Option<&'static HistoryCell> {
         self.histories.get()?.get(index)
     }
 
     /// `None` means that there is no memory for histories.
-    #[inline]
     pub(super) fn history_to_set(&self, index: usize) -> Option<&'static HistoryCell> {
         if self.histories.get().is_none() {
             let _adding = ADDING_HISTORIES.lock_unless_held()?;
@@ -286,19 +281,16 @@ impl Region {
         self.first_slot().addr().wrapping_sub(FIRST_SLOT)
     }
 
-    #[inline]
     pub(crate) fn contains(&self, address: usize) -> bool {
         address.wrapping_sub(self.start()) < self.len.load(Relaxed) as usize
     }
 
-    #[inline(always)]
     pub(crate) fn owner(&self) -> Owner {
         let (heap, arena) = (self.heap.load(Relaxed), self.arena.load(Relaxed) as usize);
         Owner { heap, arena, class: self.class }
     }
 
     /// For a lookup in a region of any heap and width.
-    #[inline(always)]
     pub(crate) fn any(&'static self) -> Known {
         Known { region: self, shape: self.shape, is_cached: false }
     }

@@ -88,7 +88,6 @@ unsafe impl Rooted for Link<Process> {
 }
 
 /// `None` before start-up.
-#[inline(always)]
 pub(super) fn get<T: Rooted>() -> Option<&'static T> {
     const { assert!(size_of::<T>() <= T::PART.1 && T::PART.0 % align_of::<T>() == 0) };
     let hidden = ROOTS.hidden.load(Acquire);
@@ -97,7 +96,6 @@ pub(super) fn get<T: Rooted>() -> Option<&'static T> {
 }
 
 /// `None` means that there is no memory to start.
-#[inline]
 pub(super) fn get_or_start<T: Rooted>() -> Option<&'static T> {
     get().or_else(|| start().and_then(|()| get()))
 }
@@ -115,7 +113,6 @@ pub(super) fn regions() -> &'static RegionMap {
 }
 
 /// The heap floor's state, once it has been set.
-#[inline]
 pub(crate) fn process() -> Option<&'static Process> {
     get::<Link<Process>>()?.get()
 }
@@ -125,7 +122,6 @@ pub(crate) fn set_process(process: &'static Process) {
 }
 
 /// Those of the canaries. They are set before any block exists.
-#[inline(always)]
 pub(super) fn keys() -> &'static Keys {
     &ROOTS.keys
 }

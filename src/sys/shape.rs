@@ -48,23 +48,19 @@ impl Shape {
         })
     }
 
-    #[inline(always)]
     pub(crate) fn slot_size(self) -> usize {
         VECTOR + if self.width() == Width::Narrow { self.0 } else { self.0 % WIDE }
     }
 
     /// Counts the narrow shapes from zero, and gives a wide one a higher number.
-    #[inline(always)]
     pub(crate) fn rank(self) -> usize {
         self.0 / 8
     }
 
-    #[inline(always)]
     pub(crate) fn width(self) -> Width {
         if self.0 < MAX_NARROW_SLOT { Width::Narrow } else { Width::Wide }
     }
 
-    #[inline(always)]
     pub(super) fn is_accessible(self) -> bool {
         self.0 & INACCESSIBLE == 0
     }

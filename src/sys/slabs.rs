@@ -82,7 +82,6 @@ impl Slabs {
     }
 
     /// The slots that can be taken without committing a slab.
-    #[inline(always)]
     pub(crate) fn ready(&self) -> usize {
         self.free.ready_count
     }
@@ -98,13 +97,11 @@ impl Slabs {
     }
 
     /// The slab that has an address of the region.
-    #[inline]
     pub(crate) fn slab_at(&self, address: usize) -> usize {
         self.geometry.slab_at(address.wrapping_sub(self.region.first_slot().addr()))
     }
 
     /// Whether the region has opened this slab, and no slot of it is out of the bitmaps.
-    #[inline]
     pub(crate) fn is_slab_empty(&self, slab: usize) -> bool {
         slab < self.slabs.len() && self.free.has_all(self.slots_of(slab))
     }
@@ -173,7 +170,6 @@ impl Slabs {
 
     /// Moves ready slots to `out` in order of address, from where the last search ended, until that
     /// has `len` or the region ends.
-    #[inline]
     pub(crate) fn take(&mut self, out: &mut SlotList, len: usize) {
         let Geometry { slot_size, slots_per_slab, gap, .. } = self.geometry;
         let (records, width) = (self.region.records, self.region.shape.width() as usize);
@@ -203,7 +199,6 @@ impl Slabs {
     /// Takes back the slots of a list from `from` on, each to the one of `all` that its region's rank
     /// names. It stops at one that is not theirs. With `rewinds`, each takes from its lowest next. The
     /// result is the lowest rank that gained a slot.
-    #[inline]
     pub(crate) fn put(all: &mut [Self], slots: &mut SlotList, from: usize, rewinds: bool) -> usize {
         let (shape, mut lowest) = (slots.shape(), usize::MAX);
         while let Some(given @ [.., last]) = slots.entries.get(from..)

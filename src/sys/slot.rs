@@ -64,12 +64,10 @@ pub(super) fn watched(record: usize, shape: Shape, mode: Mode) -> (usize, usize)
 }
 
 impl Free {
-    #[inline(always)]
     pub(crate) fn base(&self) -> usize {
         self.base.addr()
     }
 
-    #[inline(always)]
     fn start(&self) -> *mut u8 {
         self.base.wrapping_sub(1)
     }
@@ -220,13 +218,11 @@ impl Claimed {
         Some(Self { slot: Free { base, cell }, record, was: Live::of(state), extent })
     }
 
-    #[inline(always)]
     pub(crate) fn extent(&mut self) -> &Extent {
         &self.extent
     }
 
     /// The state that the block had while it was live.
-    #[inline(always)]
     pub(crate) fn state(&self) -> Live {
         self.was
     }

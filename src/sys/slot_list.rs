@@ -58,7 +58,6 @@ fn exchange<T>(members: &mut [T], mut slots: &mut [T], random: &Random) {
 impl Entry {
     /// # Safety
     /// The slot has this shape. The result and the entry are not both used as its owner.
-    #[inline(always)]
     unsafe fn slot(&self, shape: Shape) -> Free {
         Free { base: self.base, cell: RecordCell { address: self.record, shape } }
     }
@@ -118,7 +117,6 @@ pub(crate) struct Vacancy<'a> {
 
 impl Vacancy<'_> {
     /// A slot of another shape than was asked for is lost.
-    #[inline(always)]
     pub(crate) fn fill(self, slot: Free) {
         if slot.cell.shape == self.shape {
             let entry = Entry { base: slot.base, record: slot.cell.address };
@@ -146,12 +144,10 @@ impl SlotList {
         Some(Self { entries: PackedVec::with_capacity(capacity)?, shape })
     }
 
-    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
 
-    #[inline(always)]
     pub(crate) fn capacity(&self) -> usize {
         self.entries.capacity()
     }
@@ -161,7 +157,6 @@ impl SlotList {
         self.entries.reserve(more)
     }
 
-    #[inline(always)]
     pub(crate) fn last_base(&self) -> Option<usize> {
         Some(self.entries.last()?.base.addr())
     }
@@ -176,12 +171,10 @@ impl SlotList {
         self.entries.iter().map(|entry| Listed(unsafe { entry.slot(self.shape) }, PhantomData))
     }
 
-    #[inline(always)]
     pub(crate) fn shape(&self) -> Shape {
         self.shape
     }
 
-    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<Free> {
         // SAFETY: that is its shape, and the entry has left the list.
         Some(unsafe { self.entries.pop()?.slot(self.shape) })
@@ -217,7 +210,6 @@ impl SlotList {
     }
 
     /// `None` means that the list is full, or has another shape.
-    #[inline(always)]
     pub(crate) fn vacancy(&mut self, shape: Shape) -> Option<Vacancy<'_>> {
         // SAFETY: that is its shape.
         if self.shape == shape { unsafe { self.vacancy_unchecked(shape) } } else { None }
@@ -225,14 +217,12 @@ impl SlotList {
 
     /// # Safety
     /// The list has this shape, or no room for any slot.
-    #[inline(always)]
     pub(super) unsafe fn vacancy_unchecked(&mut self, shape: Shape) -> Option<Vacancy<'_>> {
         let end = self.entries.end();
         (!self.entries.is_full()).then_some(Vacancy { entries: &mut self.entries, end, shape })
     }
 
     /// Gives the slot back if there is no [`vacancy`](Self::vacancy) for it.
-    #[inline(always)]
     pub(crate) fn push(&mut self, slot: Free) -> Result<(), Free> {
         let Some(vacancy) = self.vacancy(slot.cell.shape) else { return Err(slot) };
         vacancy.fill(slot);
@@ -240,7 +230,6 @@ impl SlotList {
     }
 
     /// Moves the last `count` slots of `other` here, in order, or as many as there is room for.
-    #[inline]
     pub(crate) fn take_from(&mut self, other: &mut Self, count: usize) {
         if self.shape == other.shape {
             self.entries.take_from(&mut other.entries, count);
