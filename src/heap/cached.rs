@@ -13,7 +13,7 @@ use crate::call::{Call, Function};
 use crate::logic::class::{NARROW_LIMIT, QUANTUM};
 use crate::mode::{Mode, Use};
 use crate::sys::region::Known;
-use crate::sys::{Borrowed, Claimed, Fit, Shape, Width};
+use crate::sys::{Borrowed, Claimed, Fit, Owned, Shape, Width};
 
 /// A call that has the use of its thread's lists.
 pub(super) struct Cached<'a> {
@@ -48,7 +48,7 @@ impl<'a> Cached<'a> {
     /// Allocates for a request of this width.
     #[inline(always)]
     pub(super) fn allocate(mut self, request: Request, width: Width) -> Option<NonNull<u8>> {
-        let mut block = self.make(request.size, request.align, width)?;
+        let block = self.make(request.size, request.align, width)?;
         if self.function.zeroes() {
             block.extent().zero();
         }
@@ -59,7 +59,7 @@ impl<'a> Cached<'a> {
     #[inline(always)]
     pub(super) fn free(mut self, given: &mut Given, region: Known, checks: bool) -> Option<()> {
         let mode = self.mode;
-        let mut block = claim(given, region, self.function, checks && mode.check_delete())?;
+        let block = claim(given, region, self.function, checks && mode.check_delete())?;
         if !(checks && mode.check_neighbors() && block.may_have_damaged_neighbor(mode))
             && block.extent().has_intact_canaries(mode)
             && let Some(vacancy) = self.cache.vacancy_for(region)
@@ -96,7 +96,7 @@ impl<'a> Cached<'a> {
                 return Some(old.publish(live));
             }
             if self.cache.vacancy_for(region).is_some()
-                && let Some(mut new) = self.make(size, align, width)
+                && let Some(new) = self.make(size, align, width)
             {
                 new.extent().copy_from(old.extent());
                 let block = new.publish(live);

@@ -24,8 +24,8 @@ fn gather(found: &mut Found, damage: impl Iterator<Item = Damage>) {
 fn all_of(heap: &HeapState, found: &mut Found) {
     let mode = heap.mode().verifying_all();
     heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(|r| gather(found, r.check(mode))));
-    let is_own = |entry: &&large::Entry| entry.block().is_some_and(|block| block.heap == heap.id);
-    gather(found, large::entries().filter(is_own).filter_map(|entry| entry.check(heap.id, mode)));
+    let own = large::entries().filter(|entry| entry.heap() == Some(heap.id));
+    gather(found, own.filter_map(|entry| entry.check(heap.id, mode)));
 }
 
 /// Looks at the freed slots in pools, delays and this thread's cache, as their reuse would.

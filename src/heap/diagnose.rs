@@ -3,7 +3,7 @@
 use super::observer::{Inspector, Observer};
 use super::registry::DESTROYED;
 use super::state::{HeapState, Name};
-use super::steps::{Given, Owned, Refused, Request};
+use super::steps::{Given, Refused, Request};
 use super::thread::Process;
 use super::watch::Attempt;
 use crate::block::{self, Block};
@@ -16,13 +16,6 @@ use crate::sync::Relaxed;
 use crate::sys::examine::{self, Damage};
 use crate::sys::large;
 use crate::sys::region::{self, Near, Place, Region};
-
-/// What follows a refusal.
-pub(super) struct Diagnosis {
-    pub(super) fault: Option<Fault>,
-    /// Damage is set aside as it is found, so the next attempt gets past it. A bad call is over.
-    pub(super) retries: bool,
-}
 
 /// The region that `address` is in.
 pub(crate) fn region_at(address: usize) -> Option<&'static Region> {
@@ -52,7 +45,7 @@ impl Found {
         if let Some(region) = region.filter(|region| region.contains(address)) {
             return Ok((Self::Region(region), region.owner().heap));
         }
-        match large::find(address).and_then(|entry| Some((entry, entry.block()?.heap))) {
+        match large::find(address).and_then(|entry| Some((entry, entry.heap()?))) {
             Some((entry, heap)) if heap != DESTROYED => Ok((Self::Mapping(entry), heap)),
             None if !region.is_some_and(Region::is_tombstone) => {
                 Err(Fault::new(FaultKind::InvalidFree, address, Detail::Foreign))
@@ -81,51 +74,38 @@ impl Damage {
 }
 
 impl Attempt<'_> {
-    /// `given` is the block that the call was to free, if any, and `request` what it was to make.
+    /// The fault behind a refusal, and whether to try again. Damage is set aside as it is found, so the
+    /// next attempt gets past it. `given` is the block that the call was to free, and `request` what it
+    /// was to make.
     #[cold]
     pub(super) fn diagnose(
         &self,
         refused: Refused,
-        given: Option<&mut Given>,
+        given: Option<&Given>,
         request: Option<Request>,
-    ) -> Diagnosis {
-        if let (Refused::OutOfMemory | Refused::Impossible, Some(request)) = (&refused, request) {
-            let old_address = given.as_ref().map_or(0, |given| given.pointer.address());
-            self.trace(|| self.event([0, old_address], request));
-        }
-        let (fault, retries) = match (refused, given) {
-            (Refused::Written(slot), _) => {
+    ) -> (Option<Fault>, bool) {
+        let address = given.map_or(0, |given| given.pointer.address());
+        match refused {
+            Refused::Written(slot) => {
                 let damage = slot.damage(self.mode);
                 slot.retire();
                 (damage.map(|damage| damage.fault(Detail::None)), true)
             }
-            (Refused::Canaries, Some(given)) => (self.find_damage(given), true),
-            (Refused::Pointer, Some(given)) => match self.find_misuse(given) {
+            Refused::Canary(damaged) => {
+                let damage = Damage { address: damaged, block: block_near(address) };
+                (Some(damage.fault(Detail::None)), true)
+            }
+            Refused::Neighbor(damage) => (Some(damage.fault(Detail::Neighbor)), true),
+            Refused::Pointer => match given.and_then(|given| self.find_misuse(given)) {
                 // The record was pinned, or has changed since.
                 None => (None, examine::wait_for_pins()),
                 fault => (fault, false),
             },
-            _ => (None, false),
-        };
-        Diagnosis { fault, retries }
-    }
-
-    /// Marks the block that has damaged canaries, which is the given one or a neighbour.
-    fn find_damage(&self, given: &mut Given) -> Option<Fault> {
-        let address = given.pointer.address();
-        let mut owned = self.claim(given, Found::look_up(address).ok()?.0)?;
-        let state = owned.state();
-        if let Some(damaged) = owned.extent().damage(self.mode).filter(|_| !state.is_damaged()) {
-            let damage = Damage { address: damaged, block: block_near(address) };
-            owned.restore(state.damaged(), given);
-            return Some(damage.fault(Detail::None));
+            Refused::OutOfMemory | Refused::Impossible => {
+                request.inspect(|&request| self.trace(|| self.event([0, address], request)));
+                (None, false)
+            }
         }
-        let damage = match &owned {
-            Owned::Small(slot) if self.mode.check_neighbors() => slot.check_neighbors(self.mode),
-            _ => None,
-        };
-        owned.restore(state, given);
-        damage.map(|damage| damage.fault(Detail::Neighbor))
     }
 
     fn find_misuse(&self, given: &Given) -> Option<Fault> {

@@ -4,10 +4,10 @@
 //! Each call holds its heap for one attempt at a time, so that a report runs with no lock held. A
 //! call that succeeds at once looks its pointer up once.
 
-use core::ptr::{NonNull, null_mut};
+use core::ptr::null_mut;
 
 use super::cache::Cache;
-use super::diagnose::{Diagnosis, Found};
+use super::diagnose::Found;
 use super::observer::{Handle, Inspector, Observer};
 use super::registry::Entered;
 use super::steps::{Given, Refused, Request};
@@ -17,6 +17,7 @@ use super::{process, supply};
 use crate::call::Call;
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::logic::class::NARROW_LIMIT;
+use crate::logic::pool::LONGEST_CACHED;
 use crate::mode::Use;
 use crate::options::Options;
 use crate::sys::region::{self, Near};
@@ -27,10 +28,13 @@ use crate::sys::{self, tls};
 pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()> {
     let mode = thread.mode();
     // Only an attempt starts the count towards a sample.
-    (mode.allows(Use::Allocate) && !mode.profile()).then_some(())?;
+    if !mode.allows(Use::Allocate) || mode.profile() || request.size >= LONGEST_CACHED {
+        return None;
+    }
     let route = thread.heap.route(request.size, request.align, mode)?;
-    (route.class == route.tight || request.size > NARROW_LIMIT).then_some(())?;
-    Cache::serves(route.class).then_some(())?;
+    if route.class != route.tight && request.size <= NARROW_LIMIT || !Cache::serves(route.class) {
+        return None;
+    }
     thread.process.wide_routes.learn(request, route.class, mode);
     supply::refill(thread, route)?;
     thread.process.settle_suspicion(thread.heap, Some(thread), call);
@@ -58,9 +62,8 @@ pub(super) enum Home {
 /// Serves a call. The result of a free means nothing.
 #[inline(never)]
 pub(super) fn serve(job: &mut Job, options: &Options) -> *mut u8 {
-    let start = if job.request.is_some() { process::start } else { process::start_to_free };
     let (mut outcome, mut may_reclaim) = (Err(true), true);
-    if let Some(process) = start(options) {
+    if let Some(process) = process::start_for(job.request.is_some(), options) {
         while outcome == Err(true) {
             outcome = tls::with(|thread| attempt(process, thread, job, &mut may_reclaim));
         }
@@ -70,9 +73,6 @@ pub(super) fn serve(job: &mut Job, options: &Options) -> *mut u8 {
 }
 
 /// An error says whether to try again. Address space is reclaimed once in a call.
-///
-/// It is out of line, or the compiler would prepare all that any attempt may need before the loop.
-#[inline(never)]
 fn attempt(
     process: &Process,
     thread: Option<&Thread>,
@@ -84,34 +84,30 @@ fn attempt(
         false
     })?;
     let attempt = Attempt::new(&entered, thread, job.call);
-    let result = match (job.given.as_mut().zip(found), job.request) {
-        // With an arm of its own, a large block that grows by small steps skips the code for slots.
-        (Some((given, found @ Found::Mapping(_))), Some(request)) => {
-            attempt.resize(given, found, request)
-        }
-        (Some((given, found)), Some(request)) => attempt.resize(given, found, request),
-        (Some((given, found)), None) => attempt.free(given, found).map(|()| NonNull::dangling()),
-        (None, request) => attempt.allocate(request.ok_or(false)?),
+    let outcome = match job.given.as_mut().zip(found) {
+        Some((given, Found::Region(region))) => attempt.take_small(given, region, job.request),
+        Some((given, Found::Mapping(entry))) => attempt.take_large(given, entry, job.request),
+        None => attempt.allocate(job.request.ok_or(false)?),
     };
-    let diagnosis = match result {
+    let refused = match outcome {
         Ok(block) => {
             process.settle_suspicion(entered.leave(), thread, job.call);
             return Ok(block.as_ptr());
         }
-        Err(Refused::OutOfMemory) if core::mem::take(may_reclaim) => None,
-        Err(refused) => Some(attempt.diagnose(refused, job.given.as_mut(), job.request)),
+        Err(refused) => refused,
     };
-    let heap = entered.leave();
-    process.settle_suspicion(heap, thread, job.call);
-    match &diagnosis {
-        Some(Diagnosis { fault: Some(fault), .. }) => process.raise(Some(heap), fault, job.call),
-        Some(_) => {}
-        None => process::reclaim(thread),
+    let reclaims = matches!(refused, Refused::OutOfMemory) && core::mem::take(may_reclaim);
+    let diagnose = || attempt.diagnose(refused, job.given.as_ref(), job.request);
+    let (fault, retries) = if reclaims { (None, true) } else { diagnose() };
+    process.settle_suspicion(entered.leave(), thread, job.call);
+    fault.inspect(|fault| process.raise(Some(attempt.heap), fault, job.call));
+    if reclaims {
+        process::reclaim(thread);
     }
     if let Some(given) = &job.given {
         job.home = Home::Near(region::near(given.pointer.address()));
     }
-    Err(diagnosis.is_none_or(|diagnosis| diagnosis.retries))
+    Err(retries)
 }
 
 /// Holds the call's heap, and finds the region or mapping of its block.

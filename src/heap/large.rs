@@ -12,8 +12,8 @@ use crate::logic::class::{QUANTUM, SMALL_LIMIT};
 use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::{
-    ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, PackedVec, Random, Unfenced,
-    page_size, process,
+    ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, Owned, PackedVec, Random,
+    Unfenced, page_size, process,
 };
 
 /// The most pages that are shared out at random between a block's two guards.
@@ -142,6 +142,7 @@ impl LargeBlocks {
     }
 
     /// Changes a block's size without copying it.
+    #[inline(always)]
     pub(super) fn resize(&self, large: &mut Large, size: usize, mode: Mode) -> bool {
         let Ok(vacated) = large.resize(size, self.longest_held, mode) else { return false };
         vacated.into_iter().for_each(|held| self.hold(held, false));

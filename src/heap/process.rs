@@ -31,6 +31,7 @@ pub(crate) fn get() -> Option<&'static Process> {
 
 /// Gives this thread its state if it can have one. The first call in the process starts the default
 /// heap with `options`. `None` means that there is no memory for that.
+#[inline]
 pub(crate) fn start(options: &Options) -> Option<&'static Process> {
     if tls::is_vacant() {
         start_thread(options);
@@ -67,9 +68,9 @@ fn settle(options: &Options) -> Options {
     options
 }
 
-/// Like [`start`], for a call that frees.
-pub(super) fn start_to_free(options: &Options) -> Option<&'static Process> {
-    let waits = || !tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE;
+/// Like [`start`], but a call that only frees may go without.
+pub(super) fn start_for(allocates: bool, options: &Options) -> Option<&'static Process> {
+    let waits = || !allocates && (!tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE);
     get().filter(|_| waits()).or_else(|| start(options))
 }
 

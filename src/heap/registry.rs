@@ -81,6 +81,7 @@ impl Registry {
     }
 
     /// `arena` is the thread's in the default heap. `None` means that the heap was destroyed.
+    #[inline(always)]
     pub(super) fn enter(&self, handle: Handle, arena: usize) -> Option<Entered> {
         if handle == Handle::DEFAULT {
             return Some(Entered { heap: self.default, arena, _gate: None });

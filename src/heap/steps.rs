@@ -1,10 +1,9 @@
 //! One attempt of the general path at `allocate`, `free` or `resize`, as a list of steps.
 //!
-//! A refusal changes nothing and carries no detail: `diagnose` looks again.
+//! A refusal changes nothing, but that damage is marked so that it is found once.
 
 use core::ptr::NonNull;
 
-use super::diagnose::Found;
 pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
 use super::watch::Attempt;
@@ -12,7 +11,10 @@ use crate::block::{Expected, Live};
 use crate::call::Function;
 use crate::logic::record;
 use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, HistoryCell, Large, Untrusted};
+use crate::sys::examine::Damage;
+use crate::sys::large::Entry;
+use crate::sys::region::Region;
+use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, Large, Owned, Untrusted};
 
 /// What `junk=on` fills new blocks with.
 const JUNK: u8 = 0xa5;
@@ -24,8 +26,10 @@ pub(crate) static FAMILIES_ARE_MIXED: AtomicBool = AtomicBool::new(false);
 pub(super) enum Refused {
     /// The pointer is not a live block that this call may free.
     Pointer,
-    /// The block's canaries, or a neighbour's, look damaged.
-    Canaries,
+    /// The block's canary is damaged at this address.
+    Canary(usize),
+    /// That of a block beside it is.
+    Neighbor(Damage),
     /// This slot was drawn, but was written while it was free.
     Written(Free),
     OutOfMemory,
@@ -49,66 +53,111 @@ impl Given {
     }
 }
 
-/// A block that is this thread's alone.
-pub(super) enum Owned {
-    Small(Claimed),
-    Large(Large),
-}
+pub(super) type Outcome = Result<NonNull<u8>, Refused>;
+
+/// The block that a new one replaces, if any, and the state that it had.
+type Replaced<'a> = Option<(&'a Extent, Live)>;
 
 impl Attempt<'_> {
-    #[inline(always)]
-    pub(super) fn allocate(&self, request: Request) -> Result<NonNull<u8>, Refused> {
+    pub(super) fn allocate(&self, request: Request) -> Outcome {
         self.admit(request, request.size)?;
-        let mut block = self.make(request, false).inspect_err(|_| self.refund(request.size))?;
-        if self.call.function.zeroes() {
-            block.extent().zero();
-        }
-        Ok(self.publish(block, request, (0, 0)))
+        self.make(request, None).inspect_err(|_| self.refund(request.size))
     }
 
-    #[inline(always)]
-    pub(super) fn free(&self, given: &mut Given, found: Found) -> Result<(), Refused> {
-        let mut block = self.claim_intact(given, found)?;
-        let (address, size) = (block.extent().address(), block.extent().size());
-        self.refund(size);
-        self.trace(|| self.event([address, 0], Request { size, align: 0 }));
-        end_sample(block.state(), address);
-        self.release(block, found);
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(super) fn resize(
+    /// Frees a block of a region, or with a request for a `new` one, resizes it.
+    #[inline(never)]
+    pub(super) fn take_small(
         &self,
         given: &mut Given,
-        found: Found,
-        request: Request,
-    ) -> Result<NonNull<u8>, Refused> {
-        let mut old = self.claim_intact(given, found)?;
+        region: &'static Region,
+        new: Option<Request>,
+    ) -> Outcome {
+        let (mode, expected) =
+            (self.mode, given.expected(self.call.function, self.mode.check_delete()));
+        let block =
+            Claimed::new(&mut given.pointer, region.any(), expected).ok_or(Refused::Pointer)?;
+        // Until the claim, the region could end with its heap, and its address serve another heap.
+        let owner = region.owner();
+        if owner.heap != self.heap.id {
+            return Err(refuse(block, given, Refused::Pointer));
+        }
+        let block = self.check_canaries(block, given)?;
+        let is_suspect = mode.check_neighbors() && block.may_have_damaged_neighbor(mode);
+        if is_suspect && let Some(damage) = block.check_neighbors(mode) {
+            return Err(refuse(block, given, Refused::Neighbor(damage)));
+        }
+        self.dispose(block, (given, new), Self::resize_in_slot, |_, block| {
+            self.release(block, owner)
+        })
+    }
+
+    /// The same, for a block with a mapping of its own.
+    #[inline(never)]
+    pub(super) fn take_large(
+        &self,
+        given: &mut Given,
+        entry: &'static Entry,
+        new: Option<Request>,
+    ) -> Outcome {
+        let expected = given.expected(self.call.function, self.mode.check_delete());
+        let block = Large::new(&mut given.pointer, entry, self.heap.id, expected);
+        let block = self.check_canaries(block.ok_or(Refused::Pointer)?, given)?;
+        self.dispose(block, (given, new), Self::remap, Self::unmap)
+    }
+
+    /// Damage that has been reported doesn't count.
+    #[inline(always)]
+    fn check_canaries<B: Owned>(&self, block: B, given: &mut Given) -> Result<B, Refused> {
+        let (extent, state) = (block.extent(), block.state());
+        let is_intact = state.is_damaged() || extent.has_intact_canaries(self.mode);
+        if !is_intact && let Some(address) = extent.damage(self.mode) {
+            block.restore(state.damaged(), &mut given.pointer);
+            return Err(Refused::Canary(address));
+        }
+        Ok(block)
+    }
+
+    /// Frees a block, or makes it into the one that is requested. `resize` does that without a copy if
+    /// it can, and `release` wipes the block and passes its slot or mapping on.
+    #[inline(always)]
+    fn dispose<B: Owned>(
+        &self,
+        mut old: B,
+        (given, request): (&mut Given, Option<Request>),
+        resize: fn(&Self, &mut B, Request) -> bool,
+        release: impl FnOnce(&Self, B),
+    ) -> Outcome {
         let (address, size, state) = (old.extent().address(), old.extent().size(), old.state());
-        let growth = request.size.saturating_sub(size);
-        if let Err(refused) = self.admit(request, growth) {
-            old.restore(state, given);
-            return Err(refused);
-        }
-        if self.resize_in_place(&mut old, request) {
-            self.refund(size.saturating_sub(request.size));
-            end_sample(state, address);
-            return Ok(self.publish(old, request, (address, size)));
-        }
-        let mut new = match self.make(request, growth > 0 && growth < size / 2) {
-            Ok(new) => new,
-            Err(refused) => {
-                self.refund(growth);
-                old.restore(state, given);
-                return Err(refused);
+        let mut block = NonNull::dangling();
+        if let Some(request) = request {
+            let growth = request.size.saturating_sub(size);
+            if let Err(refused) = self.admit(request, growth) {
+                return Err(refuse(old, given, refused));
             }
-        };
-        new.extent().copy_from(old.extent());
-        self.refund(size.saturating_sub(request.size));
-        end_sample(state, address);
-        let block = self.publish(new, request, (address, size));
-        self.release(old, found);
+            if address & (request.align - 1) == 0
+                && !state.is_damaged()
+                && resize(self, &mut old, request)
+            {
+                self.refund(size.saturating_sub(request.size));
+                end_sample(state, address);
+                return Ok(self.publish(old, request, (address, size)));
+            }
+            match self
+                .make(request, Some((old.extent(), state)))
+                .inspect_err(|_| self.refund(growth))
+            {
+                Ok(new) => block = new,
+                Err(refused) => return Err(refuse(old, given, refused)),
+            }
+        } else {
+            self.trace(|| self.event([address, 0], Request { size, align: 0 }));
+            end_sample(state, address);
+        }
+        self.refund(size.saturating_sub(request.map_or(0, |request| request.size)));
+        if self.mode.keeps_history() {
+            self.note_freed(old.history(true));
+        }
+        release(self, old);
         Ok(block)
     }
 
@@ -118,149 +167,61 @@ impl Attempt<'_> {
         if is_possible && self.charge(growth) { Ok(()) } else { Err(Refused::Impossible) }
     }
 
-    /// Makes a block, with its canaries.
-    #[inline(always)]
-    fn make(&self, request: Request, is_growing: bool) -> Result<Owned, Refused> {
+    /// Makes a block, and gives it to the program.
+    #[inline(never)]
+    fn make(&self, request: Request, old: Replaced) -> Outcome {
         let (large, owner) = (self.heap.large, (self.heap.id, self.mode));
-        if self.picks_for_isolation()
-            && let Some(block) = large.isolate(request, owner)
-        {
-            return Ok(self.count_mapped(block));
+        let isolated = self.picks_for_isolation().then(|| large.isolate(request, owner)).flatten();
+        let route = self.heap.route(request.size, request.align, self.mode);
+        if let (None, Some(route)) = (&isolated, route) {
+            return Ok(self.fill(self.arm_next(route, request)?, request, old));
         }
-        let Some(route) = self.heap.route(request.size, request.align, self.mode) else {
-            let block = large.allocate(request, is_growing, owner).ok_or(Refused::OutOfMemory)?;
-            return Ok(self.count_mapped(block));
-        };
-        if let Some(thread) = self.home_thread() {
-            thread.process.wide_routes.learn(request, route.class, self.mode);
+        let grows_slowly = |size| size < request.size && request.size - size < size / 2;
+        let is_growing = old.is_some_and(|(old, _)| grows_slowly(old.size()));
+        let block = isolated.or_else(|| large.allocate(request, is_growing, owner));
+        let block = block.ok_or(Refused::OutOfMemory)?;
+        self.count_large(0, block.data_len());
+        Ok(self.fill(block, request, old))
+    }
+
+    /// Gives a new block its contents, and publishes it.
+    #[inline(always)]
+    fn fill(&self, block: impl Owned, request: Request, old: Replaced) -> NonNull<u8> {
+        if let Some((old, state)) = old {
+            block.extent().copy_from(old);
+            end_sample(state, old.address());
+        } else if self.call.function.zeroes() {
+            block.extent().zero();
         }
-        self.arm_next(route, request).map(Owned::Small)
+        self.publish(block, request, old.map_or((0, 0), |(old, _)| (old.address(), old.size())))
     }
 
     /// Gives a block to the program. `old` is the address and size of the one that it replaces.
     #[inline(always)]
-    fn publish(&self, mut block: Owned, request: Request, old: (usize, usize)) -> NonNull<u8> {
-        let (old_address, kept) = old;
-        let (address, function) = (block.extent().address(), self.call.function);
+    fn publish(&self, block: impl Owned, request: Request, old: (usize, usize)) -> NonNull<u8> {
+        let ((old_address, kept), function) = (old, self.call.function);
         if self.mode.is_watched() {
             if self.mode.junk() && !function.zeroes() {
                 block.extent().fill(kept, JUNK);
             }
             self.note_allocated(block.history(self.mode.keeps_history()));
         }
-        let event = || self.event([address, old_address], request);
-        self.trace(event);
-        let live = Live::new(function.family(), self.sample(event));
-        match block {
-            Owned::Small(block) => block.publish(live),
-            Owned::Large(block) => block.publish(live),
-        }
+        let addresses = [block.extent().address(), old_address];
+        self.trace(|| self.event(addresses, request));
+        block.publish(Live::new(function.family(), self.sample(|| self.event(addresses, request))))
     }
+}
 
-    /// Takes a block from the program, if it is one of this heap.
-    #[inline(always)]
-    pub(super) fn claim(&self, given: &mut Given, found: Found) -> Option<Owned> {
-        let expected = given.expected(self.call.function, self.mode.check_delete());
-        let pointer = &mut given.pointer;
-        let region = match found {
-            Found::Mapping(entry) => {
-                return Large::new(pointer, entry, self.heap.id, expected).map(Owned::Large);
-            }
-            Found::Region(region) => region,
-        };
-        let block = Claimed::new(pointer, region.any(), expected)?;
-        // Until the claim, the region could end with its heap, and its address serve another heap.
-        if region.owner().heap != self.heap.id {
-            let state = block.state();
-            block.restore(state, pointer);
-            return None;
-        }
-        Some(Owned::Small(block))
-    }
-
-    /// The same, if no canary shows damage. Damage that has been reported doesn't count.
-    #[inline(always)]
-    fn claim_intact(&self, given: &mut Given, found: Found) -> Result<Owned, Refused> {
-        let mut block = self.claim(given, found).ok_or(Refused::Pointer)?;
-        let state = block.state();
-        let is_intact = state.is_damaged() || block.extent().has_intact_canaries(self.mode);
-        let suspects_neighbor = self.mode.check_neighbors()
-            && matches!(&block, Owned::Small(slot) if slot.may_have_damaged_neighbor(self.mode));
-        if !is_intact || suspects_neighbor {
-            block.restore(state, given);
-            return Err(Refused::Canaries);
-        }
-        Ok(block)
-    }
-
-    /// Changes a block's size without copying it, if that suits the new size.
-    #[inline(always)]
-    fn resize_in_place(&self, block: &mut Owned, Request { size, align }: Request) -> bool {
-        let is_large = size >= self.mode.large_threshold();
-        if block.extent().address() & (align - 1) != 0 || block.state().is_damaged() {
-            return false;
-        }
-        match block {
-            Owned::Small(slot) => !is_large && slot.resize(size, self.mode),
-            // A mapping that moves keeps only the alignment of a page.
-            Owned::Large(large) => {
-                is_large && align <= 4096 && !large.is_isolated() && self.remap(large, size)
-            }
-        }
-    }
-
-    /// Wipes a block that was claimed from `found`, and passes its slot or mapping on.
-    #[inline(always)]
-    fn release(&self, block: Owned, found: Found) {
-        if self.mode.keeps_history() {
-            self.note_freed(block.history(true));
-        }
-        match (block, found) {
-            (Owned::Large(block), _) => self.unmap(block),
-            (Owned::Small(block), Found::Region(region)) if !block.state().is_damaged() => {
-                self.put(block.release(self.mode), region.owner());
-            }
-            (Owned::Small(block), _) => block.retire(self.mode),
-        }
-    }
+/// Gives a claimed block back to the program, as it was.
+#[inline(always)]
+fn refuse(block: impl Owned, given: &mut Given, reason: Refused) -> Refused {
+    let state = block.state();
+    block.restore(state, &mut given.pointer);
+    reason
 }
 
 fn end_sample(state: Live, address: usize) {
     if record::is_sampled(state.state()) {
         Inspector::sample_released(address);
-    }
-}
-
-impl Owned {
-    pub(super) fn extent(&mut self) -> &Extent {
-        match self {
-            Self::Small(block) => block.extent(),
-            Self::Large(block) => block.extent(),
-        }
-    }
-
-    /// The state that the block had while it was live.
-    pub(super) fn state(&self) -> Live {
-        match self {
-            Self::Small(block) => block.state(),
-            Self::Large(block) => block.state(),
-        }
-    }
-
-    /// Unless it is `needed`, a region that has no histories gets none.
-    fn history(&self, needed: bool) -> Option<&'static HistoryCell> {
-        match self {
-            Self::Small(block) => block.history(needed),
-            Self::Large(block) => Some(block.history()),
-        }
-    }
-
-    /// Gives the block back to the program, in this state.
-    #[inline(always)]
-    pub(super) fn restore(self, state: Live, given: &mut Given) {
-        match self {
-            Self::Small(block) => block.restore(state, &mut given.pointer),
-            Self::Large(block) => block.restore(state, &mut given.pointer),
-        }
     }
 }

@@ -4,12 +4,12 @@ use super::cache::Cache;
 use super::large::Request;
 use super::routes::Route;
 use super::state::HeapState;
-use super::steps::{Owned, Refused};
+use super::steps::Refused;
 use super::thread::Thread;
 use super::watch::Attempt;
 use crate::logic::class;
 use crate::sys::region::Owner;
-use crate::sys::{Claimed, Fit, Free, Large, SlotList};
+use crate::sys::{Claimed, Fit, Free, Large, Owned, SlotList};
 
 impl Attempt<'_> {
     /// Makes a block in the next slot, wherever that comes from.
@@ -19,7 +19,9 @@ impl Attempt<'_> {
             0 => 0,
             bits => self.random_word().ok_or(Refused::OutOfMemory)? as usize % (1 << bits),
         };
-        let slot = self.home_thread().and_then(|thread| next_cached(thread, route));
+        let thread = self.home_thread();
+        thread.inspect(|thread| thread.process.wide_routes.learn(request, route.class, self.mode));
+        let slot = thread.and_then(|thread| next_cached(thread, route));
         let slot = slot.or_else(|| self.draw_one(route)).ok_or(Refused::OutOfMemory)?;
         let fit = Fit { size: request.size, align: request.align, choice };
         slot.arm(fit, self.mode).map_err(Refused::Written)
@@ -37,9 +39,22 @@ impl Attempt<'_> {
         Some(slot)
     }
 
-    /// Takes a freed slot of this heap.
+    /// Changes a small block's size without copying it, if that suits the request.
+    pub(super) fn resize_in_slot(
+        &self,
+        block: &mut Claimed,
+        Request { size, .. }: Request,
+    ) -> bool {
+        size < self.mode.large_threshold() && block.resize(size, self.mode)
+    }
+
+    /// Wipes a block of this heap, and passes its slot on.
     #[inline(always)]
-    pub(super) fn put(&self, slot: Free, owner: Owner) {
+    pub(super) fn release(&self, block: Claimed, owner: Owner) {
+        if block.state().is_damaged() {
+            return block.retire(self.mode);
+        }
+        let slot = block.release(self.mode);
         match self.home_thread().and_then(|thread| thread.cache.borrow()) {
             Some(mut cache) => match cache.keep(slot, owner.class) {
                 Some(slot) => cache.overflow(slot, owner),
@@ -50,20 +65,15 @@ impl Attempt<'_> {
         self.heap.after_free();
     }
 
-    /// Counts a new large block.
-    pub(super) fn count_mapped(&self, block: Large) -> Owned {
-        self.heap.ledger.change_large(0, block.data_len());
-        after_growth(self.heap, self.home_thread());
-        Owned::Large(block)
-    }
-
-    /// Changes a large block's size without copying it.
-    pub(super) fn remap(&self, block: &mut Large, size: usize) -> bool {
-        let before = block.data_len();
-        let is_resized = self.heap.large.resize(block, size, self.mode);
+    /// Changes a large block's size without copying it, if that suits the request.
+    #[inline(always)]
+    pub(super) fn remap(&self, block: &mut Large, Request { size, align }: Request) -> bool {
+        let (before, stays_large) = (block.data_len(), size >= self.mode.large_threshold());
+        // A mapping that moves keeps only the alignment of a page.
+        let may_stay = stays_large && align <= 4096 && !block.is_isolated();
+        let is_resized = may_stay && self.heap.large.resize(block, size, self.mode);
         if block.data_len() != before {
-            self.heap.ledger.change_large(before, block.data_len());
-            after_growth(self.heap, self.home_thread());
+            self.count_large(before, block.data_len());
         }
         is_resized
     }
@@ -71,6 +81,12 @@ impl Attempt<'_> {
     pub(super) fn unmap(&self, block: Large) {
         self.heap.ledger.change_large(block.data_len(), 0);
         self.heap.large.free(block);
+    }
+
+    /// Notes that a large block's pages went from `old` bytes to `new`.
+    pub(super) fn count_large(&self, old: usize, new: usize) {
+        self.heap.ledger.change_large(old, new);
+        after_growth(self.heap, self.home_thread());
     }
 }
 

@@ -22,6 +22,7 @@ impl HeapState {
     }
 
     /// Follows memory being taken into use. `shed_cache` is called if idle bins are looked for.
+    #[inline(always)]
     pub(super) fn after_growth(&self, shed_cache: impl FnOnce()) {
         if let Some(allowance) = self.ledger.allowance_after_growth()
             && self.mode().release()

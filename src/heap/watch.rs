@@ -32,7 +32,7 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub(super) fn new(heap: &'a Entered, thread: Option<&'a Thread>, call: Call) -> Self {
+    pub(super) fn new(heap: &Entered, thread: Option<&'a Thread>, call: Call) -> Self {
         let mode = heap.mode();
         let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
         let stack = stack.unwrap_or(StackId::NONE);

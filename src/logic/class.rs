@@ -42,6 +42,7 @@ pub(crate) struct Entropy {
     pub(crate) full_pools: bool,
 }
 
+#[inline(always)]
 pub(crate) fn slot_size(class: usize) -> usize {
     if class < 32 {
         (8 * (class + 1)).max(QUANTUM)
@@ -127,25 +128,31 @@ fn may_stand_in(roomy: usize) -> bool {
 //@ ensures result >= FIRST_ROOMY && serves(result, size, align, entropy)
 pub(crate) fn coarse_class(size: usize, align: usize, entropy: Entropy) -> usize {
     let step = align.max(QUANTUM);
-    let last = (size + CANARY_BYTES + step - QUANTUM).max(128) - 1;
-    let shift = last.ilog2() as usize - 2;
-    let rank = (last >> shift) + 4 * shift - 23;
+    let rank = coarse_rank(size + CANARY_BYTES + step - QUANTUM);
     // A roomy class is worth up to twice the slot size, which is four ranks on.
     let mut class = FIRST_ROOMY + rank;
     //@ invariant class >= FIRST_ROOMY
     //@ decreases FIRST_ALIGNED - class
     while class < FIRST_ALIGNED && class <= FIRST_ROOMY + rank + 4 && !entropy.full_pools {
-        if step << offset_bits(class, entropy) <= MAX_REACH
-            && capacity(class, align, entropy) >= size
-        {
+        let reach = step << offset_bits(class, entropy);
+        if reach <= MAX_REACH && capacity(class, align, entropy) >= size {
             return class;
         }
-        class += 1;
+        // No later class has a shorter reach.
+        class = (class + 1).max(FIRST_ROOMY + coarse_rank(size + CANARY_BYTES + reach - QUANTUM));
     }
     FIRST_ALIGNED + rank
 }
 
+/// Which of the roomy classes, or of the aligned ones, is the first whose slots have `bytes`.
+fn coarse_rank(bytes: usize) -> usize {
+    let last = bytes.max(128) - 1;
+    let shift = last.ilog2() as usize - 2;
+    (last >> shift) + 4 * shift - 23
+}
+
 /// A block starts at one of 2^this offsets in its slot.
+#[inline(always)]
 pub(crate) fn offset_bits(class: usize, entropy: Entropy) -> usize {
     if entropy.full_pools || class < 64 || class >= FIRST_ALIGNED {
         0
@@ -181,6 +188,7 @@ fn roomy_pool_bits(roomy: usize, entropy: Entropy) -> usize {
 
 /// The longest block that fits at every offset, when offsets are multiples of `align`.
 //@ requires align <= MAX_ALIGN && is_entropy(entropy)
+#[inline(always)]
 pub(crate) fn capacity(class: usize, align: usize, entropy: Entropy) -> usize {
     let reach = (align.max(QUANTUM) << offset_bits(class, entropy)) - QUANTUM;
     slot_size(class).saturating_sub(reach + CANARY_BYTES)

@@ -7,6 +7,7 @@ use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
 pub(crate) use super::large_index::{Entry, entries, find, runs, surely_fits};
 use super::mapping::Mapping;
+use super::owned::Owned;
 use super::process::page_size;
 use super::record_cell::after_step;
 use super::{large_index, memory};
@@ -144,21 +145,8 @@ impl Large {
         Some(Self { entry, state, extent: unsafe { entry.extent(pointer.spend()) } })
     }
 
-    pub(crate) fn extent(&mut self) -> &Extent {
-        &self.extent
-    }
-
-    /// The state that the block had while it was live.
-    pub(crate) fn state(&self) -> Live {
-        Live::of(self.state)
-    }
-
-    pub(crate) fn history(&self) -> &'static HistoryCell {
-        &self.entry.history
-    }
-
     pub(crate) fn data_len(&self) -> usize {
-        self.entry.lengths().0
+        self.entry.data_len.load(Relaxed)
     }
 
     pub(crate) fn is_isolated(&self) -> bool {
@@ -170,19 +158,9 @@ impl Large {
         self.entry.record.store(after_step(self.extent.address() * STATES, CLAIMED, step), Release);
     }
 
-    /// Gives the block to the program.
-    pub(crate) fn publish(self, live: Live) -> NonNull<u8> {
-        self.set_state(Step::Publish(live.state()));
-        self.extent.block
-    }
-
-    /// Undoes the claim, so that the block can be claimed again through `pointer`.
-    pub(crate) fn restore(self, live: Live, pointer: &mut Untrusted) {
-        pointer.renew(self.publish(live));
-    }
-
     /// Changes the block's size without copying it. Within its pages that takes no system call and
     /// no lock. If it moves, the result holds the first `longest` bytes of the range that it left.
+    #[inline(always)]
     pub(crate) fn resize(&mut self, size: usize, longest: usize, mode: Mode) -> Resized {
         let capacity = self.extent.size + self.extent.room;
         let held = match capacity.checked_sub(size) {
@@ -194,6 +172,7 @@ impl Large {
         Ok(held)
     }
 
+    #[inline(never)]
     fn change_pages(&mut self, size: usize, longest: usize) -> Resized {
         // SAFETY: the entry is ours, and the extent is made anew before it is used.
         let (entry, (mapping, _)) = (self.entry, unsafe { self.entry.owned() });
@@ -248,6 +227,26 @@ impl Large {
         }
         self.entry.copy_lengths(mapping);
         (Held(self.entry), recycled)
+    }
+}
+
+// SAFETY: the entry was ours until then.
+unsafe impl Owned for Large {
+    fn extent(&self) -> &Extent {
+        &self.extent
+    }
+
+    fn state(&self) -> Live {
+        Live::of(self.state)
+    }
+
+    fn history(&self, _: bool) -> Option<&'static HistoryCell> {
+        Some(&self.entry.history)
+    }
+
+    fn publish(self, live: Live) -> NonNull<u8> {
+        self.set_state(Step::Publish(live.state()));
+        self.extent.block
     }
 }
 

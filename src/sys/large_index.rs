@@ -159,6 +159,11 @@ impl Entry {
         (state != record::UNUSED).then_some(Block { address, size, state, history, heap })
     }
 
+    /// The number of that block's heap.
+    pub(crate) fn heap(&self) -> Option<u32> {
+        (self.record.load(Acquire) != record::UNUSED).then(|| self.heap.load(Relaxed))
+    }
+
     /// The bytes from `address` to the end of the block, if that is live and has the address.
     pub(crate) fn room(&self, address: usize) -> usize {
         let record = self.record.load(Acquire);

@@ -39,6 +39,7 @@ impl NarrowLists {
     }
 
     /// Lends the lists for a shape. If `work` leaves one of another shape, its slots are lost.
+    #[inline(always)]
     pub(crate) fn with<T>(&mut self, of: Shape, work: impl FnOnce(&mut Lists) -> T) -> Option<T> {
         /// It also acts if `work` unwinds.
         struct Loan<'a>(&'a mut Lists, Shape);

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
 use super::extent::{Contents, Extent, Untrusted};
+use super::owned::Owned;
 use super::record_cell::{Bounds, RecordCell, after_step, stateless};
 use super::region::{Known, Place};
 use super::shape::{Shape, Width};
@@ -218,34 +219,6 @@ impl Claimed {
         Some(Self { slot: Free { base, cell }, record, was: Live::of(state), extent })
     }
 
-    pub(crate) fn extent(&mut self) -> &Extent {
-        &self.extent
-    }
-
-    /// The state that the block had while it was live.
-    pub(crate) fn state(&self) -> Live {
-        self.was
-    }
-
-    /// Unless it is `needed`, a region that has no histories gets none.
-    pub(crate) fn history(&self, needed: bool) -> Option<&'static HistoryCell> {
-        let Place { region, position, .. } = Place::of(self.slot.base())?;
-        if needed { region.history_to_set(position.index) } else { region.history(position.index) }
-    }
-
-    /// Gives the block to the program.
-    #[inline(always)]
-    pub(crate) fn publish(self, live: Live) -> NonNull<u8> {
-        self.slot.cell.store(after_step(self.record, CLAIMED, Step::Publish(live.state())));
-        self.extent.block
-    }
-
-    /// Undoes the claim, so that the block can be claimed again through `pointer`.
-    #[inline(always)]
-    pub(crate) fn restore(self, live: Live, pointer: &mut Untrusted) {
-        pointer.renew(self.publish(live));
-    }
-
     /// Changes the block's size, if it fits and would not leave most of the slot unused.
     #[inline(always)]
     pub(crate) fn resize(&mut self, size: usize, mode: Mode) -> bool {
@@ -291,5 +264,27 @@ impl Claimed {
             }
         }
         true
+    }
+}
+
+// SAFETY: the slot was ours until then.
+unsafe impl Owned for Claimed {
+    fn extent(&self) -> &Extent {
+        &self.extent
+    }
+
+    fn state(&self) -> Live {
+        self.was
+    }
+
+    fn history(&self, needed: bool) -> Option<&'static HistoryCell> {
+        let Place { region, position, .. } = Place::of(self.slot.base())?;
+        if needed { region.history_to_set(position.index) } else { region.history(position.index) }
+    }
+
+    #[inline(always)]
+    fn publish(self, live: Live) -> NonNull<u8> {
+        self.slot.cell.store(after_step(self.record, CLAIMED, Step::Publish(live.state())));
+        self.extent.block
     }
 }

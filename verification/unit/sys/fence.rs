@@ -10,7 +10,7 @@ use crate::logic::record::{self, Step};
 use crate::sys::record_cell::after_step;
 use crate::sys::region::{self, Owner};
 use crate::sys::{
-    Claimed, Fit, Free, Large, Lists, NarrowLists, Shape, Slabs, SlotList, Untrusted, Width,
+    Claimed, Fit, Free, Large, Lists, NarrowLists, Owned, Shape, Slabs, SlotList, Untrusted, Width,
 };
 use crate::testing::{alone, seeded, usual_mode};
 
