@@ -4,6 +4,9 @@ use crate::call::Family;
 use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::logic::record;
 
+/// Takes the place of a heap's number where that heap has been destroyed.
+pub(crate) const DESTROYED: u32 = u32::MAX;
+
 /// Who allocated and freed a block. It is kept only while a heap records stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct History {

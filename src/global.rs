@@ -3,8 +3,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 
 use crate::call::{Call, Function};
-use crate::heap::Request;
-use crate::heap::calls::{self, Given};
+use crate::heap::{Given, Request, calls};
 use crate::options::Options;
 use crate::sys::{Untrusted, process};
 
@@ -81,7 +80,7 @@ unsafe impl GlobalAlloc for SlimGuard {
 #[inline(always)]
 pub(crate) unsafe fn given(block: *mut u8, layout: Layout) -> Given {
     // SAFETY: as the caller promised.
-    Given { pointer: unsafe { Untrusted::new(block) }, size: Some(layout.size()) }
+    Given::new(unsafe { Untrusted::new(block) }, Some(layout.size()))
 }
 
 impl From<Layout> for Request {

@@ -9,9 +9,8 @@ use core::ptr::NonNull;
 pub use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind};
 pub use crate::heap::calls::Pending;
-use crate::heap::calls::{self, Given};
 pub use crate::heap::process::prefault;
-use crate::heap::{CACHES_ARE_FORGONE, FAMILIES_ARE_MIXED, Handle, Request, diagnose, process};
+use crate::heap::{self, Given, Handle, Request, calls, diagnose, process};
 pub use crate::inspect::interpose::family::{
     is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
 };
@@ -62,7 +61,7 @@ pub fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
 #[inline(always)]
 pub unsafe fn free_narrow(block: *mut u8, size: Option<usize>, call: Call) -> Result<(), Pending> {
     // SAFETY: as the caller promised.
-    calls::free_narrow(Given { pointer: unsafe { Untrusted::new(block) }, size }, call)
+    calls::free_narrow(Given::new(unsafe { Untrusted::new(block) }, size), call)
 }
 
 /// The second half. It does nothing for null.
@@ -78,7 +77,7 @@ pub fn free_other(pending: Pending, size: Option<usize>, call: Call) {
 #[inline(always)]
 pub unsafe fn reallocate(block: *mut u8, size: usize, align: usize, call: Call) -> *mut u8 {
     // SAFETY: as the caller promised.
-    let given = Given { pointer: unsafe { Untrusted::new(block) }, size: None };
+    let given = Given::new(unsafe { Untrusted::new(block) }, None);
     calls::resize(given, Request { size, align }, call, &OPTIONS)
 }
 
@@ -133,12 +132,12 @@ pub fn report_range(function: &'static str, at: usize, len: usize, is_write: boo
 
 /// Keeps every thread's lists empty from now on, so that [`allocate_narrow`] serves nothing.
 pub fn forgo_caches() {
-    CACHES_ARE_FORGONE.store(true, Relaxed);
+    heap::CACHES_ARE_FORGONE.store(true, Relaxed);
 }
 
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
 pub fn stand_down_delete_checks() {
-    FAMILIES_ARE_MIXED.store(true, Relaxed);
+    heap::FAMILIES_ARE_MIXED.store(true, Relaxed);
 }
 
 /// Releases the empty pages of all heaps, and returns about how many bytes that was.
@@ -193,7 +192,7 @@ pub fn checkpoint_number(checkpoint: Checkpoint) -> u64 {
 
 /// The checkpoint with this number, if one has been made.
 pub fn checkpoint(number: u64) -> Option<Checkpoint> {
-    let made = |&number: &u32| number <= crate::heap::CHECKPOINT.load(Relaxed);
+    let made = |&number: &u32| number <= heap::CHECKPOINT.load(Relaxed);
     number.try_into().ok().filter(made).map(Checkpoint)
 }
 

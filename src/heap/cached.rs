@@ -6,7 +6,7 @@
 use core::ptr::NonNull;
 
 use super::cache::Cache;
-use super::steps::{Given, Request};
+use super::request::{Given, Request};
 use super::thread::Thread;
 use crate::block::{Expected, Live};
 use crate::call::{Call, Function};
@@ -14,6 +14,9 @@ use crate::logic::class::{NARROW_LIMIT, QUANTUM};
 use crate::mode::{Mode, Use};
 use crate::sys::region::Known;
 use crate::sys::{Borrowed, Claimed, Fit, Owned, Shape, Width};
+
+/// The block that a call made, or `None` if the cached path can't serve it.
+pub(crate) type Served = Option<NonNull<u8>>;
 
 /// A call that has the use of its thread's lists.
 pub(super) struct Cached<'a> {
@@ -47,7 +50,7 @@ impl<'a> Cached<'a> {
 
     /// Allocates for a request of this width.
     #[inline(always)]
-    pub(super) fn allocate(mut self, request: Request, width: Width) -> Option<NonNull<u8>> {
+    pub(super) fn allocate(mut self, request: Request, width: Width) -> Served {
         let block = self.make(request.size, request.align, width)?;
         if self.function.zeroes() {
             block.extent().zero();
@@ -74,16 +77,9 @@ impl<'a> Cached<'a> {
         None
     }
 
-    /// Resizes for a request of this width.
     #[inline(always)]
-    pub(super) fn resize(
-        mut self,
-        given: &mut Given,
-        region: Known,
-        Request { size, align }: Request,
-        width: Width,
-    ) -> Option<NonNull<u8>> {
-        let mode = self.mode;
+    pub(super) fn resize(mut self, given: &mut Given, region: Known, request: Request) -> Served {
+        let (Request { size, align }, width, mode) = (request, request.width()?, self.mode);
         if width == Width::Wide && size >= mode.large_threshold() || self.thread.is_sample_due(size)
         {
             return None;

@@ -9,16 +9,16 @@
 
 use core::ptr::NonNull;
 
-use super::cached::Cached;
-use super::general::{self, Home, Job};
+use super::cached::{Cached, Served};
+use super::general::{self, Job};
 use super::observer::Handle;
-pub(crate) use super::steps::Given;
-use super::steps::Request;
+use super::request::{Given, Request};
 use crate::call::Call;
 use crate::mode::Use;
 use crate::options::Options;
+use crate::sys::Width::{self, Narrow, Wide};
 use crate::sys::region::{self, Known, Near};
-use crate::sys::{Untrusted, Width, tls};
+use crate::sys::{Untrusted, tls};
 
 /// A pointer that a first half has left to the second, and what the page map has for it.
 pub struct Pending(Untrusted, Near);
@@ -37,13 +37,13 @@ pub(crate) fn allocate(request: Request, call: Call, options: &Options) -> *mut 
     fn other(request: Request, call: Call, options: &Options) -> *mut u8 {
         allocate_other(request, call, options)
     }
-    let block = allocate_cached(request, call, Width::Narrow);
+    let block = allocate_cached(request, call, Narrow);
     block.map_or_else(|| other(request, call, options), NonNull::as_ptr)
 }
 
 #[inline(always)]
 pub(crate) fn allocate_other(request: Request, call: Call, options: &Options) -> *mut u8 {
-    let block = allocate_cached(request, call, Width::Wide);
+    let block = allocate_cached(request, call, Wide);
     block.map_or_else(|| allocate_slowly(request, call, options), NonNull::as_ptr)
 }
 
@@ -52,22 +52,20 @@ pub(crate) fn allocate_other(request: Request, call: Call, options: &Options) ->
 fn allocate_slowly(request: Request, call: Call, options: &Options) -> *mut u8 {
     let refill = |&_: &Width| tls::with(|thread| general::refill(thread?, request, call)).is_some();
     let block = match request.width().filter(refill) {
-        Some(Width::Narrow) => allocate_cached(request, call, Width::Narrow),
-        Some(Width::Wide) => allocate_cached(request, call, Width::Wide),
+        Some(Narrow) => allocate_cached(request, call, Narrow),
+        Some(Wide) => allocate_cached(request, call, Wide),
         None => None,
     };
-    let mut job = Job { call, request: Some(request), given: None, home: Home::Current };
-    block.map_or_else(|| general::serve(&mut job, options), NonNull::as_ptr)
+    block.map_or_else(|| Job::allocate(None, request, call).serve(options), NonNull::as_ptr)
 }
 
 /// Allocates in a given heap.
 pub(crate) fn allocate_in(heap: Handle, of: Request, call: Call, options: &Options) -> *mut u8 {
-    let mut job = Job { call, request: Some(of), given: None, home: Home::Heap(heap) };
-    general::serve(&mut job, options)
+    Job::allocate(Some(heap), of, call).serve(options)
 }
 
 #[inline(always)]
-pub(crate) fn allocate_cached(request: Request, call: Call, width: Width) -> Option<NonNull<u8>> {
+pub(crate) fn allocate_cached(request: Request, call: Call, width: Width) -> Served {
     request.width().filter(|&its| its == width)?;
     tls::with(
         #[inline(always)]
@@ -88,9 +86,8 @@ pub(crate) fn free(given: Given, call: Call, options: &Options) {
 
 #[inline(always)]
 pub(crate) fn free_narrow(mut given: Given, call: Call) -> Result<(), Pending> {
-    let near = region::near(given.pointer.address());
-    let Some(region) = near.and_then(|region| region.known(Width::Narrow)) else {
-        return Err(Pending(given.pointer, near));
+    let Some(region) = given.near.and_then(|region| region.known(Narrow)) else {
+        return Err(Pending(given.pointer, given.near));
     };
     free_cached(&mut given, Some(region), call, false).ok_or_else(|| {
         // This is rare, and looks the pointer up again so that no register has to keep the region.
@@ -101,24 +98,23 @@ pub(crate) fn free_narrow(mut given: Given, call: Call) -> Result<(), Pending> {
 
 #[inline(always)]
 pub(crate) fn free_other(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
-    let (near, mut given) = (pending.1, Given { pointer: pending.0, size });
-    let region = near.and_then(|region| region.known(Width::Wide));
+    let mut given = Given { pointer: pending.0, size, near: pending.1 };
+    let region = given.near.and_then(|region| region.known(Wide));
     if free_cached(&mut given, region, call, false).is_none() && given.pointer.address() != 0 {
-        free_slowly(Pending(given.pointer, near), size, call, options);
+        free_slowly(Pending(given.pointer, given.near), size, call, options);
     }
 }
 
 /// The options that add checks to a free lead here, so that the others don't pay for asking.
 #[inline(never)]
 fn free_slowly(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
-    let (near, mut given) = (pending.1, Given { pointer: pending.0, size });
-    let known = |width| near?.known(width);
+    let mut given = Given { pointer: pending.0, size, near: pending.1 };
+    let known = |width| pending.1?.known(width);
     if tls::with(|thread| thread.is_none_or(|thread| thread.mode().allows(Use::Free)))
-        || free_cached(&mut given, known(Width::Narrow), call, true).is_none()
-            && free_cached(&mut given, known(Width::Wide), call, true).is_none()
+        || free_cached(&mut given, known(Narrow), call, true).is_none()
+            && free_cached(&mut given, known(Wide), call, true).is_none()
     {
-        let mut job = Job { call, request: None, given: Some(given), home: Home::Near(near) };
-        general::serve(&mut job, options);
+        Job::take(given, None, call).serve(options);
     }
 }
 
@@ -134,41 +130,24 @@ fn free_cached(given: &mut Given, region: Option<Known>, call: Call, checks: boo
 /// Resizes a block within its own heap.
 #[inline(always)]
 pub(crate) fn resize(mut given: Given, request: Request, call: Call, options: &Options) -> *mut u8 {
-    let near = region::near(given.pointer.address());
-    match resize_cached(&mut given, near, request, (Width::Narrow, Width::Narrow), call) {
-        Some(block) => block.as_ptr(),
-        None => resize_other(Pending(given.pointer, near), request, (call, given.size), options),
-    }
+    let block = resize_cached(&mut given, request, call, [Narrow, Narrow]);
+    block.map_or_else(|| resize_other(given, request, call, options), NonNull::as_ptr)
 }
 
 #[inline(never)]
-fn resize_other(
-    Pending(pointer, near): Pending,
-    request: Request,
-    (call, size): (Call, Option<usize>),
-    options: &Options,
-) -> *mut u8 {
-    use Width::{Narrow, Wide};
-    let mut given = Given { pointer, size };
-    let block = resize_cached(&mut given, near, request, (Wide, Wide), call)
-        .or_else(|| resize_cached(&mut given, near, request, (Narrow, Wide), call))
-        .or_else(|| resize_cached(&mut given, near, request, (Wide, Narrow), call));
-    let mut job = Job { call, request: Some(request), given: Some(given), home: Home::Near(near) };
-    block.map_or_else(|| general::serve(&mut job, options), NonNull::as_ptr)
+fn resize_other(mut given: Given, request: Request, call: Call, options: &Options) -> *mut u8 {
+    let block = resize_cached(&mut given, request, call, [Wide, Wide])
+        .or_else(|| resize_cached(&mut given, request, call, [Narrow, Wide]))
+        .or_else(|| resize_cached(&mut given, request, call, [Wide, Narrow]));
+    block.map_or_else(|| Job::take(given, Some(request), call).serve(options), NonNull::as_ptr)
 }
 
 /// Resizes, if the block has the first width and the request the second.
 #[inline(always)]
-fn resize_cached(
-    given: &mut Given,
-    near: Near,
-    request: Request,
-    (old, new): (Width, Width),
-    call: Call,
-) -> Option<NonNull<u8>> {
-    let region = near?.known(old).filter(|_| request.width() == Some(new))?;
+fn resize_cached(given: &mut Given, new: Request, call: Call, widths: [Width; 2]) -> Served {
+    let region = given.near?.known(widths[0]).filter(|_| new.width() == Some(widths[1]))?;
     tls::with(
         #[inline(always)]
-        |thread| Cached::new(thread?, call, Use::Free)?.resize(given, region, request, new),
+        |thread| Cached::new(thread?, call, Use::Free)?.resize(given, region, new),
     )
 }

@@ -1,12 +1,11 @@
 //! From a refusal to a fault: the one cold path that looks again, and has the report written.
 
 use super::observer::{Inspector, Observer};
-use super::registry::DESTROYED;
 use super::state::{HeapState, Name};
-use super::steps::{Given, Refused, Request};
+use super::steps::Refused;
 use super::thread::Process;
 use super::watch::Attempt;
-use crate::block::{self, Block};
+use crate::block::{self, Block, DESTROYED};
 use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::logic::geometry::FIRST_SLOT;
@@ -75,16 +74,10 @@ impl Damage {
 
 impl Attempt<'_> {
     /// The fault behind a refusal, and whether to try again. Damage is set aside as it is found, so the
-    /// next attempt gets past it. `given` is the block that the call was to free, and `request` what it
-    /// was to make.
+    /// next attempt gets past it.
     #[cold]
-    pub(super) fn diagnose(
-        &self,
-        refused: Refused,
-        given: Option<&Given>,
-        request: Option<Request>,
-    ) -> (Option<Fault>, bool) {
-        let address = given.map_or(0, |given| given.pointer.address());
+    pub(super) fn diagnose(&self, refused: Refused) -> (Option<Fault>, bool) {
+        let address = self.given.pointer.address();
         match refused {
             Refused::Written(slot) => {
                 let damage = slot.damage(self.mode);
@@ -96,21 +89,20 @@ impl Attempt<'_> {
                 (Some(damage.fault(Detail::None)), true)
             }
             Refused::Neighbor(damage) => (Some(damage.fault(Detail::Neighbor)), true),
-            Refused::Pointer => match given.and_then(|given| self.find_misuse(given)) {
+            Refused::Pointer => match self.find_misuse(address) {
                 // The record was pinned, or has changed since.
                 None => (None, examine::wait_for_pins()),
                 fault => (fault, false),
             },
             Refused::OutOfMemory | Refused::Impossible => {
-                request.inspect(|&request| self.trace(|| self.event([0, address], request)));
+                self.request.inspect(|&request| self.trace(|| self.event([0, address], request)));
                 (None, false)
             }
         }
     }
 
-    fn find_misuse(&self, given: &Given) -> Option<Fault> {
-        let expected = given.expected(self.call.function, self.mode.check_delete());
-        let address = given.pointer.address();
+    fn find_misuse(&self, address: usize) -> Option<Fault> {
+        let expected = self.expected();
         // The heap may have been reset between the lookup and the claim.
         if let Err(fault) = Found::look_up(address) {
             return Some(fault);

@@ -4,13 +4,14 @@
 //! Each call holds its heap for one attempt at a time, so that a report runs with no lock held. A
 //! call that succeeds at once looks its pointer up once.
 
-use core::ptr::null_mut;
+use core::{mem, ptr};
 
 use super::cache::Cache;
 use super::diagnose::Found;
 use super::observer::{Handle, Inspector, Observer};
 use super::registry::Entered;
-use super::steps::{Given, Refused, Request};
+use super::request::{Given, Request};
+use super::steps::Refused;
 use super::thread::{Process, Thread};
 use super::watch::Attempt;
 use super::{process, supply};
@@ -20,8 +21,7 @@ use crate::logic::class::NARROW_LIMIT;
 use crate::logic::pool::LONGEST_CACHED;
 use crate::mode::Use;
 use crate::options::Options;
-use crate::sys::region::{self, Near};
-use crate::sys::{self, tls};
+use crate::sys::{self, region, tls};
 
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path.
 #[inline(always)]
@@ -42,89 +42,84 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()
     Some(())
 }
 
-/// A call: an allocation has a request, a free has a block, and a resize has both.
+/// A call: an allocation has a request, a free is given a block, and a resize has both.
 pub(super) struct Job {
-    pub(super) call: Call,
-    pub(super) request: Option<Request>,
-    pub(super) given: Option<Given>,
-    pub(super) home: Home,
+    call: Call,
+    request: Option<Request>,
+    /// A null pointer is no block.
+    given: Given,
+    /// Where to allocate, if not in the thread's current heap.
+    heap: Option<Handle>,
+    /// Address space is reclaimed once in a call.
+    may_reclaim: bool,
 }
 
-/// Where the call's heap is to be found.
-#[derive(Clone, Copy)]
-pub(super) enum Home {
-    Current,
-    Heap(Handle),
-    /// What the page map has for the given block.
-    Near(Near),
-}
+impl Job {
+    pub(super) fn allocate(heap: Option<Handle>, request: Request, call: Call) -> Self {
+        Self { heap, ..Self::take(Given::NOTHING, Some(request), call) }
+    }
 
-/// Serves a call. The result of a free means nothing.
-#[inline(never)]
-pub(super) fn serve(job: &mut Job, options: &Options) -> *mut u8 {
-    let (mut outcome, mut may_reclaim) = (Err(true), true);
-    if let Some(process) = process::start_for(job.request.is_some(), options) {
-        while outcome == Err(true) {
-            outcome = tls::with(|thread| attempt(process, thread, job, &mut may_reclaim));
+    pub(super) fn take(given: Given, request: Option<Request>, call: Call) -> Self {
+        Self { call, request, given, heap: None, may_reclaim: true }
+    }
+
+    /// The result of a free means nothing.
+    #[inline(never)]
+    pub(super) fn serve(&mut self, options: &Options) -> *mut u8 {
+        let mut outcome = Err(true);
+        if let Some(process) = process::start_for(self.request.is_some(), options) {
+            while outcome == Err(true) {
+                outcome = tls::with(|thread| self.attempt(process, thread));
+            }
+            Inspector::call_ended();
         }
-        Inspector::call_ended();
+        outcome.unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::out_of_memory()))
     }
-    outcome.unwrap_or_else(|_| job.request.map_or(null_mut(), |_| sys::out_of_memory()))
-}
 
-/// An error says whether to try again. Address space is reclaimed once in a call.
-fn attempt(
-    process: &Process,
-    thread: Option<&Thread>,
-    job: &mut Job,
-    may_reclaim: &mut bool,
-) -> Result<*mut u8, bool> {
-    let (entered, found) = enter(process, thread, job).map_err(|fault| {
-        process.raise(None, &fault, job.call);
-        false
-    })?;
-    let attempt = Attempt::new(&entered, thread, job.call);
-    let outcome = match job.given.as_mut().zip(found) {
-        Some((given, Found::Region(region))) => attempt.take_small(given, region, job.request),
-        Some((given, Found::Mapping(entry))) => attempt.take_large(given, entry, job.request),
-        None => attempt.allocate(job.request.ok_or(false)?),
-    };
-    let refused = match outcome {
-        Ok(block) => {
-            process.settle_suspicion(entered.leave(), thread, job.call);
-            return Ok(block.as_ptr());
+    /// An error says whether to try again.
+    fn attempt(&mut self, process: &Process, thread: Option<&Thread>) -> Result<*mut u8, bool> {
+        let (call, request) = (self.call, self.request);
+        let report = |fault: &Fault| process.raise(None, fault, call);
+        let (entered, found) = self.enter(process, thread).inspect_err(report).or(Err(false))?;
+        let mut attempt = Attempt::new(&entered, thread, call, (&mut self.given, request));
+        let outcome = match found {
+            Some(Found::Region(region)) => attempt.take_small(region),
+            Some(Found::Mapping(entry)) => attempt.take_large(entry),
+            None => attempt.allocate(request.ok_or(false)?),
+        };
+        let refused = match outcome {
+            Ok(block) => {
+                process.settle_suspicion(entered.leave(), thread, call);
+                return Ok(block.as_ptr());
+            }
+            Err(refused) => refused,
+        };
+        let reclaims = matches!(refused, Refused::OutOfMemory) && mem::take(&mut self.may_reclaim);
+        let (fault, retries) = if reclaims { (None, true) } else { attempt.diagnose(refused) };
+        process.settle_suspicion(entered.leave(), thread, call);
+        fault.inspect(|fault| process.raise(Some(attempt.heap), fault, call));
+        if reclaims {
+            process::reclaim(thread);
         }
-        Err(refused) => refused,
-    };
-    let reclaims = matches!(refused, Refused::OutOfMemory) && core::mem::take(may_reclaim);
-    let diagnose = || attempt.diagnose(refused, job.given.as_ref(), job.request);
-    let (fault, retries) = if reclaims { (None, true) } else { diagnose() };
-    process.settle_suspicion(entered.leave(), thread, job.call);
-    fault.inspect(|fault| process.raise(Some(attempt.heap), fault, job.call));
-    if reclaims {
-        process::reclaim(thread);
+        self.given.near = region::near(self.given.pointer.address());
+        Err(retries)
     }
-    if let Some(given) = &job.given {
-        job.home = Home::Near(region::near(given.pointer.address()));
-    }
-    Err(retries)
-}
 
-/// Holds the call's heap, and finds the region or mapping of its block.
-#[inline(always)]
-fn enter(
-    process: &Process,
-    thread: Option<&Thread>,
-    job: &Job,
-) -> Result<(Entered, Option<Found>), Fault> {
-    let address = job.given.as_ref().map_or(0, |given| given.pointer.address());
-    let current = || thread.map_or(Handle::DEFAULT, Thread::current);
-    let (found, heap) = match job.home {
-        Home::Current => return Ok((process.enter(current(), thread)?, None)),
-        Home::Heap(heap) => return Ok((process.enter(heap, thread)?, None)),
-        Home::Near(near) => Found::new(address, near)?,
-    };
-    let entered = process.heaps.state(heap).map(|heap| process.enter(heap.handle(), thread));
-    let destroyed = || Fault::new(FaultKind::DestroyedHeap, address, Detail::None);
-    Ok((entered.and_then(Result::ok).ok_or_else(destroyed)?, Some(found)))
+    /// Holds the call's heap, and finds the region or mapping of its block.
+    #[inline(always)]
+    fn enter(
+        &self,
+        process: &Process,
+        thread: Option<&Thread>,
+    ) -> Result<(Entered, Option<Found>), Fault> {
+        let address = self.given.pointer.address();
+        if address == 0 {
+            let heap = self.heap.or(thread.map(Thread::current)).unwrap_or(Handle::DEFAULT);
+            return Ok((process.enter(heap, thread)?, None));
+        }
+        let (found, heap) = Found::new(address, self.given.near)?;
+        let entered = process.heaps.state(heap).map(|heap| process.enter(heap.handle(), thread));
+        let destroyed = || Fault::new(FaultKind::DestroyedHeap, address, Detail::None);
+        Ok((entered.and_then(Result::ok).ok_or_else(destroyed)?, Some(found)))
+    }
 }

@@ -7,6 +7,7 @@
 mod audit;
 
 use super::hold::{self, Hold};
+use super::request::Request;
 use super::stock::Stock;
 use crate::logic::class::{QUANTUM, SMALL_LIMIT};
 use crate::mode::Mode;
@@ -23,14 +24,6 @@ const MOST_ISOLATED: usize = 65_536;
 /// The hold of ordinary blocks takes a sixteenth of the address space, within these bounds.
 const LEAST_HELD: usize = 64 << 20;
 const MOST_HELD: usize = 64 << 30;
-
-/// What a caller asked for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Request {
-    pub(crate) size: usize,
-    /// A power of two, or the request fails.
-    pub(crate) align: usize,
-}
 
 struct Freed {
     stock: Stock,

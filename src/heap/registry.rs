@@ -10,8 +10,6 @@ use crate::sys::{self, Abandoned, AnyLock, Guard, Link, Lock, PackedVec, store};
 
 /// The most heaps that can exist at once, with the default one.
 pub(crate) const MAX_HEAPS: usize = 1 << 15;
-/// The heap of a large block whose own heap was destroyed.
-pub(super) const DESTROYED: u32 = u32::MAX;
 
 pub(crate) struct Registry {
     pub(super) default: &'static HeapState,
@@ -133,8 +131,7 @@ impl Registry {
         let bins = heap.arenas.cells().filter_map(|cell| cell.bin.lock().take());
         bins.for_each(|bin| bin.abandon(abandoned));
         if heap.ledger.large_peak() > 0 {
-            let owned =
-                sys::large::entries().filter_map(|entry| entry.abandon(abandoned, DESTROYED));
+            let owned = sys::large::entries().filter_map(|entry| entry.abandon(abandoned));
             owned.for_each(|large| heap.large.free(large));
         }
         heap.forget_routes();

@@ -1,7 +1,7 @@
 //! Which class serves a request: its tight class, or a stand-in until that pays.
 
 use super::bin::Draw;
-use super::large::Request;
+use super::request::Request;
 use super::state::HeapState;
 use crate::logic::class::{
     self, CANARY_BYTES, FIRST_ALIGNED, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS,

@@ -16,7 +16,7 @@ use crate::logic::geometry::LONGEST_INTERVAL;
 use crate::options::Id;
 use crate::sync::Relaxed;
 use crate::sys::region::{self, Owner, Region};
-use crate::sys::{self, Abandoned, PackedVec, Random, Slabs, SlotList};
+use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, page_size};
 
 const FIRST_REGION: usize = 256 << 10;
 /// A shelf may go round once this many bytes of its slots are out. Fewer stay in the processor's
@@ -46,8 +46,6 @@ pub(crate) struct Shelf {
     /// This shelf's part of the ledger's surplus, and how much of it the ledger knows.
     surplus: usize,
     pub(super) reported: usize,
-    /// Slots to go before the next spacer, and how many of its group come after it.
-    spacing: Option<(usize, usize)>,
 }
 
 impl Shelf {
@@ -68,7 +66,6 @@ impl Shelf {
             taken: 0,
             surplus: 0,
             reported: 0,
-            spacing: None,
         }
     }
 
@@ -168,37 +165,19 @@ impl Shelf {
     /// Starts on a slab that was never used, and has more than spacers.
     #[cold]
     fn open_slab(&mut self) -> Option<(usize, usize)> {
-        let random = Random::new()?;
+        let interval = self.options.get(Id::guard_interval);
         loop {
             if self.regions.last().is_none_or(|last| last.len() == last.capacity()) {
                 self.add_region()?;
             }
-            let rank = self.regions.len() - 1;
-            let slabs = &mut self.regions[rank];
-            let (geometry, interval) =
-                (slabs.region().geometry, self.options.get(Id::guard_interval));
+            let (rank, slabs) = self.regions.iter_mut().enumerate().next_back()?;
             // Where slabs can't be as long as the interval, a share of them gets a guard.
             let is_guarded = match interval {
                 0 => false,
                 1..=LONGEST_INTERVAL => true,
-                _ => random.below(interval) < geometry.pages(sys::page_size()),
+                _ => Random::new()?.below(interval) < slabs.region().geometry.pages(page_size()),
             };
-            // One slot, chosen at random, stays unused in each group of `overprovision`.
-            let (group, spacing) = (self.options.get(Id::overprovision), &mut self.spacing);
-            let mut spacers = core::iter::from_fn(|| {
-                let in_group_at = |first: usize| {
-                    let position = random.below(group);
-                    (first + position, group - 1 - position)
-                };
-                let (slot, after) = spacing.unwrap_or_else(|| in_group_at(0));
-                let beyond = slot.checked_sub(geometry.slots_per_slab);
-                *spacing = Some(
-                    beyond.map_or_else(|| in_group_at(slot + 1 + after), |slot| (slot, after)),
-                );
-                beyond.is_none().then_some(slot)
-            });
-            let slab =
-                slabs.open(is_guarded, if group >= 2 { Some(&mut spacers) } else { None })?;
+            let slab = slabs.open(is_guarded, self.options.get(Id::overprovision))?;
             if slabs[slab].usable > 0 {
                 return Some((rank, slab));
             }
@@ -272,9 +251,8 @@ impl Shelf {
             self.ledger.note_released(slabs.resident());
             slabs.unmap(None);
         });
-        self.regions()
-            .enumerate()
-            .for_each(|(rank, slabs)| slabs.region().rank.store(rank, Relaxed));
+        let ranks = self.regions().map(|slabs| &slabs.region().rank);
+        ranks.enumerate().for_each(|(position, rank)| rank.store(position, Relaxed));
     }
 
     /// Unmaps every region, with its blocks.

@@ -4,23 +4,18 @@
 
 use core::ptr::NonNull;
 
-pub(crate) use super::large::Request;
 use super::observer::{Inspector, Observer};
+use super::request::Request;
 use super::watch::Attempt;
 use crate::block::{Expected, Live};
-use crate::call::Function;
 use crate::logic::record;
-use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::examine::Damage;
 use crate::sys::large::Entry;
 use crate::sys::region::Region;
-use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, Large, Owned, Untrusted};
+use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, Large, Owned};
 
 /// What `junk=on` fills new blocks with.
 const JUNK: u8 = 0xa5;
-
-/// Set once some `operator new` or `delete` that isn't ours is known to be in use.
-pub(crate) static FAMILIES_ARE_MIXED: AtomicBool = AtomicBool::new(false);
 
 /// Why a call did nothing.
 pub(super) enum Refused {
@@ -37,22 +32,6 @@ pub(super) enum Refused {
     Impossible,
 }
 
-/// A block that the program gives back, with the size that it claims, if it gives one.
-pub(crate) struct Given {
-    pub(crate) pointer: Untrusted,
-    pub(crate) size: Option<usize>,
-}
-
-impl Given {
-    /// The size and family that the caller must get right.
-    #[inline(always)]
-    pub(super) fn expected(&self, function: Function, checks_delete: bool) -> Expected {
-        let is_strict = checks_delete && !FAMILIES_ARE_MIXED.load(Relaxed);
-        let size = self.size.filter(|_| is_strict || function.has_layout());
-        Expected { size, family: is_strict.then(|| function.family()), is_plain: false }
-    }
-}
-
 pub(super) type Outcome = Result<NonNull<u8>, Refused>;
 
 /// The block that a new one replaces, if any, and the state that it had.
@@ -64,96 +43,89 @@ impl Attempt<'_> {
         self.make(request, None).inspect_err(|_| self.refund(request.size))
     }
 
-    /// Frees a block of a region, or with a request for a `new` one, resizes it.
+    /// Frees or resizes the given block, which is in a region.
     #[inline(never)]
-    pub(super) fn take_small(
-        &self,
-        given: &mut Given,
-        region: &'static Region,
-        new: Option<Request>,
-    ) -> Outcome {
-        let (mode, expected) =
-            (self.mode, given.expected(self.call.function, self.mode.check_delete()));
-        let block =
-            Claimed::new(&mut given.pointer, region.any(), expected).ok_or(Refused::Pointer)?;
+    pub(super) fn take_small(&mut self, region: &'static Region) -> Outcome {
+        let (mode, expected) = (self.mode, self.expected());
+        let block = Claimed::new(&mut self.given.pointer, region.any(), expected);
         // Until the claim, the region could end with its heap, and its address serve another heap.
-        let owner = region.owner();
+        let (block, owner) = (block.ok_or(Refused::Pointer)?, region.owner());
         if owner.heap != self.heap.id {
-            return Err(refuse(block, given, Refused::Pointer));
+            return self.refuse(block, Refused::Pointer);
         }
-        let block = self.check_canaries(block, given)?;
+        let block = self.check_canaries(block)?;
         let is_suspect = mode.check_neighbors() && block.may_have_damaged_neighbor(mode);
         if is_suspect && let Some(damage) = block.check_neighbors(mode) {
-            return Err(refuse(block, given, Refused::Neighbor(damage)));
+            return self.refuse(block, Refused::Neighbor(damage));
         }
-        self.dispose(block, (given, new), Self::resize_in_slot, |_, block| {
-            self.release(block, owner)
-        })
+        self.dispose(block, Self::resize_in_slot, |attempt, block| attempt.release(block, owner))
     }
 
     /// The same, for a block with a mapping of its own.
     #[inline(never)]
-    pub(super) fn take_large(
-        &self,
-        given: &mut Given,
-        entry: &'static Entry,
-        new: Option<Request>,
-    ) -> Outcome {
-        let expected = given.expected(self.call.function, self.mode.check_delete());
-        let block = Large::new(&mut given.pointer, entry, self.heap.id, expected);
-        let block = self.check_canaries(block.ok_or(Refused::Pointer)?, given)?;
-        self.dispose(block, (given, new), Self::remap, Self::unmap)
+    pub(super) fn take_large(&mut self, entry: &'static Entry) -> Outcome {
+        let expected = self.expected();
+        let block = Large::new(&mut self.given.pointer, entry, self.heap.id, expected);
+        let block = self.check_canaries(block.ok_or(Refused::Pointer)?)?;
+        self.dispose(block, Self::remap, Self::unmap)
+    }
+
+    pub(super) fn expected(&self) -> Expected {
+        self.given.expected(self.call.function, self.mode.check_delete())
     }
 
     /// Damage that has been reported doesn't count.
     #[inline(always)]
-    fn check_canaries<B: Owned>(&self, block: B, given: &mut Given) -> Result<B, Refused> {
+    fn check_canaries<B: Owned>(&mut self, block: B) -> Result<B, Refused> {
         let (extent, state) = (block.extent(), block.state());
         let is_intact = state.is_damaged() || extent.has_intact_canaries(self.mode);
         if !is_intact && let Some(address) = extent.damage(self.mode) {
-            block.restore(state.damaged(), &mut given.pointer);
+            block.restore(state.damaged(), &mut self.given.pointer);
             return Err(Refused::Canary(address));
         }
         Ok(block)
+    }
+
+    /// Gives a claimed block back to the program, as it was.
+    #[inline(always)]
+    fn refuse(&mut self, block: impl Owned, reason: Refused) -> Outcome {
+        let state = block.state();
+        block.restore(state, &mut self.given.pointer);
+        Err(reason)
     }
 
     /// Frees a block, or makes it into the one that is requested. `resize` does that without a copy if
     /// it can, and `release` wipes the block and passes its slot or mapping on.
     #[inline(always)]
     fn dispose<B: Owned>(
-        &self,
+        &mut self,
         mut old: B,
-        (given, request): (&mut Given, Option<Request>),
         resize: fn(&Self, &mut B, Request) -> bool,
         release: impl FnOnce(&Self, B),
     ) -> Outcome {
         let (address, size, state) = (old.extent().address(), old.extent().size(), old.state());
         let mut block = NonNull::dangling();
-        if let Some(request) = request {
+        if let Some(request) = self.request {
             let growth = request.size.saturating_sub(size);
             if let Err(refused) = self.admit(request, growth) {
-                return Err(refuse(old, given, refused));
+                return self.refuse(old, refused);
             }
-            if address & (request.align - 1) == 0
-                && !state.is_damaged()
-                && resize(self, &mut old, request)
-            {
+            let may_stay = address & (request.align - 1) == 0 && !state.is_damaged();
+            if may_stay && resize(self, &mut old, request) {
                 self.refund(size.saturating_sub(request.size));
                 end_sample(state, address);
                 return Ok(self.publish(old, request, (address, size)));
             }
-            match self
-                .make(request, Some((old.extent(), state)))
-                .inspect_err(|_| self.refund(growth))
-            {
+            let made = self.make(request, Some((old.extent(), state)));
+            match made.inspect_err(|_| self.refund(growth)) {
                 Ok(new) => block = new,
-                Err(refused) => return Err(refuse(old, given, refused)),
+                Err(refused) => return self.refuse(old, refused),
             }
         } else {
             self.trace(|| self.event([address, 0], Request { size, align: 0 }));
             end_sample(state, address);
         }
-        self.refund(size.saturating_sub(request.map_or(0, |request| request.size)));
+        self.refund(size.saturating_sub(self.request.map_or(0, |request| request.size)));
         if self.mode.keeps_history() {
             self.note_freed(old.history(true));
         }
@@ -210,14 +182,6 @@ impl Attempt<'_> {
         self.trace(|| self.event(addresses, request));
         block.publish(Live::new(function.family(), self.sample(|| self.event(addresses, request))))
     }
-}
-
-/// Gives a claimed block back to the program, as it was.
-#[inline(always)]
-fn refuse(block: impl Owned, given: &mut Given, reason: Refused) -> Refused {
-    let state = block.state();
-    block.restore(state, &mut given.pointer);
-    reason
 }
 
 fn end_sample(state: Live, address: usize) {

@@ -1,7 +1,7 @@
 //! Where a call gets its slot or mapping, and where that goes back to: the thread's cache if it can.
 
 use super::cache::Cache;
-use super::large::Request;
+use super::request::Request;
 use super::routes::Route;
 use super::state::HeapState;
 use super::steps::Refused;

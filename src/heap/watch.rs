@@ -1,9 +1,9 @@
 //! A call in progress, and its extra work when the heap has a limit, isolation, junk, stacks, a
 //! trace or a profile.
 
-use super::large::Request;
 use super::observer::{Event, Inspector, Observer};
 use super::registry::Entered;
+use super::request::{Given, Request};
 use super::state::HeapState;
 use super::thread::Thread;
 use crate::block::History;
@@ -27,16 +27,24 @@ pub(super) struct Attempt<'a> {
     pub(super) thread: Option<&'a Thread>,
     pub(super) mode: Mode,
     pub(super) call: Call,
+    /// The block to free, and the one to make.
+    pub(super) given: &'a mut Given,
+    pub(super) request: Option<Request>,
     /// The caller's stack, if the heap keeps histories.
     pub(super) stack: StackId,
 }
 
 impl<'a> Attempt<'a> {
-    pub(super) fn new(heap: &Entered, thread: Option<&'a Thread>, call: Call) -> Self {
+    pub(super) fn new(
+        heap: &Entered,
+        thread: Option<&'a Thread>,
+        call: Call,
+        (given, request): (&'a mut Given, Option<Request>),
+    ) -> Self {
         let mode = heap.mode();
         let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
         let stack = stack.unwrap_or(StackId::NONE);
-        Self { heap: heap.heap, arena: heap.arena, thread, mode, call, stack }
+        Self { heap: heap.heap, arena: heap.arena, thread, mode, call, given, request, stack }
     }
 
     /// The thread, if its cache and countdown serve this heap.

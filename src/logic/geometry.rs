@@ -51,19 +51,6 @@ pub(crate) fn divide(number: usize, reciprocal: usize) -> (usize, usize) {
 }
 
 impl Geometry {
-    /// It has no slots.
-    pub(crate) const fn none() -> Self {
-        Self {
-            stride_reciprocal: 0,
-            filled: 0,
-            gap: 0,
-            slot_reciprocal: 0,
-            slot_size: 0,
-            slots_per_slab: 0,
-            stride: 0,
-        }
-    }
-
     /// The slab within 30% of `guard_interval` pages that wastes least, or else the shortest that
     /// holds a slot. `page` is 4, 16 or 64 KiB, and `slot_size` that of a class.
     //@ requires is_slot_size(slot_size) && is_page_size(page)

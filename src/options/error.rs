@@ -20,7 +20,7 @@ pub struct OptionError {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Problem {
+pub(super) enum Problem {
     UnknownKey,
     BadValue(Id),
     UnclosedQuote(Id),
@@ -29,30 +29,11 @@ enum Problem {
 }
 
 impl OptionError {
-    const fn new(problem: Problem, text: &[u8]) -> Self {
+    pub(super) const fn new(problem: Problem, text: &[u8]) -> Self {
         let mut excerpt = [0; EXCERPT];
-        let mut i = 0;
-        while i < text.len() && i < EXCERPT {
-            excerpt[i] = text[i];
-            i += 1;
-        }
+        let len = if text.len() < EXCERPT { text.len() } else { EXCERPT };
+        excerpt.split_at_mut(len).0.copy_from_slice(text.split_at(len).0);
         Self { problem, excerpt, len: text.len() }
-    }
-
-    pub(crate) const fn unknown_key(key: &[u8]) -> Self {
-        Self::new(Problem::UnknownKey, key)
-    }
-
-    pub(crate) const fn bad_value(id: Id, value: &[u8]) -> Self {
-        Self::new(Problem::BadValue(id), value)
-    }
-
-    pub(crate) const fn unclosed_quote(id: Id) -> Self {
-        Self::new(Problem::UnclosedQuote(id), b"")
-    }
-
-    pub(crate) const fn refused(id: Id, locked: bool) -> Self {
-        Self::new(if locked { Problem::Locked(id) } else { Problem::Fixed(id) }, b"")
     }
 
     /// Whether the setting is valid, but can't be changed on this heap any more.

@@ -2,18 +2,13 @@
 
 use core::fmt;
 
+use libc::{SIGHUP, SIGPWR, SIGQUIT, SIGURG, SIGUSR1, SIGUSR2, SIGWINCH};
+
 use crate::escaped::Escaped;
 
 /// Signals that nothing else in a healthy process raises, and that a handler may return from.
-const SIGNALS: [(&str, i32); 7] = [
-    ("USR1", libc::SIGUSR1),
-    ("USR2", libc::SIGUSR2),
-    ("HUP", libc::SIGHUP),
-    ("QUIT", libc::SIGQUIT),
-    ("URG", libc::SIGURG),
-    ("WINCH", libc::SIGWINCH),
-    ("PWR", libc::SIGPWR),
-];
+const SIGNALS: [i32; 7] = [SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT, SIGURG, SIGWINCH, SIGPWR];
+const SIGNAL_NAMES: [&str; 7] = ["USR1", "USR2", "HUP", "QUIT", "URG", "WINCH", "PWR"];
 const FIRST_REAL_TIME_SIGNAL: usize = 34;
 const LAST_REAL_TIME_SIGNAL: usize = 64;
 
@@ -100,7 +95,7 @@ impl fmt::Display for Kind {
             Self::SizeOrAll => f.write_str("a size such as 0, 256 or 4K, or all"),
             Self::Signal => {
                 f.write_str("off, ")?;
-                SIGNALS.iter().try_for_each(|(name, _)| write!(f, "{name}, "))?;
+                SIGNAL_NAMES.iter().try_for_each(|name| write!(f, "{name}, "))?;
                 write!(f, "or {FIRST_REAL_TIME_SIGNAL} to {LAST_REAL_TIME_SIGNAL}")
             }
             Self::Path => write!(f, "a path of at most {} bytes", Path::MAX),
@@ -110,21 +105,16 @@ impl fmt::Display for Kind {
 
 /// Compares with a word, whatever the letter case and with `-` for `_`.
 pub(crate) const fn same_word(text: &[u8], word: &str) -> bool {
-    let word = word.as_bytes();
-    if text.len() != word.len() {
-        return false;
+    let (mut text, mut word) = (text, word.as_bytes());
+    while let ([typed, rest @ ..], [letter, others @ ..]) = (text, word)
+        && (typed.eq_ignore_ascii_case(letter) || *typed == b'-' && *letter == b'_')
+    {
+        (text, word) = (rest, others);
     }
-    let mut i = 0;
-    while i < text.len() {
-        if !text[i].eq_ignore_ascii_case(&word[i]) && (text[i] != b'-' || word[i] != b'_') {
-            return false;
-        }
-        i += 1;
-    }
-    true
+    text.is_empty() && word.is_empty()
 }
 
-const fn position(text: &[u8], words: &[&str]) -> Option<usize> {
+pub(super) const fn position(text: &[u8], words: &[&str]) -> Option<usize> {
     let mut i = 0;
     while i < words.len() {
         if same_word(text, words[i]) {
@@ -135,34 +125,20 @@ const fn position(text: &[u8], words: &[&str]) -> Option<usize> {
     None
 }
 
-/// The number that `text` starts with, and the rest.
-const fn leading_number(text: &[u8]) -> Option<(usize, &[u8])> {
-    let (mut number, mut rest) = (0u128, text);
-    while let [digit @ b'0'..=b'9', tail @ ..] = rest {
-        number = number * 10 + (*digit - b'0') as u128;
-        if number > usize::MAX as u128 {
-            return None;
-        }
-        rest = tail;
-    }
-    if rest.len() == text.len() { None } else { Some((number as usize, rest)) }
-}
-
 const fn decimal(text: &[u8]) -> Option<usize> {
-    match leading_number(text) {
-        Some((number, [])) => Some(number),
-        _ => None,
-    }
+    let ([b'0'..=b'9', ..], Ok(text)) = (text, str::from_utf8(text)) else { return None };
+    if let Ok(number) = usize::from_str_radix(text, 10) { Some(number) } else { None }
 }
 
 /// `64`, `64K`, `64KB` or `64KiB`; units are powers of 1024.
 const fn size(text: &[u8]) -> Option<usize> {
-    let Some((number, suffix)) = leading_number(text) else { return None };
-    let unit = match suffix {
-        [_, b'i' | b'I', b'b' | b'B'] => suffix.split_at(1).0,
-        [unit @ .., b'b' | b'B'] => unit,
-        unit => unit,
+    let text = match text {
+        [.., b'A'..=b'z', b'i' | b'I', b'b' | b'B'] => text.split_at(text.len() - 2).0,
+        [text @ .., b'b' | b'B'] | text => text,
     };
+    let has_unit = matches!(text, [.., last] if !last.is_ascii_digit());
+    let (digits, unit) = text.split_at(text.len() - has_unit as usize);
+    let Some(number) = decimal(digits) else { return None };
     match position(unit, &UNITS) {
         Some(power) => number.checked_mul(1 << (10 * power)),
         None => None,
@@ -174,21 +150,18 @@ const fn signal(text: &[u8]) -> Option<usize> {
         Some((prefix, name)) if same_word(prefix, "SIG") => name,
         _ => text,
     };
-    let mut i = 0;
-    while i < SIGNALS.len() {
-        if same_word(name, SIGNALS[i].0) {
-            return Some(SIGNALS[i].1 as usize);
-        }
-        i += 1;
+    if let Some(at) = position(name, &SIGNAL_NAMES) {
+        Some(SIGNALS[at] as usize)
+    } else {
+        decimal(text)
     }
-    decimal(text)
 }
 
 const fn signal_name(number: usize) -> Option<&'static str> {
     let mut i = 0;
     while i < SIGNALS.len() {
-        if SIGNALS[i].1 as usize == number {
-            return Some(SIGNALS[i].0);
+        if SIGNALS[i] as usize == number {
+            return Some(SIGNAL_NAMES[i]);
         }
         i += 1;
     }

@@ -9,6 +9,7 @@ mod tests;
 use core::fmt;
 
 pub use error::OptionError;
+use error::Problem;
 pub(crate) use kind::Path;
 use kind::{Kind, Value};
 
@@ -137,6 +138,7 @@ macro_rules! options {
         pub(crate) enum Id { $($name,)* $($path,)* }
 
         pub(crate) const IDS: &[Id] = &[$(Id::$name,)* $(Id::$path,)*];
+        const NAMES: &[&str] = &[$(stringify!($name),)* $(stringify!($path),)*];
         const KEYS: &[Key] = &[
             $(Key { name: stringify!($name), summary: $doc, kind: $kind, scope: Scope::$scope },)*
             $(Key {
@@ -370,8 +372,8 @@ impl Options {
     /// # Errors
     /// If there is no such option.
     pub fn get(&self, key: &str) -> Result<impl fmt::Display + '_, OptionError> {
-        let id = Id::find(key.as_bytes()).ok_or(OptionError::unknown_key(key.as_bytes()))?;
-        Ok(self.value(id))
+        let unknown = OptionError::new(Problem::UnknownKey, key.as_bytes());
+        Ok(self.value(Id::find(key.as_bytes()).ok_or(unknown)?))
     }
 
     /// Whether a live heap with these options may switch to `new`.
@@ -384,7 +386,8 @@ impl Options {
             _ => id.key().scope == Scope::Live,
         };
         let refused = changed.find(|&id| self.lock || !is_free(id));
-        refused.map_or(Ok(()), |id| Err(OptionError::refused(id, self.lock)))
+        let problem = if self.lock { Problem::Locked } else { Problem::Fixed };
+        refused.map_or(Ok(()), |id| Err(OptionError::new(problem(id), b"")))
     }
 }
 

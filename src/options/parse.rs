@@ -1,7 +1,8 @@
 //! Reads `key=value` text. It is `const`, so that it also checks the build-time defaults.
 
-use super::kind::{Kind, same_word};
-use super::{IDS, Id, OptionError, Options};
+use super::error::Problem;
+use super::kind::{Kind, position, same_word};
+use super::{IDS, Id, NAMES, OptionError, Options};
 
 pub(crate) const fn is_separator(byte: u8) -> bool {
     matches!(byte, b',' | b':') || byte.is_ascii_whitespace()
@@ -19,10 +20,9 @@ struct Pairs<'a>(&'a [u8]);
 
 impl<'a> Pairs<'a> {
     const fn next(&mut self) -> Option<Setting<'a>> {
-        while let [first, rest @ ..] = self.0 {
-            if !is_separator(*first) {
-                break;
-            }
+        while let [first, rest @ ..] = self.0
+            && is_separator(*first)
+        {
             self.0 = rest;
         }
         if self.0.is_empty() {
@@ -62,14 +62,7 @@ impl<'a> Pairs<'a> {
 
 impl Id {
     pub(crate) const fn find(name: &[u8]) -> Option<Self> {
-        let mut i = 0;
-        while i < IDS.len() {
-            if same_word(name, IDS[i].key().name) {
-                return Some(IDS[i]);
-            }
-            i += 1;
-        }
-        None
+        if let Some(index) = position(name, NAMES) { Some(IDS[index]) } else { None }
     }
 }
 
@@ -123,14 +116,15 @@ impl Options {
 
     const fn apply(&mut self, setting: &Setting<'_>) -> Result<(), OptionError> {
         let Some(id) = Id::find(setting.key) else {
-            return Err(OptionError::unknown_key(setting.key));
+            return Err(OptionError::new(Problem::UnknownKey, setting.key));
         };
-        match setting.value {
-            Some(_) if setting.unclosed_quote => Err(OptionError::unclosed_quote(id)),
-            Some(value) if self.set(id, value) => Ok(()),
-            Some(value) => Err(OptionError::bad_value(id, value)),
-            None if matches!(id.key().kind, Kind::Switch) && self.set(id, b"on") => Ok(()),
-            None => Err(OptionError::bad_value(id, b"")),
-        }
+        let (problem, text): (_, &[u8]) = match setting.value {
+            Some(_) if setting.unclosed_quote => (Problem::UnclosedQuote(id), b""),
+            Some(value) if self.set(id, value) => return Ok(()),
+            Some(value) => (Problem::BadValue(id), value),
+            None if matches!(id.key().kind, Kind::Switch) && self.set(id, b"on") => return Ok(()),
+            None => (Problem::BadValue(id), b""),
+        };
+        Err(OptionError::new(problem, text))
     }
 }

@@ -15,6 +15,8 @@ use crate::mode::Mode;
 pub(crate) struct Untrusted(usize);
 
 impl Untrusted {
+    pub(crate) const NULL: Self = Self(0);
+
     /// # Safety
     /// If it is the start of a live block, nothing uses that block once the allocator has taken it.
     #[inline(always)]

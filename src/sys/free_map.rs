@@ -7,6 +7,7 @@ use core::ops::Range;
 
 use super::mapped_vec::PackedVec;
 use super::process::page_size;
+use super::random::Random;
 use crate::logic::bitmap;
 use crate::logic::geometry::Geometry;
 
@@ -20,6 +21,7 @@ pub(super) struct FreeMap {
     pub(super) parked: PackedVec<u64>,
     /// The slots that are never used. It has no words unless there are any.
     pub(super) spacers: PackedVec<u64>,
+    next_spacer: usize,
     /// These two have a bit for each word of `ready`: whether it may have a slot, and whether it
     /// has gained one since it was last swept.
     pub(super) nonempty: PackedVec<u64>,
@@ -56,23 +58,24 @@ fn count(words: &[u64], numbers: &Range<usize>) -> usize {
 }
 
 impl FreeMap {
-    /// Adds the slots of a new slab, as the next to be taken. Those that `spacers` gives, counting from the
-    /// first of the slab, become spacers. Returns how many are not.
-    pub(super) fn add_slab(
-        &mut self,
-        slots: Range<usize>,
-        spacers: Option<&mut dyn Iterator<Item = usize>>,
-    ) -> Option<usize> {
+    /// Adds the slots of a new slab, as the next to be taken. In each group of `one_in`, unless that is
+    /// zero, a random one becomes a spacer. Returns how many are not.
+    pub(super) fn add_slab(&mut self, slots: Range<usize>, one_in: usize) -> Option<usize> {
+        let random = Random::new()?;
         extend(&mut self.nonempty, slots.end.div_ceil(64))?;
         extend(&mut self.unswept, slots.end.div_ceil(64))?;
-        extend(&mut self.spacers, if spacers.is_some() { slots.end } else { 0 })?;
+        extend(&mut self.spacers, if one_in > 0 { slots.end } else { 0 })?;
         reserve(&mut self.parked, slots.end)?;
         extend(&mut self.ready, slots.end)?;
         self.slots = slots.end;
         bitmap::insert_range(&mut self.ready, slots.start, slots.end);
-        for slot in spacers.into_iter().flatten().filter(|&slot| slot < slots.len()) {
-            bitmap::remove(&mut self.ready, slots.start + slot);
-            bitmap::insert(&mut self.spacers, slots.start + slot);
+        if slots.start == 0 {
+            self.next_spacer = random.below(one_in);
+        }
+        while one_in > 0 && self.next_spacer < slots.end {
+            bitmap::remove(&mut self.ready, self.next_spacer);
+            bitmap::insert(&mut self.spacers, self.next_spacer);
+            self.next_spacer = (self.next_spacer / one_in + 1) * one_in + random.below(one_in);
         }
         let usable = self.ready_among(&slots);
         self.note_ready(&slots, usable);

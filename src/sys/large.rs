@@ -11,7 +11,7 @@ use super::owned::Owned;
 use super::process::page_size;
 use super::record_cell::after_step;
 use super::{large_index, memory};
-use crate::block::{Block, Expected, History, Live};
+use crate::block::{Block, DESTROYED, Expected, History, Live};
 use crate::logic::record::{self, CLAIMED, STATES, Step};
 use crate::mode::Mode;
 use crate::sync::{AcqRel, Acquire, Relaxed, Release};
@@ -95,12 +95,12 @@ impl Entry {
     }
 
     /// Makes a block of an abandoned heap that of no heap, and claims it if it is live.
-    pub(crate) fn abandon(&'static self, heap: &Abandoned, no_heap: u32) -> Option<Large> {
+    pub(crate) fn abandon(&'static self, heap: &Abandoned) -> Option<Large> {
         let block = self.block().filter(|block| block.heap == heap.0)?;
         // SAFETY: nothing will use a block of that heap again.
         let mut pointer = unsafe { Untrusted::new(memory::pointer(block.address)) };
         let large = Large::new(&mut pointer, self, heap.0, Expected::default());
-        let _ = self.heap.compare_exchange(heap.0, no_heap, Relaxed, Relaxed);
+        let _ = self.heap.compare_exchange(heap.0, DESTROYED, Relaxed, Relaxed);
         large
     }
 }

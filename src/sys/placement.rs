@@ -11,9 +11,10 @@ use super::memory::{self, Access};
 use super::metadata::HUGE_PAGE;
 use super::page_map::{GRANULE, LEAF_SPAN, granules};
 use super::random::Random;
-use super::region::{self, Near, Owner, Region, TOMBSTONE};
+use super::region::{self, Near, Owner, Region};
 use super::roots::{self, RegionMap, Rooted};
 use super::{process, store};
+use crate::block::DESTROYED;
 use crate::logic::class::{CLASSES, ZERO_CLASS};
 use crate::logic::geometry::Geometry;
 
@@ -27,6 +28,8 @@ struct Placement {
     regions: usize,
     /// Where the last region ended, for the accessible ones and the others.
     ends: [usize; 2],
+    /// It is made with the first region of a named heap, so that destroying one needs no memory.
+    tombstone: Near,
     /// For each class, a chain of descriptions to reuse.
     unused: [Link<Region>; CLASSES],
 }
@@ -106,6 +109,10 @@ pub(super) fn create(
     owner: Owner,
 ) -> Option<(&'static Region, usize)> {
     let mut placement = roots::get_or_start::<Lock<Placement>>()?.lock_unless_held()?;
+    if owner.heap != 0 && placement.tombstone.is_none() {
+        placement.tombstone =
+            Some(placement.description(Owner { heap: DESTROYED, ..owner }, geometry, 0)?);
+    }
     let (map, len) = (roots::get::<RegionMap>()?, slabs * geometry.stride);
     let access = if owner.class == ZERO_CLASS { Access::None } else { Access::ReadWrite };
     let step = if placement.regions < MOST_SCATTERED { process::page_size() } else { GRANULE };
@@ -143,7 +150,7 @@ pub(super) unsafe fn destroy(
 ) {
     let placement = roots::get::<Lock<Placement>>().and_then(Lock::lock_unless_held);
     let (Some(mut placement), Some(map)) = (placement, roots::get::<RegionMap>()) else { return };
-    let (start, after) = (region.start(), leaves_tombstone.then_some(&TOMBSTONE));
+    let (start, after) = (region.start(), placement.tombstone.filter(|_| leaves_tombstone));
     granules(start, mapped).filter_map(|at| map.get(at)).for_each(|entry| entry.set(after));
     region.erase(used);
     // SAFETY: the caller is done with the slots.

@@ -8,14 +8,12 @@ use super::lock::Lock;
 use super::record_cell::RecordCell;
 use super::shape::{Shape, Width};
 use super::{memory, process, roots, store};
-use crate::block::{Block, History};
+use crate::block::{Block, DESTROYED, History};
 use crate::logic::geometry::{FIRST_SLOT, Geometry, MAX_REGION, Position};
 use crate::logic::record;
 use crate::mode::usually;
 use crate::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Relaxed};
 
-/// Stands in the page map where a destroyed heap's regions were.
-pub(super) static TOMBSTONE: Region = Region::without_records(0, Geometry::none());
 /// Held to give a region its histories.
 pub(super) static ADDING_HISTORIES: Lock<()> = Lock::new(());
 
@@ -163,37 +161,13 @@ impl Known {
         // SAFETY: `locate` is proved to divide exactly below `MAX_REGION`, which neither length
         // passes. The records cover each slab that starts within either.
         let record = unsafe { region.records.add(position.index * shape.width() as usize) };
+        let cell = RecordCell { address: record, shape };
         let base = first_slot.with_addr(address.wrapping_sub(position.within).wrapping_add(1));
-        Some(Place {
-            region,
-            first_slot,
-            cell: RecordCell { address: record, shape },
-            position,
-            base,
-        })
+        Some(Place { region, first_slot, cell, position, base })
     }
 }
 
 impl Region {
-    const fn without_records(class: usize, geometry: Geometry) -> Self {
-        Self {
-            first_slot: AtomicPtr::new(core::ptr::null_mut()),
-            geometry,
-            records: NonNull::dangling(),
-            cached_shape: Shape::NONE,
-            cached_len: 0,
-            shape: Shape::NONE,
-            class,
-            record_count: 0,
-            len: AtomicU32::new(0),
-            heap: AtomicU32::new(0),
-            arena: AtomicU32::new(0),
-            rank: AtomicUsize::new(0),
-            histories: Link::new(),
-            next_unused: Link::new(),
-        }
-    }
-
     /// A description for regions that have this class and geometry, and up to `record_count` slots.
     /// They are all in the default heap, or all in named ones.
     pub(super) fn new(owner: Owner, geometry: Geometry, record_count: usize) -> Option<Self> {
@@ -203,10 +177,22 @@ impl Region {
             Width::Wide => NonNull::from(store::keep_zeroed::<AtomicU32>(record_count)?).cast(),
         };
         let covered = (record_count / geometry.slots_per_slab * geometry.stride).min(MAX_REGION);
-        let (cached_shape, cached_len) =
-            if owner.heap == 0 { (shape, covered) } else { (Shape::NONE, 0) };
-        let blank = Self::without_records(owner.class, geometry);
-        Some(Self { records, record_count, cached_shape, cached_len, shape, ..blank })
+        Some(Self {
+            first_slot: AtomicPtr::new(core::ptr::null_mut()),
+            records,
+            cached_shape: if owner.heap == 0 { shape } else { Shape::NONE },
+            cached_len: if owner.heap == 0 { covered } else { 0 },
+            geometry,
+            class: owner.class,
+            shape,
+            record_count,
+            len: AtomicU32::new(0),
+            heap: AtomicU32::new(owner.heap),
+            arena: AtomicU32::new(0),
+            rank: AtomicUsize::new(0),
+            histories: Link::new(),
+            next_unused: Link::new(),
+        })
     }
 
     /// Whether [`new`](Self::new) would make one like this, given that the class is the same.
@@ -268,8 +254,9 @@ impl Region {
         self.histories.get().map_or(0, |_| size_of::<HistoryCell>()) + self.shape.width() as usize
     }
 
+    /// Whether it only stands in the page map where a destroyed heap's regions were.
     pub(crate) fn is_tombstone(&self) -> bool {
-        core::ptr::eq(self, &TOMBSTONE)
+        self.heap.load(Relaxed) == DESTROYED
     }
 
     #[inline(always)]

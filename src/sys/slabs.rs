@@ -118,19 +118,15 @@ impl Slabs {
         self.slabs.iter().map(pages).sum::<usize>() * page_size()
     }
 
-    /// Starts on the next slab, which counts as released until it is committed. The slots that `spacers`
-    /// gives are never used.
-    pub(crate) fn open(
-        &mut self,
-        is_guarded: bool,
-        spacers: Option<&mut dyn Iterator<Item = usize>>,
-    ) -> Option<usize> {
+    /// Starts on the next slab, which counts as released until it is committed. One slot in each
+    /// `overprovision` is never used, unless that is zero.
+    pub(crate) fn open(&mut self, is_guarded: bool, overprovision: usize) -> Option<usize> {
         let index = self.slabs.len();
         if index == self.capacity {
             return None;
         }
         self.slabs.reserve(1)?;
-        let usable = self.free.add_slab(self.slots_of(index), spacers)? as u32;
+        let usable = self.free.add_slab(self.slots_of(index), overprovision)? as u32;
         let (start, len) = self.bounds(index);
         let guard = match is_guarded && self.region.shape.is_accessible() {
             // SAFETY: no slot touches the page after a slab.

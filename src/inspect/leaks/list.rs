@@ -7,8 +7,7 @@ use super::Amount;
 use super::census::{Census, Occupant};
 use crate::HeapId;
 use crate::call::{Family, Function};
-use crate::heap::calls::{self, Given};
-use crate::heap::{self, Handle, Name, diagnose};
+use crate::heap::{self, Given, Handle, Name, calls, diagnose};
 use crate::inspect::Stack;
 use crate::inspect::os::identity;
 use crate::inspect::report::Footer;
@@ -153,11 +152,7 @@ impl Leaks {
                 };
                 // SAFETY: as the caller promised.
                 let pointer = unsafe { Untrusted::new(block.address as *mut u8) };
-                calls::free(
-                    Given { pointer, size: None },
-                    crate::global::call(function),
-                    &BUILT_IN,
-                );
+                calls::free(Given::new(pointer, None), crate::global::call(function), &BUILT_IN);
                 freed += 1;
             }
         }
