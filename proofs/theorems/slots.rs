@@ -1,6 +1,7 @@
 //! Slots in a region. Offsets count from its first slot, which is `FIRST_SLOT` bytes into a page.
 
 use super::arithmetic::{quotient_is_unique, reciprocal_divides};
+use super::logic::bitmap;
 use super::logic::class::slot_size;
 use super::logic::geometry::{FIRST_SLOT, Geometry, Position};
 use super::terms::*;
@@ -92,4 +93,13 @@ pub fn nothing_else_is_found(geometry: Geometry, page: usize, offset: usize) {
         assert!(offset == geometry.offset_of(at.slab, slot) + at.within);
         assert!(at.is_start == (at.within == 0));
     }
+}
+
+/// How `sys` decides that a page may be released. `first` is the number that the slab's first slot has
+/// in its region's three bitmaps.
+//@ requires is_geometry(geometry, page) && index < 64 && first < 1 << 62
+//@ ensures forall |n: usize| result && n >= first && touches(geometry, n - first, index, page) ==> in_any(ready, parked, spacers, n)
+pub fn is_page_empty(geometry: Geometry, first: usize, index: usize, page: usize, ready: &[u64], parked: &[u64], spacers: &[u64]) -> bool {
+    let (start, end) = geometry.slots_on_page(first, index, page);
+    bitmap::cover(ready, parked, spacers, start, end)
 }

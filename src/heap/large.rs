@@ -12,6 +12,7 @@ use super::stock::Stock;
 use crate::logic::class::{QUANTUM, SMALL_LIMIT};
 use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
+use crate::sys::large::User;
 use crate::sys::{
     ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, Owned, PackedVec, Random,
     Unfenced, page_size, process,
@@ -82,40 +83,29 @@ impl LargeBlocks {
 
     /// Makes a block whose size and alignment are each below 2^48. If it `is_growing`, it gets room
     /// in its back guard: where `mremap` can't be had, only that keeps growth from being quadratic.
-    pub(super) fn allocate(
-        &self,
-        Request { size, align }: Request,
-        is_growing: bool,
-        (heap, mode): (u32, Mode),
-    ) -> Option<Large> {
+    pub(super) fn allocate(&self, request: Request, is_growing: bool, user: User) -> Option<Large> {
+        let Request { size, align } = request;
         let (offset, len) = lay_out(size, align.max(QUANTUM));
-        let stocked =
-            (align <= page_size()).then(|| self.freed.lock_unless_held()?.stock.take(len));
         let room = if is_growing { (len / 2).min(LONGEST_GUARD) } else { 0 };
-        let mapping = stocked
-            .flatten()
+        let stocked = self.freed.lock_unless_held().filter(|_| align <= page_size());
+        let mapping = (stocked.and_then(|mut freed| freed.stock.take(len)))
             .and_then(|mut mapping| mapping.set_data_len(len, room).then_some(mapping))
             .or_else(|| map((offset, len), align, room))
             .or_else(|| (room > 0).then(|| map((offset, len), align, 0))?)?;
-        Large::arm(mapping, (offset, size), false, heap, mode)
+        Large::arm(mapping, (offset, size), false, user)
     }
 
     /// As `allocate`, unless too many are live or no guard can be had.
-    pub(super) fn isolate(
-        &self,
-        Request { size, align }: Request,
-        (heap, mode): (u32, Mode),
-    ) -> Option<Large> {
+    pub(super) fn isolate(&self, Request { size, align }: Request, user: User) -> Option<Large> {
         (self.isolated.load(Relaxed) < MOST_ISOLATED).then_some(())?;
         let (offset, len) = lay_out(size, align);
         let mapping = match size < SMALL_LIMIT && align <= page_size() {
-            true => self.draw(len, 1 << mode.entropy().bits),
+            true => self.draw(len, 1 << user.1.entropy().bits),
             false => map((offset, len), align, 0),
         };
         let large =
-            Large::arm(mapping.filter(Mapping::has_back_guard)?, (offset, size), true, heap, mode)?;
-        self.isolated.fetch_add(1, Relaxed);
-        Some(large)
+            Large::arm(mapping.filter(Mapping::has_back_guard)?, (offset, size), true, user);
+        large.inspect(|_| _ = self.isolated.fetch_add(1, Relaxed))
     }
 
     /// Takes one of `choices` mappings for `len` bytes of data, at random.

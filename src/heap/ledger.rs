@@ -31,12 +31,9 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn reset(&self) {
-        let Self { resident, peak, large, large_peak, surplus, refaulted, delayed, .. } = self;
-        let counts = [resident, peak, large, large_peak, surplus, refaulted, delayed];
-        counts
-            .into_iter()
-            .chain([&self.ever_refaulted, &self.aged_at])
-            .for_each(|c| c.store(0, Relaxed));
+        let sizes = [&self.resident, &self.peak, &self.large, &self.large_peak, &self.surplus];
+        let others = [&self.refaulted, &self.ever_refaulted, &self.aged_at, &self.delayed];
+        sizes.into_iter().chain(others).for_each(|count| count.store(0, Relaxed));
     }
 
     pub(crate) fn resident(&self) -> usize {
@@ -64,10 +61,8 @@ impl Ledger {
         self.resident.fetch_add(bytes, Relaxed);
         if was_released {
             self.ever_refaulted.fetch_add(bytes, Relaxed);
-            self.refaulted.store(
-                ledger::credit(self.in_use(), self.refaulted.load(Relaxed) + bytes),
-                Relaxed,
-            );
+            let refaulted = self.refaulted.load(Relaxed) + bytes;
+            self.refaulted.store(ledger::credit(self.in_use(), refaulted), Relaxed);
         }
     }
 
@@ -100,11 +95,8 @@ impl Ledger {
     /// Whether the clock has advanced by `step` since this was last true.
     pub(super) fn has_aged(&self, step: usize) -> bool {
         let now = self.clock();
-        let has_aged = now.saturating_sub(self.aged_at.load(Relaxed)) >= step;
-        if has_aged {
-            self.aged_at.store(now, Relaxed);
-        }
-        has_aged
+        let renew = |then| (now.saturating_sub(then) >= step).then_some(now);
+        self.aged_at.fetch_update(Relaxed, Relaxed, renew).is_ok()
     }
 
     /// After slots came back: the surplus to sweep down to, if there is too much.

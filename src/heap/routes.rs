@@ -89,10 +89,8 @@ impl HeapState {
     }
 
     fn set_route(&self, tight: usize, class: usize) {
-        if let (Some(route), Some(demand)) = (self.routes.get(tight), self.demand.get(tight)) {
-            route.store(class as u8 + 1, Relaxed);
-            demand.store(0, Relaxed);
-        }
+        self.routes.get(tight).inspect(|route| route.store(class as u8 + 1, Relaxed));
+        self.demand.get(tight).inspect(|demand| demand.store(0, Relaxed));
     }
 
     /// Moves a size to its tight class once that pays. A draw is put down to the size that caused

@@ -62,9 +62,9 @@ pub(crate) struct HeapState {
     /// For each tight class, the number plus one of the class that serves its sizes now, or zero.
     pub(super) routes: [AtomicU8; FIRST_ROOMY],
     /// For each tight class, an estimate of its use while it has a stand-in.
-    pub(super) demand: &'static [AtomicU32],
+    pub(super) demand: [AtomicU32; FIRST_ROOMY],
     /// For each class, and last for large blocks.
-    class_faults: &'static [AtomicU32],
+    class_faults: [AtomicU32; CLASSES + 1],
     pub(super) arenas: Arenas,
     arena_count: AtomicUsize,
     pub(crate) ledger: Ledger,
@@ -78,16 +78,14 @@ pub(crate) struct HeapState {
 
 impl HeapState {
     pub(super) fn new(id: u32, large: &'static LargeBlocks) -> Option<&'static Self> {
-        let (demand, class_faults) =
-            store::keep_zeroed(FIRST_ROOMY + CLASSES + 1)?.split_at(FIRST_ROOMY);
         store::keep(|| Self {
             options: SharedOptions::new(),
             id,
             generation: AtomicU32::new(0),
             large,
             routes: [const { AtomicU8::new(0) }; FIRST_ROOMY],
-            demand,
-            class_faults,
+            demand: [const { AtomicU32::new(0) }; FIRST_ROOMY],
+            class_faults: [const { AtomicU32::new(0) }; CLASSES + 1],
             arenas: Arenas::new(),
             arena_count: AtomicUsize::new(1),
             ledger: Ledger::default(),

@@ -9,8 +9,6 @@
 //! A slot starts one byte before its *base*, which is aligned. That byte is its leading canary.
 //! Offsets here count from the start of the region's first slot.
 
-use super::bitmap;
-
 /// The bytes of a slab before its first slot.
 pub(crate) const FIRST_SLOT: usize = 15;
 /// Divisions by reciprocal are exact for offsets below this.
@@ -132,22 +130,5 @@ impl Geometry {
         let start = (index * page).saturating_sub(FIRST_SLOT) / self.slot_size;
         let end = ((index + 1) * page - FIRST_SLOT).div_ceil(self.slot_size);
         (first + start, first + end.min(self.slots_per_slab))
-    }
-
-    /// Whether a page may be released: each slot that touches it is in one of its region's three
-    /// bitmaps. `first` is the number that the slab's first slot has in them.
-    //@ requires is_geometry(self, page) && index < 64 && first < 1 << 62
-    //@ ensures forall |n: usize| result && n >= first && touches(self, n - first, index, page) ==> in_any(ready, parked, spacers, n)
-    pub(crate) fn is_page_empty(
-        self,
-        first: usize,
-        index: usize,
-        page: usize,
-        ready: &[u64],
-        parked: &[u64],
-        spacers: &[u64],
-    ) -> bool {
-        let (start, end) = self.slots_on_page(first, index, page);
-        bitmap::cover(ready, parked, spacers, start, end)
     }
 }

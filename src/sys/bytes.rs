@@ -13,25 +13,21 @@ pub(super) const PAGE: usize = 4096;
 /// Hides a number from the optimiser, and what is known of memory. That keeps a wipe alive under
 /// LTO, and a loop from being turned into a call.
 #[inline(always)]
+#[allow(unused_mut, reason = "it depends on the target")]
 pub(super) fn opaque(mut number: usize) -> usize {
     #[cfg(native_asm)]
     // SAFETY: there is no instruction.
     unsafe {
         core::arch::asm!("/* {0} */", inout(reg) number, options(nostack, preserves_flags));
     }
-    #[cfg(not(native_asm))]
-    {
-        number = core::hint::black_box(number);
-    }
-    number
+    if cfg!(native_asm) { number } else { core::hint::black_box(number) }
 }
 
 /// Has the compiler work a number out once, in full, and not fold parts of that into each use.
 /// This only saves instructions and registers on the cached path.
 #[inline(always)]
-pub(super) fn settled(
-    #[allow(unused_mut, reason = "it depends on the target")] mut number: usize,
-) -> usize {
+#[allow(unused_mut, reason = "it depends on the target")]
+pub(super) fn settled(mut number: usize) -> usize {
     #[cfg(native_asm)]
     // SAFETY: there is no instruction.
     unsafe {
@@ -133,11 +129,7 @@ pub(super) unsafe fn is_zero_page(page: *const u8) -> bool {
 ///
 /// # Safety
 /// As for [`is_zero_short`], until a part has been visited.
-pub(super) unsafe fn for_each_written(
-    start: *const u8,
-    len: usize,
-    mut visit: impl FnMut(usize, usize),
-) {
+pub(super) unsafe fn for_each_written(start: *const u8, len: usize, visit: impl Fn(usize, usize)) {
     let (mut from, mut page) = (0, start.addr().next_multiple_of(PAGE) - start.addr());
     while page + PAGE <= len {
         // SAFETY: the page lies inside the range, after the parts that were visited.

@@ -104,22 +104,15 @@ pub(crate) struct Extent {
 
 impl Extent {
     #[inline(always)]
-    pub(super) fn new(
-        block: NonNull<u8>,
-        size: usize,
-        room: usize,
-        has_lead: bool,
-        span: usize,
-    ) -> Self {
-        let len = room.min(span);
-        let (end, tail) = (
-            block.as_ptr().wrapping_add(size + len),
-            len.checked_sub(1).map(|index| &TAILS[index]),
-        );
-        Self { block, size, room, span, end, tail, has_lead, contents: Contents::Unknown }
+    pub(super) fn new(block: NonNull<u8>, size: usize, room: usize, span: usize) -> Self {
+        let (len, contents) = (room.min(span), Contents::Unknown);
+        let end = block.as_ptr().wrapping_add(size + len);
+        let tail = len.checked_sub(1).map(|index| &TAILS[index]);
+        Self { block, size, room, span, end, tail, has_lead: true, contents }
     }
 
-    /// The same, in fewer instructions, for a block that starts at the base of a narrow slot.
+    /// The same, in fewer instructions, for a block that starts at the base of a narrow slot, which has
+    /// `slot` bytes.
     ///
     /// # Safety
     /// `record` is the block's, with no state.
@@ -127,17 +120,17 @@ impl Extent {
     pub(super) unsafe fn narrow(
         block: NonNull<u8>,
         size: usize,
-        slot_size: usize,
+        slot: usize,
         record: usize,
     ) -> Self {
         const { assert!(size_of::<Tail>().is_multiple_of(STATES) && MAX_SLACK < VECTOR) };
         // SAFETY: such a record is `STATES` times the slack, which is the index.
         let tail = unsafe { &*TAILS.as_ptr().byte_add(record * (size_of::<Tail>() / STATES)) };
-        let end = block.as_ptr().wrapping_add(slot_size - 1);
+        let end = block.as_ptr().wrapping_add(slot - 1);
         Self {
             end,
             tail: Some(tail),
-            ..Self::new(block, size, record::narrow_room(record), true, VECTOR)
+            ..Self::new(block, size, record::narrow_room(record), VECTOR)
         }
     }
 
@@ -186,11 +179,9 @@ impl Extent {
     unsafe fn write_tail(&mut self, bytes: Vector) {
         // SAFETY: the bytes lie inside the extent.
         unsafe {
-            match self.span {
-                VECTOR => bytes.write(self.end.sub(VECTOR)),
-                _ => {
-                    self.end.sub(WORD).cast::<[u8; WORD]>().write(bytes.to_bytes().as_chunks().0[1])
-                }
+            match (self.span, bytes.to_bytes().as_chunks::<WORD>().0[1]) {
+                (VECTOR, _) => bytes.write(self.end.sub(VECTOR)),
+                (_, word) => self.end.sub(WORD).cast::<[u8; WORD]>().write(word),
             }
         }
     }
@@ -220,16 +211,12 @@ impl Extent {
     /// vector.
     #[inline(always)]
     fn compare(&self, mode: Mode, is_racy: bool) -> (bool, u32) {
-        let ((leading, trailing), lead) =
-            (self.canaries(mode), self.block.as_ptr().wrapping_sub(1));
+        let (leading, trailing) = self.canaries(mode);
         // SAFETY: both lie inside the extent.
         unsafe {
-            let read_lead = || if is_racy { racy::read_byte(lead) } else { lead.read() };
-            let is_lead_intact = !self.has_lead || read_lead() == leading;
-            (
-                is_lead_intact,
-                if self.tail.is_some() { trailing.equal_bytes(self.read_tail(is_racy)) } else { 0 },
-            )
+            let read = |lead: *mut u8| if is_racy { racy::read_byte(lead) } else { lead.read() };
+            let is_lead_intact = !self.has_lead || read(self.block.as_ptr().sub(1)) == leading;
+            (is_lead_intact, self.tail.map_or(0, |_| trailing.equal_bytes(self.read_tail(is_racy))))
         }
     }
 
@@ -248,9 +235,7 @@ impl Extent {
     pub(crate) fn damage(&self, mode: Mode) -> Option<usize> {
         let (is_lead_intact, intact) = mode.canary().then(|| self.compare(mode, true))?;
         match self.tail.map(|tail| tail.bits & !intact) {
-            Some(damaged @ 1..) => {
-                Some(self.end.addr() - VECTOR + damaged.trailing_zeros() as usize)
-            }
+            Some(bits @ 1..) => Some(self.end.addr() - VECTOR + bits.trailing_zeros() as usize),
             _ => (!is_lead_intact).then(|| self.address() - 1),
         }
     }
@@ -285,11 +270,10 @@ impl Extent {
     /// Copies as much of another block as fits. Pages that are zero on both sides stay untouched.
     #[inline(always)]
     pub(crate) fn copy_from(&self, other: &Self) {
-        let (from, to, len) =
-            (other.block.as_ptr(), self.block.as_ptr(), self.size.min(other.size));
+        let (from, len) = (other.block.as_ptr(), self.size.min(other.size));
         // SAFETY: both blocks are ours, and at least this long.
         unsafe {
-            let copy = |at: usize, len| to.add(at).copy_from(from.add(at), len);
+            let copy = |at: usize, len| self.block.as_ptr().add(at).copy_from(from.add(at), len);
             match self.contents {
                 Contents::Zero if len > bytes::PAGE => bytes::for_each_written(from, len, copy),
                 _ => copy(0, len),
@@ -297,30 +281,24 @@ impl Extent {
         }
     }
 
-    /// Zeroes the block from `from` on, and its trailing canary.
-    fn wipe_from(&mut self, from: usize) {
-        let from = self.block.as_ptr().wrapping_add(from.min(self.size));
-        // SAFETY: the range lies inside the extent.
-        unsafe { bytes::wipe(from, self.end.addr() - from.addr()) };
-    }
-
     /// Moves the end of the block within its room. The old canary is erased, so that the program
     /// never sees it.
     #[inline(always)]
     pub(super) fn set_size(&mut self, size: usize, mode: Mode) {
         let size = size.min(self.size + self.room);
-        if size < self.size && mode.wipe() {
-            self.wipe_from(size);
-        } else if let Some(&Tail { mask, .. }) = self.tail {
-            // SAFETY: there is room, and the block is ours.
-            unsafe {
+        // SAFETY: the block is ours, and each range lies inside the extent.
+        unsafe {
+            if size < self.size && mode.wipe() {
+                bytes::wipe(self.block.as_ptr().add(size), self.end.addr() - self.address() - size);
+            } else if let Some(&Tail { mask, .. }) = self.tail
                 // It may be on a new page, which a store would make resident.
-                if !self.read_tail(false).and(mask).is_zero() {
-                    self.write_tail(self.read_tail(false).without(mask));
-                }
+                && !self.read_tail(false).and(mask).is_zero()
+            {
+                self.write_tail(self.read_tail(false).without(mask));
             }
         }
-        *self = Self::new(self.block, size, self.size + self.room - size, self.has_lead, self.span);
+        let room = self.size + self.room - size;
+        *self = Self { has_lead: self.has_lead, ..Self::new(self.block, size, room, self.span) };
         self.set_canaries(mode, true);
     }
 }

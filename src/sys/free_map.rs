@@ -6,10 +6,8 @@ use core::hint::assert_unchecked;
 use core::ops::Range;
 
 use super::mapped_vec::PackedVec;
-use super::process::page_size;
 use super::random::Random;
 use crate::logic::bitmap;
-use crate::logic::geometry::Geometry;
 
 /// A slot is in at most one of the first three bitmaps.
 #[derive(Default)]
@@ -114,9 +112,8 @@ impl FreeMap {
     /// them. With `rewinds`, the cursor goes back to the lowest.
     #[inline(always)]
     pub(super) fn put(&mut self, slots: impl Iterator<Item = usize>, rewinds: bool) -> usize {
-        let (ready, unswept, end, mut count) =
-            (&mut *self.ready, &mut *self.unswept, self.slots, 0);
-        for slot in slots.take_while(|&slot| slot < end) {
+        let (ready, unswept, mut count) = (&mut *self.ready, &mut *self.unswept, 0);
+        for slot in slots.take_while(|&slot| slot < self.slots) {
             // SAFETY: `add_slab` lengthens the bitmaps before it counts their slots.
             unsafe { assert_unchecked(slot / 64 < ready.len() && slot / 64 / 64 < unswept.len()) };
             let is_first = ready[slot / 64] == 0;
@@ -160,10 +157,5 @@ impl FreeMap {
     /// Whether every slot of a range is in one of the bitmaps.
     pub(super) fn has_all(&self, slots: Range<usize>) -> bool {
         bitmap::cover(&self.ready, &self.parked, &self.spacers, slots.start, slots.end)
-    }
-
-    /// The same, of the slots that touch page `index` of the slab whose first slot is `first`.
-    pub(super) fn has_page(&self, geometry: Geometry, first: usize, index: usize) -> bool {
-        geometry.is_page_empty(first, index, page_size(), &self.ready, &self.parked, &self.spacers)
     }
 }

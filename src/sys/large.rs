@@ -9,7 +9,7 @@ pub(crate) use super::large_index::{Entry, entries, find, runs, surely_fits};
 use super::mapping::Mapping;
 use super::owned::Owned;
 use super::process::page_size;
-use super::record_cell::after_step;
+use super::record_cell::{Bounds, after_step};
 use super::{large_index, memory};
 use crate::block::{Block, DESTROYED, Expected, History, Live};
 use crate::logic::record::{self, CLAIMED, STATES, Step};
@@ -28,6 +28,9 @@ pub(crate) struct Large {
 /// The inaccessible mapping of a freed block, which keeps its address from being reused. It is
 /// unmapped when dropped.
 pub(crate) struct Held(&'static Entry);
+
+/// The number of the heap that a block is for, and its mode.
+pub(crate) type User = (u32, Mode);
 
 /// Whether a block was resized, and if it moved for that, the range that it left.
 type Resized = Result<Option<Held>, ()>;
@@ -66,7 +69,8 @@ impl Entry {
         // SAFETY: as the caller promised.
         let (data, size) = (unsafe { self.owned() }.0.data(), self.size.load(Relaxed));
         let block = NonNull::new(memory::pointer(address)).unwrap_or(NonNull::dangling());
-        Extent::new(block, size, data.end - address - size, address > data.start, WORD)
+        let (room, has_lead) = (data.end - address - size, address > data.start);
+        Extent { has_lead, ..Extent::new(block, size, room, WORD) }
     }
 
     /// Checks the canaries of the block, if it is live, and marks it if they are damaged. The pin
@@ -106,15 +110,9 @@ impl Entry {
 }
 
 impl Large {
-    /// Makes a block at `offset` in the data of a mapping, which is all zero, if it fits.
-    pub(crate) fn arm(
-        mapping: Mapping,
-        (offset, size): (usize, usize),
-        is_isolated: bool,
-        heap: u32,
-        mode: Mode,
-    ) -> Option<Self> {
-        let data = mapping.data();
+    /// Makes a block `at` these bounds in the data of a mapping, which is all zero, if it fits.
+    pub(crate) fn arm(mapping: Mapping, at: Bounds, is_isolated: bool, user: User) -> Option<Self> {
+        let (data, (offset, size), (heap, mode)) = (mapping.data(), at, user);
         (!data.is_empty() && offset.checked_add(size)? <= data.len()).then_some(())?;
         let (address, state) = (data.start + offset, record::next(record::UNUSED, Step::Take)?);
         let block = Block { address, size, state, history: History::NONE, heap };

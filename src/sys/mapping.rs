@@ -144,14 +144,13 @@ impl Mapping {
                 let len = mapping.front + data_len + back;
                 // SAFETY: the range is ours, and nothing refers to it while it is borrowed.
                 let start = unsafe { memory::resize(mapping.start, mapping.len, len) };
-                start
-                    .map(|start| (mapping.start, mapping.len, mapping.back) = (start, len, back))
-                    .is_some()
+                (mapping.start, mapping.len, mapping.back) = (start?, len, back);
+                Some(())
             };
             let is_grown = self.may_move()
                 && self.open_guards(true)
-                && (remap(self, room.next_multiple_of(page) + page)
-                    || room > 0 && remap(self, page));
+                && (remap(self, room.next_multiple_of(page) + page).is_some()
+                    || room > 0 && remap(self, page).is_some());
             self.close_guards();
             is_grown
         }

@@ -28,8 +28,7 @@ impl<T: Zeroable> PageMap<T> {
 
     /// Makes the leaf if need be. One thread at a time calls this.
     pub(super) fn get_or_add(&self, address: usize) -> Option<&'static T> {
-        store::get_or_zeroed(self.0.get(address / LEAF_SPAN)?)?
-            .get(address / GRANULE % LEAF_ENTRIES)
+        store::get_or_zeroed(self.0.get(address / LEAF_SPAN)?).and_then(|_| self.get(address))
     }
 }
 

@@ -23,7 +23,7 @@ enum Atomic {
     Wide(&'static AtomicU32),
 }
 
-/// A block's offset from its slot's base, and its size.
+/// A block's offset from its slot's base, or in its data pages, and its size.
 pub(super) type Bounds = (usize, usize);
 
 impl RecordCell {
@@ -65,10 +65,9 @@ impl RecordCell {
     /// Those of the block in `record`.
     #[inline(always)]
     pub(super) fn bounds(self, record: usize) -> Bounds {
+        let last = self.shape.slot_size() - 1;
         match self.shape.width() {
-            Width::Narrow => {
-                (0, self.shape.slot_size().wrapping_sub(1 + record::narrow_room(record)))
-            }
+            Width::Narrow => (0, last.wrapping_sub(record::narrow_room(record))),
             Width::Wide => (record::wide_offset(record), record::wide_size(record)),
         }
     }
@@ -87,12 +86,14 @@ impl RecordCell {
         match self.shape.width() {
             // SAFETY: as the caller promised.
             Width::Narrow => unsafe { Extent::narrow(block, size, slot_size, record) },
-            Width::Wide if size == 0 => Extent::new(block, 0, 0, false, WORD),
+            Width::Wide if size == 0 => {
+                Extent { has_lead: false, ..Extent::new(block, 0, 0, WORD) }
+            }
             Width::Wide => {
                 let room = slot_size - 1 - offset - size;
                 // SAFETY: every block has room for a canary.
                 unsafe { assert_unchecked(room > 0) };
-                Extent::new(block, size, room, true, WORD)
+                Extent::new(block, size, room, WORD)
             }
         }
     }

@@ -32,7 +32,7 @@ impl Bounds {
         let block = NonNull::new(memory::pointer(self.block)).unwrap();
         let room = self.limit - self.block - self.size;
         let (slot_size, general) =
-            (1 + self.size + room, Extent::new(block, self.size, room, true, self.span));
+            (1 + self.size + room, Extent::new(block, self.size, room, self.span));
         if self.span == VECTOR
             && (1..=MAX_SLACK + 1).contains(&room)
             && slot_size <= MAX_NARROW_SLOT
@@ -155,7 +155,8 @@ fn a_word_of_canary_never_reaches_back_into_a_page_that_the_block_fills() {
         [15, 31, 47].into_iter().flat_map(|limit| (0..limit).map(move |spill| (spill, limit)))
     {
         let block = NonNull::new(memory::pointer(memory.start() - 100)).unwrap();
-        let mut extent = Extent::new(block, 100 + spill, limit - spill, false, WORD);
+        let mut extent =
+            Extent { has_lead: false, ..Extent::new(block, 100 + spill, limit - spill, WORD) };
         extent.set_canaries(mode, true);
         assert!(extent.has_intact_canaries(mode) && extent.damage(mode).is_none());
     }

@@ -55,7 +55,8 @@ impl Slabs {
         let (mut pages, mut is_written, is_empty) = (0, false, self.is_slab_empty(slab));
         let resident = if entry.fence.is_none() { self.all_pages() & !entry.released } else { 0 };
         for index in (0..self.geometry.pages(page)).filter(|index| resident >> index & 1 == 1) {
-            if is_empty || self.free.has_page(self.geometry, first, index) {
+            let (start, end) = self.geometry.slots_on_page(first, index, page);
+            if is_empty || self.free.has_all(start..end) {
                 match self.is_unwritten(slab, index, mode) {
                     true => pages |= 1 << index,
                     false => is_written = true,
@@ -152,9 +153,8 @@ impl Slabs {
             let found = cell.load();
             let claimed = record::next(record::state(found), Step::Claim);
             let retired = claimed.and_then(|claimed| record::next(claimed, Step::Retire));
-            record::state(found) == record::RETIRED
-                || retired
-                    .is_some_and(|state| cell.replace(found, record::with_state(found, state)))
+            let end = |retired| cell.replace(found, record::with_state(found, retired));
+            record::state(found) == record::RETIRED || retired.is_some_and(end)
         };
         let is_vacated = |slab: usize| {
             let out = self.slabs[slab].usable as usize - self.free.free_among(&self.slots_of(slab));
