@@ -99,14 +99,14 @@ impl Ledger {
         self.aged_at.fetch_update(Relaxed, Relaxed, renew).is_ok()
     }
 
-    /// After slots came back: the surplus to sweep down to, if there is too much.
-    pub(super) fn aim_after_free(&self) -> Option<usize> {
+    /// After slots came back: whether the surplus is over its allowance, which then shrinks a little.
+    pub(super) fn has_excess(&self) -> bool {
         let (in_use, refaulted) = (self.in_use(), self.refaulted.load(Relaxed));
-        let allowance = ledger::allowance(in_use, refaulted);
-        (self.surplus() > allowance).then(|| {
+        let has_excess = self.surplus() > ledger::allowance(in_use, refaulted);
+        if has_excess {
             self.refaulted.store(ledger::credit(in_use, refaulted) / 8 * 7, Relaxed);
-            allowance / 2
-        })
+        }
+        has_excess
     }
 
     /// After memory was committed: the most surplus to keep, if the heap is at its peak.

@@ -1,7 +1,7 @@
 //! A shelf: the regions of one bin, and the free slots that are in no pool, delay or cache.
 //!
-//! The lowest slots whose pages are resident are taken first, and pages are released from the highest.
-//! So the blocks gather at one end, and the other drains. A long shelf whose slots are handed out in
+//! The lowest slots whose pages are resident are taken first, so the blocks gather at one end, and the
+//! other drains. A long shelf whose slots are handed out in
 //! order [goes round](Shelf::goes_round) instead.
 
 #[cfg(any(test, fuzzing))]
@@ -195,16 +195,14 @@ impl Shelf {
         self.regions.push(slabs)
     }
 
-    /// Releases empty pages, until about `bytes` of the surplus are dealt with.
-    pub(super) fn sweep(&mut self, bytes: usize) {
-        let mut left = if bytes < self.surplus { bytes } else { usize::MAX };
-        for slabs in self.regions.iter_mut().rev() {
-            let swept = slabs.sweep(left, self.options.mode());
-            left = left.saturating_sub(swept.passed);
-            self.ledger.note_released(swept.released);
-            self.ledger.suspects_damage.fetch_or(swept.is_written, Relaxed);
+    /// Releases every empty page.
+    pub(super) fn sweep(&mut self) {
+        for slabs in self.regions.iter_mut() {
+            let (released, is_written) = slabs.sweep(self.options.mode());
+            self.ledger.note_released(released);
+            self.ledger.suspects_damage.fetch_or(is_written, Relaxed);
         }
-        self.set_surplus(if left == 0 { self.surplus.saturating_sub(bytes) } else { 0 });
+        self.set_surplus(0);
     }
 
     /// Closes the slab that has an address, if it is empty.

@@ -3,7 +3,6 @@
 use super::bin::Bin;
 use super::state::HeapState;
 use crate::logic::class::{FIRST_ROOMY, NARROW_CLASSES};
-use crate::logic::ledger;
 use crate::sync::Relaxed;
 
 /// A trim unmaps empty regions of this length or more. Shorter ones would soon be mapped again.
@@ -14,10 +13,8 @@ const KEPT_BETWEEN_TRIMS: usize = 256 << 10;
 impl HeapState {
     /// Follows slots coming back to bitmaps.
     pub(super) fn after_free(&self) {
-        if self.mode().release()
-            && let Some(aim) = self.ledger.aim_after_free()
-        {
-            self.sweep(aim);
+        if self.mode().release() && self.ledger.has_excess() {
+            self.sweep();
         }
     }
 
@@ -33,20 +30,18 @@ impl HeapState {
                 self.rest_idle_bins(allowance);
             }
             if self.ledger.surplus() > allowance {
-                self.sweep(allowance / 2);
+                self.sweep();
             }
         }
     }
 
-    /// Releases empty pages until the surplus is near `aim`. Each bin gives up the same share.
+    /// Releases every empty page.
     #[cold]
-    fn sweep(&self, aim: usize) {
-        let total = self.ledger.surplus();
+    fn sweep(&self) {
         for cell in self.arenas.cells().filter(|cell| cell.surplus.load(Relaxed) > 0) {
-            cell.visit(|bin| match bin.has_collapsed() {
-                true => self.wind_down(bin),
-                false => bin.shelf.sweep(ledger::share_to_release(bin.shelf.reported, total, aim)),
-            });
+            cell.visit(
+                |bin| if bin.has_collapsed() { self.wind_down(bin) } else { bin.shelf.sweep() },
+            );
         }
     }
 
@@ -63,7 +58,7 @@ impl HeapState {
     /// Releases all that a bin can, and has its sizes earn their own class again.
     fn wind_down(&self, bin: &mut Bin) {
         bin.dissolve();
-        bin.shelf.sweep(usize::MAX);
+        bin.shelf.sweep();
         let class = bin.shelf.owner.class;
         if (NARROW_CLASSES..FIRST_ROOMY).contains(&class) && bin.out() < bin.shelf.pool_size {
             self.route_to_stand_in(class);
@@ -75,7 +70,7 @@ impl HeapState {
     pub(super) fn trim(&self) {
         self.for_each_bin(None, |bin| match bin.outlasts_trim() {
             true if bin.shelf.reported <= KEPT_BETWEEN_TRIMS => {}
-            true => bin.shelf.sweep(usize::MAX),
+            true => bin.shelf.sweep(),
             false => {
                 self.wind_down(bin);
                 bin.shelf.unmap_empty_regions(|slabs| slabs.mapped() >= WORTH_UNMAPPING);

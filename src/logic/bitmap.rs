@@ -105,24 +105,6 @@ pub(crate) fn first(words: &[u64], mut index: usize) -> Option<usize> {
     None
 }
 
-/// The greatest member.
-//@ requires words.len() <= MAX_WORDS
-//@ ensures let Some(found) = result ==> contains(words, found)
-//@ ensures forall |n: usize| contains(words, n) ==> is_at_least(result, n)
-pub(crate) fn last(words: &[u64]) -> Option<usize> {
-    let mut index = words.len();
-    //@ invariant index <= words.len()
-    //@ invariant forall |n: usize| n / 64 >= index ==> !contains(words, n)
-    //@ decreases index
-    while index > 0 {
-        index -= 1;
-        if words[index] != 0 {
-            return Some(64 * index + 63 - words[index].leading_zeros() as usize);
-        }
-    }
-    None
-}
-
 /// Removes and returns what [`first`] finds.
 //@ requires words.len() <= MAX_WORDS
 //@ ensures let Some(found) = result ==> found / 64 >= index && old(contains(words, found))

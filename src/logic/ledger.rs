@@ -24,13 +24,3 @@ pub(crate) fn allowance(in_use: usize, refaulted: usize) -> usize {
 pub(crate) fn allowance_at_peak(resident: usize) -> usize {
     (resident / SHARE_AT_PEAK).max(LEAST_AT_PEAK)
 }
-
-/// What a bin with `own` free bytes gives up, so that the heap's `total` comes down to `aim`.
-//@ ensures (result == 0) == (total <= aim || own == 0)
-pub(crate) fn share_to_release(own: usize, total: usize, aim: usize) -> usize {
-    if total <= aim {
-        return 0;
-    }
-    let sixteenths = 16 - (aim / total.div_ceil(16)).min(15);
-    own.div_ceil(16).saturating_mul(sixteenths)
-}

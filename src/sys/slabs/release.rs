@@ -14,17 +14,6 @@ use crate::sys::shape::Width;
 use crate::sys::slot::watched;
 use crate::sys::{bytes, memory, placement};
 
-/// What a sweep of a region did.
-#[derive(Default)]
-pub(crate) struct Swept {
-    /// The bytes of the ready slots that it went past.
-    pub(crate) passed: usize,
-    /// The bytes that it gave to the kernel.
-    pub(crate) released: usize,
-    /// Whether it kept a page that was written after its blocks were freed.
-    pub(crate) is_written: bool,
-}
-
 impl Slabs {
     /// Whether the watched bytes on an empty page of an open slab are still zero.
     fn is_unwritten(&self, slab: usize, index: usize, mode: Mode) -> bool {
@@ -66,55 +55,49 @@ impl Slabs {
         (pages, is_written)
     }
 
-    /// Counts some empty pages of a slab as released, and parks the slots that touch them.
-    fn park(&mut self, slab: usize, pages: u64) {
+    /// Counts some empty pages of a slab as released, and parks the slots that touch them. Returns
+    /// the bytes that were not released before.
+    fn park(&mut self, slab: usize, pages: u64) -> usize {
         let (page, first) = (page_size(), self.slots_of(slab).start);
         for index in (0..self.geometry.pages(page)).filter(|index| pages >> index & 1 == 1) {
             let (start, end) = self.geometry.slots_on_page(first, index, page);
             self.slabs[slab].has_parked |= self.free.park(start..end);
         }
+        let resident = pages & !self.slabs[slab].released;
         self.slabs[slab].released |= pages;
         self.parked_from = self.parked_from.min(slab);
+        resident.count_ones() as usize * page
     }
 
-    /// Gives empty pages to the kernel, from the highest slab that has gained a slot since the last
-    /// sweep, until it has gone past `bytes` of ready slots.
-    pub(crate) fn sweep(&mut self, bytes: usize, mode: Mode) -> Swept {
-        let (page, last_page) = (page_size(), self.geometry.pages(page_size()) - 1);
-        let (mut swept, mut slab) = (Swept::default(), self.slabs.len());
-        // Neighbouring pages take one system call, even across the gap after a slab.
-        let mut run = 0..0;
+    /// Gives the kernel the empty pages of the slabs that have gained a slot since the last sweep.
+    /// Returns their bytes, and whether it kept a page that was written after its blocks were freed.
+    pub(crate) fn sweep(&mut self, mode: Mode) -> (usize, bool) {
+        let (page, slots) = (page_size(), self.geometry.slots_per_slab);
+        let (mut released, mut is_written, mut next_slab, mut run) = (0, false, 0, 0..0);
         // SAFETY: a run has only empty pages and the gaps after slabs, whose guards survive this.
         let discard =
             |run: Range<usize>| run.is_empty() || unsafe { memory::discard(run.start, run.len()) };
-        let mut words = self.free.unswept.len();
-        while let Some(word) = bitmap::last(&self.free.unswept[..words]) {
-            // Each slab from `slab` on has been looked at.
-            slab = slab.min((64 * word + 63) / self.geometry.slots_per_slab + 1);
-            if slab <= 64 * word / self.geometry.slots_per_slab {
-                bitmap::remove(&mut self.free.unswept, word);
-                words = word / 64 + 1;
-                continue;
-            }
-            if swept.passed >= bytes {
-                break;
-            }
-            slab -= 1;
-            swept.passed += self.free.ready_among(&self.slots_of(slab)) * self.geometry.slot_size;
-            let (pages, is_written) = self.empty_pages(slab, mode);
-            for index in (0..=last_page).rev().filter(|index| pages >> index & 1 == 1) {
-                let start = self.bounds(slab).0 + index * page;
-                if run.start != start + if index == last_page { 2 * page } else { page } {
-                    discard(core::mem::replace(&mut run, start..start + page));
+        let mut from = 0;
+        while let Some(word) = bitmap::take_first(&mut self.free.unswept, from) {
+            let end = ((64 * word + 63) / slots + 1).min(self.slabs.len());
+            for slab in next_slab.max(64 * word / slots)..end {
+                let (pages, has_write) = self.empty_pages(slab, mode);
+                for index in (0..self.geometry.pages(page)).filter(|index| pages >> index & 1 == 1)
+                {
+                    // Neighbouring pages take one system call, even across the gap after a slab.
+                    let start = self.bounds(slab).0 + index * page;
+                    if start != run.end + if index == 0 { page } else { 0 } {
+                        discard(core::mem::replace(&mut run, start..start));
+                    }
+                    run.end = start + page;
                 }
-                run.start = start;
+                released += self.park(slab, pages);
+                is_written |= has_write;
             }
-            self.park(slab, pages);
-            swept.released += pages.count_ones() as usize * page;
-            swept.is_written |= is_written;
+            (next_slab, from) = (end, word / 64);
         }
         discard(run);
-        swept
+        (released, is_written)
     }
 
     /// Makes an empty slab inaccessible, and returns the bytes that this released. `None` means
@@ -123,9 +106,8 @@ impl Slabs {
         if !self.is_slab_empty(slab) || self.slabs[slab].fence.is_some() || self.all_pages() == 0 {
             return None;
         }
-        let (pages, false) = self.empty_pages(slab, mode) else { return Some(Err(())) };
-        self.park(slab, self.all_pages());
-        let (start, len) = self.bounds(slab);
+        let (_, false) = self.empty_pages(slab, mode) else { return Some(Err(())) };
+        let (released, (start, len)) = (self.park(slab, self.all_pages()), self.bounds(slab));
         // SAFETY: the slab's slots are parked, and stay so while it has a fence.
         self.slabs[slab].fence = Some(unsafe {
             let fence = guard::close(start, len);
@@ -134,7 +116,7 @@ impl Slabs {
             }
             fence
         });
-        Some(Ok(pages.count_ones() as usize * page_size()))
+        Some(Ok(released))
     }
 
     /// Undoes [`close`](Self::close). The slab has to be committed before it serves.
