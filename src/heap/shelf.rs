@@ -167,7 +167,7 @@ impl Shelf {
     fn open_slab(&mut self) -> Option<(usize, usize)> {
         let interval = self.options.get(Id::guard_interval);
         loop {
-            if self.regions.last().is_none_or(|last| last.len() == last.capacity()) {
+            if self.regions.last().is_none_or(Slabs::is_full) {
                 self.add_region()?;
             }
             let (rank, slabs) = self.regions.iter_mut().enumerate().next_back()?;
@@ -177,7 +177,7 @@ impl Shelf {
                 1..=LONGEST_INTERVAL => true,
                 _ => Random::new()?.below(interval) < slabs.region().geometry.pages(page_size()),
             };
-            let slab = slabs.open(is_guarded, self.options.get(Id::overprovision))?;
+            let slab = slabs.open(is_guarded)?;
             if slabs[slab].usable > 0 {
                 return Some((rank, slab));
             }
@@ -189,7 +189,9 @@ impl Shelf {
         self.regions.reserve(1)?;
         let most = (self.regions().map(Slabs::mapped).sum::<usize>() / 2).max(FIRST_REGION);
         let shorter = |&bytes: &usize| (bytes > 16 << 10).then_some(bytes / 4);
-        let map = |bytes| Slabs::map(self.owner, self.options.get(Id::guard_interval), bytes);
+        let [interval, one_in] =
+            [Id::guard_interval, Id::overprovision].map(|id| self.options.get(id));
+        let map = |bytes| Slabs::map(self.owner, interval, one_in, bytes);
         let slabs = core::iter::successors(Some(most), shorter).find_map(map)?;
         slabs.region().rank.store(self.regions.len(), Relaxed);
         self.regions.push(slabs)

@@ -19,7 +19,8 @@ pub(super) struct FreeMap {
     pub(super) parked: PackedVec<u64>,
     /// The slots that are never used. It has no words unless there are any.
     pub(super) spacers: PackedVec<u64>,
-    next_spacer: usize,
+    /// The next of those, and the length of a group.
+    spacing: (usize, usize),
     /// These two have a bit for each word of `ready`: whether it may have a slot, and whether it
     /// has gained one since it was last swept.
     pub(super) nonempty: PackedVec<u64>,
@@ -29,18 +30,6 @@ pub(super) struct FreeMap {
     pub(super) ready_count: usize,
     /// The word of `ready` from which the next slot is looked for.
     pub(super) cursor: usize,
-}
-
-/// Makes room in a bitmap for `count` numbers.
-fn reserve(words: &mut PackedVec<u64>, count: usize) -> Option<()> {
-    words.reserve(count.div_ceil(64).saturating_sub(words.len()))
-}
-
-/// Lengthens a bitmap until it can have `count` numbers.
-fn extend(words: &mut PackedVec<u64>, count: usize) -> Option<()> {
-    reserve(words, count)?;
-    words.fill_to(count.div_ceil(64), || Some(0));
-    Some(())
 }
 
 /// The words that have the numbers of a range.
@@ -56,24 +45,31 @@ fn count(words: &[u64], numbers: &Range<usize>) -> usize {
 }
 
 impl FreeMap {
-    /// Adds the slots of a new slab, as the next to be taken. In each group of `one_in`, unless that is
-    /// zero, a random one becomes a spacer. Returns how many are not.
-    pub(super) fn add_slab(&mut self, slots: Range<usize>, one_in: usize) -> Option<usize> {
-        let random = Random::new()?;
-        extend(&mut self.nonempty, slots.end.div_ceil(64))?;
-        extend(&mut self.unswept, slots.end.div_ceil(64))?;
-        extend(&mut self.spacers, if one_in > 0 { slots.end } else { 0 })?;
-        reserve(&mut self.parked, slots.end)?;
-        extend(&mut self.ready, slots.end)?;
-        self.slots = slots.end;
+    /// Takes room for all of a region's slots, which costs no memory until they are added. In each
+    /// group of `one_in`, unless that is zero, a random one will be a spacer.
+    pub(super) fn new(slots: usize, one_in: usize) -> Option<Self> {
+        let set = |count: usize| PackedVec::with_capacity(count.div_ceil(64));
+        let (ready, parked, spacers) = (set(slots)?, set(slots)?, set(slots * one_in.min(1))?);
+        let (nonempty, unswept) = (set(ready.capacity())?, set(ready.capacity())?);
+        let spacing = (Random::new()?.below(one_in), one_in);
+        Some(Self { ready, parked, spacers, spacing, nonempty, unswept, ..Self::default() })
+    }
+
+    /// Adds the slots of a new slab, as the next to be taken. Returns how many are not spacers.
+    pub(super) fn add_slab(&mut self, slots: Range<usize>) -> Option<usize> {
+        let (random, words, zero) = (Random::new()?, slots.end.div_ceil(64), || Some(0));
+        self.ready.fill_to(words, zero);
+        self.spacers.fill_to(words, zero);
+        self.nonempty.fill_to(words.div_ceil(64), zero);
+        self.unswept.fill_to(words.div_ceil(64), zero);
         bitmap::insert_range(&mut self.ready, slots.start, slots.end);
-        if slots.start == 0 {
-            self.next_spacer = random.below(one_in);
-        }
-        while one_in > 0 && self.next_spacer < slots.end {
-            bitmap::remove(&mut self.ready, self.next_spacer);
-            bitmap::insert(&mut self.spacers, self.next_spacer);
-            self.next_spacer = (self.next_spacer / one_in + 1) * one_in + random.below(one_in);
+        self.slots = slots.end;
+        while let (spacer, one_in @ 1..) = self.spacing
+            && spacer < slots.end
+        {
+            bitmap::remove(&mut self.ready, spacer);
+            bitmap::insert(&mut self.spacers, spacer);
+            self.spacing.0 = (spacer / one_in + 1) * one_in + random.below(one_in);
         }
         let usable = self.ready_among(&slots);
         self.note_ready(&slots, usable);

@@ -43,9 +43,7 @@ pub(crate) struct Slabs {
     region: &'static Region,
     geometry: Geometry,
     mapped: usize,
-    /// The slabs that the region has room for.
-    capacity: usize,
-    /// Those that have been opened.
+    /// Those that have been opened. It has room for the rest.
     slabs: PackedVec<Slab>,
     free: FreeMap,
     /// No open slab below this has a parked slot.
@@ -60,13 +58,15 @@ impl core::ops::Deref for Slabs {
 }
 
 impl Slabs {
-    /// Maps a region of about `bytes`, and of one slab at least.
-    pub(crate) fn map(owner: Owner, guard_interval: usize, bytes: usize) -> Option<Self> {
-        let geometry = Geometry::new(class::slot_size(owner.class), page_size(), guard_interval);
+    /// Maps a region of about `bytes`, and of one slab at least. The other two numbers are the
+    /// options `guard_interval` and `overprovision`.
+    pub(crate) fn map(owner: Owner, interval: usize, one_in: usize, bytes: usize) -> Option<Self> {
+        let geometry = Geometry::new(class::slot_size(owner.class), page_size(), interval);
         let capacity = (bytes.min(MAX_REGION) / geometry.stride).max(1);
+        let free = FreeMap::new(capacity * geometry.slots_per_slab, one_in)?;
+        let slabs = PackedVec::with_capacity(capacity)?;
         let (region, mapped) = placement::create(geometry, capacity, owner)?;
-        let (slabs, free) = (PackedVec::new(), FreeMap::default());
-        Some(Self { region, geometry, mapped, capacity, slabs, free, parked_from: 0 })
+        Some(Self { region, geometry, mapped, slabs, free, parked_from: 0 })
     }
 
     pub(crate) fn region(&self) -> &'static Region {
@@ -77,8 +77,9 @@ impl Slabs {
         self.mapped
     }
 
-    pub(crate) fn capacity(&self) -> usize {
-        self.capacity
+    /// Whether every slab has been opened.
+    pub(crate) fn is_full(&self) -> bool {
+        self.slabs.is_full()
     }
 
     /// The slots that can be taken without committing a slab.
@@ -118,15 +119,10 @@ impl Slabs {
         self.slabs.iter().map(pages).sum::<usize>() * page_size()
     }
 
-    /// Starts on the next slab, which counts as released until it is committed. One slot in each
-    /// `overprovision` is never used, unless that is zero.
-    pub(crate) fn open(&mut self, is_guarded: bool, overprovision: usize) -> Option<usize> {
-        let index = self.slabs.len();
-        if index == self.capacity {
-            return None;
-        }
-        self.slabs.reserve(1)?;
-        let usable = self.free.add_slab(self.slots_of(index), overprovision)? as u32;
+    /// Starts on the next slab, which counts as released until it is committed.
+    pub(crate) fn open(&mut self, is_guarded: bool) -> Option<usize> {
+        let index = Some(self.slabs.len()).filter(|_| !self.is_full())?;
+        let usable = self.free.add_slab(self.slots_of(index))? as u32;
         let (start, len) = self.bounds(index);
         let guard = match is_guarded && self.region.shape.is_accessible() {
             // SAFETY: no slot touches the page after a slab.

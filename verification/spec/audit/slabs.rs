@@ -12,7 +12,7 @@ impl Slabs {
     /// Returns how many slots are in no bitmap.
     pub(crate) fn audit(&self, owner: Owner, guard_interval: usize, census: &mut Census) -> usize {
         let (region, start) = (self.region, self.region.start());
-        for address in [start, start + self.capacity * self.geometry.stride - 1] {
+        for address in [start, start + self.slabs.capacity() * self.geometry.stride - 1] {
             assert!(region::near(address).is_some_and(|found| core::ptr::eq(found, region)));
             assert!(region.contains(address) && crate::raw::room(address) == 0);
         }

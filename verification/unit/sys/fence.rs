@@ -39,8 +39,8 @@ fn no_right_to_a_block_or_slot_can_be_copied() {
 /// A new region's first slots.
 fn slots(class: usize, count: usize) -> SlotList {
     let owner = Owner { heap: 0, arena: 0, class };
-    let mut slabs = Slabs::map(owner, 0, 1 << 16).unwrap();
-    let slab = slabs.open(false, 0).unwrap();
+    let mut slabs = Slabs::map(owner, 0, 0, 1 << 16).unwrap();
+    let slab = slabs.open(false).unwrap();
     slabs.commit(slab, false);
     let mut list = SlotList::with_capacity(Shape::of(class), count + 1).unwrap();
     slabs.take(&mut list, count);
@@ -140,8 +140,8 @@ fn a_slot_never_enters_a_list_or_a_place_of_another_shape() {
 fn a_region_takes_back_no_slot_but_its_own() {
     for (own, other) in [(1, 40), (40, 1), (1, 1), (40, 41)] {
         let owner = Owner { heap: 0, arena: 0, class: own };
-        let mut all = [Slabs::map(owner, 0, 44 << 10).unwrap()];
-        all[0].open(false, 0).unwrap();
+        let mut all = [Slabs::map(owner, 0, 0, 44 << 10).unwrap()];
+        all[0].open(false).unwrap();
         let (ready, mut foreign) = (all[0].ready(), slots(other, 3));
         Slabs::put(&mut all, &mut foreign, 0, true);
         assert_eq!((all[0].ready(), foreign.len()), (ready, 3));
