@@ -23,14 +23,6 @@ use crate::sys::{Abandoned, Free, Listed, Lists, Random, Shape, SlotList};
 /// pool's bytes. Refilling a pool advances that clock, so long pools could dissolve one another.
 const POOLS_OF_PATIENCE: usize = 8;
 
-/// The outcome of a draw.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Draw {
-    pub(super) count: usize,
-    /// By how much it raised the recent peak of slots that are out.
-    pub(super) rise: usize,
-}
-
 pub(crate) struct Bin {
     pub(crate) shelf: Shelf,
     /// Has the shelf's `pool_size` slots whenever one is drawn.
@@ -97,9 +89,10 @@ impl Bin {
     }
 
     /// Fills the empty list `drawn` to its capacity, in exchange for freed slots. They are to be
-    /// handed out last first, and that one is not the slot at `avoid`. `None` is out of memory.
+    /// handed out last first, and that one is not the slot at `avoid`. The result is by how
+    /// much that raised the recent peak of slots that are out. `None` is out of memory.
     #[inline(always)]
-    pub(super) fn draw(&mut self, lists: &mut Lists, avoid: Option<usize>) -> Option<Draw> {
+    pub(super) fn draw(&mut self, lists: &mut Lists, avoid: Option<usize>) -> Option<usize> {
         let (Lists { drawn, freed }, shelf, pool) = (lists, &mut self.shelf, &mut self.pool);
         let (delay, random) = (&mut self.delay, &self.random);
         if pool.len() < shelf.pool_size {
@@ -131,7 +124,7 @@ impl Bin {
         if drawn.last_base()? == avoid.unwrap_or(self.last_freed) {
             pool.exchange(drawn, count - 1..count, random);
         }
-        Some(self.note_draw(count))
+        Some(self.note_draw())
     }
 
     /// Takes back the slots from `from` on.
@@ -142,11 +135,11 @@ impl Bin {
     }
 
     /// As `draw`, for a caller with no cache.
-    pub(super) fn draw_one(&mut self, avoid: Option<usize>) -> Option<(Free, Draw)> {
+    pub(super) fn draw_one(&mut self, avoid: Option<usize>) -> Option<(Free, usize)> {
         let mut lists = Lists { drawn: replace(&mut self.single, SlotList::NONE), ..Lists::NONE };
-        let draw = self.draw(&mut lists, avoid);
+        let rise = self.draw(&mut lists, avoid);
         self.single = lists.drawn;
-        self.single.pop().zip(draw)
+        self.single.pop().zip(rise)
     }
 
     /// As `put`, for a caller with no cache.
@@ -158,7 +151,7 @@ impl Bin {
         self.single = single;
     }
 
-    fn note_draw(&mut self, count: usize) -> Draw {
+    fn note_draw(&mut self) -> usize {
         self.drawn_at = self.shelf.ledger.clock();
         if take(&mut self.is_resting) {
             self.patience = self.patience.saturating_mul(2);
@@ -167,7 +160,7 @@ impl Bin {
         let rise = self.out().saturating_sub(self.recent_peak);
         self.recent_peak += rise;
         self.peak = self.peak.max(self.recent_peak);
-        Draw { count, rise }
+        rise
     }
 
     fn least_waiting(&self) -> usize {

@@ -99,9 +99,9 @@ impl Cache {
                 let own = lists.freed.gather(arena, false);
                 heap.put_back(&mut lists.freed, own);
             }
-            let draw = heap.with_bin((arena, class), |bin| bin.draw(lists, avoid))??;
+            let rise = heap.with_bin((arena, class), |bin| bin.draw(lists, avoid))??;
             if class != route.tight {
-                heap.note_draw(route, draw, &lists.drawn);
+                heap.note_draw(route, rise, &lists.drawn);
             }
             Some(())
         })?

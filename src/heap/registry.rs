@@ -128,7 +128,7 @@ impl Registry {
         if !is_current(heap, handle) {
             return false;
         }
-        let bins = heap.arenas.cells().filter_map(|cell| cell.bin.lock().take());
+        let bins = heap.arenas.cells(None).filter_map(|cell| cell.lock().take());
         bins.for_each(|bin| bin.abandon(abandoned));
         if heap.ledger.large_peak() > 0 {
             let owned = sys::large::entries().filter_map(|entry| entry.abandon(abandoned));

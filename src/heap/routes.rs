@@ -1,6 +1,5 @@
 //! Which class serves a request: its tight class, or a stand-in until that pays.
 
-use super::bin::Draw;
 use super::request::Request;
 use super::state::HeapState;
 use crate::logic::class::{
@@ -94,12 +93,13 @@ impl HeapState {
     }
 
     /// Moves a size to its tight class once that pays. A draw is put down to the size that caused
-    /// it, which samples the sizes that share a stand-in.
-    pub(super) fn note_draw(&self, Route { class, tight }: Route, draw: Draw, drawn: &SlotList) {
+    /// it, which samples the sizes that share a stand-in. `drawn` is its batch, if it had one, and
+    /// `rise` is what [`Bin::draw`](super::bin::Bin::draw) gave.
+    pub(super) fn note_draw(&self, Route { class, tight }: Route, rise: usize, drawn: &SlotList) {
         let Some(demand) = self.demand.get(tight).filter(|_| class != tight) else { return };
         let (entropy, is_narrow) = (self.mode().entropy(), tight < NARROW_CLASSES);
-        let seen = (demand.load(Relaxed) as usize + if is_narrow { draw.count } else { draw.rise })
-            .min(1 << 30);
+        let more = if is_narrow { drawn.len().max(1) } else { rise };
+        let seen = (demand.load(Relaxed) as usize + more).min(1 << 30);
         demand.store(seen as u32, Relaxed);
         let pays = if is_narrow {
             // These pools are cheap and have the shortest path, so frequent use is enough.

@@ -192,7 +192,11 @@ impl HeapState {
         (arena, class): (usize, usize),
         work: impl FnOnce(&mut Bin) -> T,
     ) -> Option<T> {
-        self.arenas.cell(arena, class)?.visit_or_make(|bin| self.make_bin(bin, arena, class), work)
+        let mut bin = self.arenas.cell(arena, class)?.lock_unless_held()?;
+        if bin.is_none() {
+            self.make_bin(&mut bin, arena, class);
+        }
+        bin.as_mut().map(work)
     }
 
     #[cold]
@@ -221,10 +225,9 @@ impl HeapState {
 
     /// Visits each bin of a class, or of all, under its lock.
     pub(crate) fn for_each_bin(&self, class: Option<usize>, mut visit: impl FnMut(&mut Bin)) {
-        match class {
-            Some(class) => self.arenas.cells_of(class).for_each(|cell| _ = cell.visit(&mut visit)),
-            None => self.arenas.cells().for_each(|cell| _ = cell.visit(&mut visit)),
-        }
+        // A signal may have interrupted this thread inside one.
+        let bins = self.arenas.cells(class).filter_map(Lock::lock_unless_held);
+        bins.for_each(|mut bin| bin.iter_mut().for_each(&mut visit));
     }
 
     /// Visits the blocks that are live, or claimed by a call. `visit` must not call the allocator.

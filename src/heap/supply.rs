@@ -33,8 +33,8 @@ impl Attempt<'_> {
         let avoid = self.home_thread().and_then(|t| t.cache.borrow()?.last_put(route.class));
         let draw_in = |arena| self.heap.with_bin((arena, route.class), |bin| bin.draw_one(avoid));
         // A signal may have interrupted this thread inside its own arena's bin.
-        let (slot, draw) = draw_in(self.arena).or_else(|| draw_in(self.arena ^ 1))??;
-        self.heap.note_draw(route, draw, &SlotList::NONE);
+        let (slot, rise) = draw_in(self.arena).or_else(|| draw_in(self.arena ^ 1))??;
+        self.heap.note_draw(route, rise, &SlotList::NONE);
         after_growth(self.heap, self.home_thread());
         Some(slot)
     }

@@ -3,7 +3,6 @@
 use super::bin::Bin;
 use super::state::HeapState;
 use crate::logic::class::{FIRST_ROOMY, NARROW_CLASSES};
-use crate::sync::Relaxed;
 
 /// A trim unmaps empty regions of this length or more. Shorter ones would soon be mapped again.
 const WORTH_UNMAPPING: usize = 1 << 20;
@@ -38,11 +37,11 @@ impl HeapState {
     /// Releases every empty page.
     #[cold]
     fn sweep(&self) {
-        for cell in self.arenas.cells().filter(|cell| cell.surplus.load(Relaxed) > 0) {
-            cell.visit(
-                |bin| if bin.has_collapsed() { self.wind_down(bin) } else { bin.shelf.sweep() },
-            );
-        }
+        self.for_each_bin(None, |bin| match bin.has_collapsed() {
+            _ if bin.shelf.reported == 0 => {}
+            true => self.wind_down(bin),
+            false => bin.shelf.sweep(),
+        });
     }
 
     /// Winds down the bins that have gone out of use. `step` is a unit of the ledger's clock.

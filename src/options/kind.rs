@@ -23,10 +23,8 @@ pub(crate) enum Kind {
     Count(usize),
     /// Zero, or from two to this.
     OneIn(usize),
-    Size {
-        min: usize,
-        max: usize,
-    },
+    /// From the first to the second.
+    Size(usize, usize),
     SizeOrAll,
     Signal,
     Path,
@@ -36,11 +34,7 @@ impl Kind {
     pub(crate) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug", "fast"]);
     pub(crate) const ON_FAULT: Self = Self::Word(&["abort", "report"]);
     pub(crate) const COPIES: Self = Self::Word(&["off", "writes", "all"]);
-    pub(crate) const ANY_SIZE: Self = Self::size(0, usize::MAX);
-
-    pub(crate) const fn size(min: usize, max: usize) -> Self {
-        Self::Size { min, max }
-    }
+    pub(crate) const ANY_SIZE: Self = Self::Size(0, usize::MAX);
 
     pub(crate) const fn allows(self, n: usize) -> bool {
         match self {
@@ -48,7 +42,7 @@ impl Kind {
             Self::Word(words) => n < words.len(),
             Self::Count(max) => n <= max,
             Self::OneIn(max) => n != 1 && n <= max,
-            Self::Size { min, max } => min <= n && n <= max,
+            Self::Size(min, max) => min <= n && n <= max,
             Self::SizeOrAll => true,
             Self::Signal => {
                 matches!(n, 0 | FIRST_REAL_TIME_SIGNAL..=LAST_REAL_TIME_SIGNAL)
@@ -67,7 +61,7 @@ impl Kind {
             Self::Switch if position(text, &["on", "true", "yes", "1"]).is_some() => Some(1),
             Self::Switch | Self::Path => None,
             Self::SizeOrAll if same_word(text, "all") => Some(usize::MAX),
-            Self::Size { .. } | Self::SizeOrAll => size(text),
+            Self::Size(..) | Self::SizeOrAll => size(text),
             Self::Count(_) | Self::OneIn(_) => decimal(text),
             Self::Signal => signal(text),
         };
@@ -90,8 +84,8 @@ impl fmt::Display for Kind {
             }),
             Self::Count(max) => write!(f, "0 to {max}"),
             Self::OneIn(max) => write!(f, "0, or 2 to {max}"),
-            Self::Size { max: usize::MAX, .. } => f.write_str("a size such as 0, 64K or 32M"),
-            Self::Size { min, max } => write!(f, "a size from {} to {}", Size(min), Size(max)),
+            Self::Size(_, usize::MAX) => f.write_str("a size such as 0, 64K or 32M"),
+            Self::Size(min, max) => write!(f, "a size from {} to {}", Size(min), Size(max)),
             Self::SizeOrAll => f.write_str("a size such as 0, 256 or 4K, or all"),
             Self::Signal => {
                 f.write_str("off, ")?;
@@ -192,7 +186,7 @@ impl fmt::Display for Value<'_> {
             Self::Number(Kind::Switch, _) => f.write_str("on"),
             Self::Number(Kind::Word(words), n) => f.write_str(words.get(n).unwrap_or(&"")),
             Self::Number(Kind::SizeOrAll, usize::MAX) => f.write_str("all"),
-            Self::Number(Kind::Size { .. } | Kind::SizeOrAll, n) => Size(n).fmt(f),
+            Self::Number(Kind::Size(..) | Kind::SizeOrAll, n) => Size(n).fmt(f),
             Self::Number(kind, n) => match signal_name(n) {
                 Some(name) if kind == Kind::Signal => f.write_str(name),
                 _ => write!(f, "{n}"),

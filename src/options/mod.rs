@@ -248,7 +248,7 @@ options! {
         /// Return empty pages to the kernel.
         release, with_release: bool = true, Kind::Switch, Live;
         /// Blocks of this size or more get a guarded mapping of their own.
-        large_threshold, with_large_threshold: usize = 128 * KIB, Kind::size(1, 128 * KIB), Live;
+        large_threshold, with_large_threshold: usize = 128 * KIB, Kind::Size(1, 128 * KIB), Live;
         /// The most arenas that threads spread over; 0 is one for each CPU.
         arenas, with_arenas: u32 = 0, Kind::Count(64), Shape;
         /// After a report, abort, or block the call and go on.
@@ -284,7 +284,7 @@ options! {
         /// Sample blocks, for a profile of the stacks that hold memory.
         profile, with_profile: bool = false, Kind::Switch, Live;
         /// The mean bytes from one sample to the next; 1 records every block.
-        profile_interval, with_profile_interval: usize = 512 * KIB, Kind::size(1, 1024 * MIB), Live;
+        profile_interval, with_profile_interval: usize = 512 * KIB, Kind::Size(1, 1024 * MIB), Live;
         /// Write the profile whenever the peak has grown by this many percent; 0 is never.
         profile_growth, with_profile_growth: u32 = 10, Kind::Count(1000), Process;
         /// The signal that writes the profile; 0 is none.
