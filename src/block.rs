@@ -98,13 +98,9 @@ impl Block {
 
     /// A fault about the block, which shows at the byte at `address`.
     pub(crate) fn fault(&self, kind: FaultKind, address: usize, detail: Detail) -> Fault {
-        Fault {
-            size: Some(self.size),
-            offset: Some(address.wrapping_sub(self.address) as isize),
-            allocated_at: self.history.allocated_at,
-            freed_at: self.history.freed_at,
-            ..Fault::new(kind, self.address, detail)
-        }
+        let History { allocated_at, freed_at, .. } = self.history;
+        let (size, offset) = (Some(self.size), Some(address.wrapping_sub(self.address) as isize));
+        Fault { kind, address: self.address, size, offset, detail, allocated_at, freed_at }
     }
 
     /// A fault about a pointer into or near the block.

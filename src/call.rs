@@ -66,10 +66,6 @@ impl Function {
         matches!(self, Self::Calloc | Self::RustAllocZeroed)
     }
 
-    pub(crate) fn reallocates(self) -> bool {
-        matches!(self, Self::Realloc | Self::RustRealloc)
-    }
-
     /// Whether it is given a `Layout`, which is always checked.
     pub(crate) fn has_layout(self) -> bool {
         matches!(self, Self::RustDealloc | Self::RustRealloc)
@@ -91,11 +87,4 @@ pub struct Call {
     pub caller: usize,
     /// What was called.
     pub function: Function,
-}
-
-impl Call {
-    /// A call whose caller is unknown.
-    pub const fn new(function: Function) -> Self {
-        Self { function, caller: 0 }
-    }
 }

@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::global::{call, given};
 use crate::heap::process::{self, UNSTATED};
 use crate::heap::registry::Entered;
-use crate::heap::{Handle, MAX_NAME, Name, calls};
+use crate::heap::{Change, Handle, MAX_NAME, Name, calls};
 use crate::options::{OptionError, Options};
 use crate::sys::{Abandoned, tls};
 
@@ -108,10 +108,7 @@ impl Heap {
         if self.handle == Handle::DEFAULT { &FIRST_OPTIONS } else { &UNSTATED }
     }
 
-    fn change_options(
-        &self,
-        change: impl FnOnce(&Options) -> Result<Options, OptionError>,
-    ) -> Result<(), OptionError> {
+    fn change_options(&self, change: Change) -> Result<(), OptionError> {
         process::start(self.first_options());
         self.enter().map_or(Ok(()), |heap| heap.change_options(change))
     }
@@ -134,12 +131,12 @@ impl Heap {
     /// Replaces the options, all or nothing. Those that shape slots can't change, and none can
     /// after `lock=on`.
     pub fn set_options(&self, options: Options) -> Result<(), OptionError> {
-        self.change_options(|_| Ok(options))
+        self.change_options(&|_| Ok(options))
     }
 
     /// Changes options as `SLIMGUARD_OPTIONS` would, all or nothing.
     pub fn configure(&self, text: &str) -> Result<(), OptionError> {
-        self.change_options(|options| options.parse(text))
+        self.change_options(&|options| options.parse(text))
     }
 
     /// Allocates a block, which lasts until it is freed or the heap is reset or dropped.

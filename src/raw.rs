@@ -207,7 +207,10 @@ fn no_alignment_makes_a_safe_call_write_outside_its_slot() {
     crate::testing::alone(|| {
         let heap = into_handle(Heap::new("odd", crate::Options::new()).unwrap());
         for align in [0, 3, 24, 4095, usize::MAX] {
-            assert!(allocate_in(heap, 300, align, Call::new(Function::Aligned)).is_null());
+            assert!(
+                allocate_in(heap, 300, align, Call { function: Function::Aligned, caller: 0 })
+                    .is_null()
+            );
         }
     });
 }

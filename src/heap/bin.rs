@@ -17,7 +17,7 @@ use core::mem::{replace, take};
 use super::delay::Delay;
 use super::shelf::Shelf;
 use crate::block::Block;
-use crate::sys::{Abandoned, Free, Listed, Lists, Random, Shape, SlotList};
+use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList};
 
 /// An idle bin keeps its pool at least while the ledger's clock advances by this many times the
 /// pool's bytes. Refilling a pool advances that clock, so long pools could dissolve one another.
@@ -28,7 +28,6 @@ pub(crate) struct Bin {
     /// Has the shelf's `pool_size` slots whenever one is drawn.
     pool: SlotList,
     delay: Delay,
-    random: Random,
     /// Room for the one slot of a caller with no cache.
     single: SlotList,
     /// The base of the last slot that such a caller freed.
@@ -50,13 +49,12 @@ pub(crate) struct Bin {
 }
 
 impl Bin {
-    pub(super) fn new(shelf: Shelf, random: Random) -> Option<Self> {
+    pub(super) fn new(shelf: Shelf) -> Option<Self> {
         let shape = Shape::of(shelf.owner.class);
         Some(Self {
             pool: SlotList::new(shape),
             delay: Delay::new(&shelf),
             shelf,
-            random,
             single: SlotList::with_capacity(shape, 1)?,
             last_freed: 0,
             had_returns: false,
@@ -94,7 +92,6 @@ impl Bin {
     #[inline(always)]
     pub(super) fn draw(&mut self, lists: &mut Lists, avoid: Option<usize>) -> Option<usize> {
         let (Lists { drawn, freed }, shelf, pool) = (lists, &mut self.shelf, &mut self.pool);
-        let (delay, random) = (&mut self.delay, &self.random);
         if pool.len() < shelf.pool_size {
             pool.reserve(shelf.pool_size - pool.len())?;
             shelf.take(pool, shelf.pool_size);
@@ -105,11 +102,11 @@ impl Bin {
         // After a long run of frees, these are its end, and rejoin their neighbours on the shelf.
         // Otherwise they were in use just now, and the processor's cache still has them.
         if take(&mut self.had_returns) && shelf.goes_round() {
-            delay.pass(freed, 0, shelf, random);
+            self.delay.pass(freed, 0, shelf);
             shelf.put(freed, 0);
         } else {
             drawn.take_from(freed, usize::MAX);
-            delay.pass(drawn, 0, shelf, random);
+            self.delay.pass(drawn, 0, shelf);
         }
         let reused = drawn.len();
         if reused < drawn.capacity() {
@@ -117,12 +114,12 @@ impl Bin {
         }
         let count = drawn.len();
         if shelf.pool_size > 1 {
-            pool.exchange(drawn, 0..count, random);
+            pool.exchange(drawn, 0..count, &shelf.random);
         } else {
             drawn.reverse_from(reused);
         }
         if drawn.last_base()? == avoid.unwrap_or(self.last_freed) {
-            pool.exchange(drawn, count - 1..count, random);
+            pool.exchange(drawn, count - 1..count, &shelf.random);
         }
         Some(self.note_draw())
     }
@@ -130,7 +127,7 @@ impl Bin {
     /// Takes back the slots from `from` on.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
         self.had_returns = true;
-        self.delay.pass(slots, from, &mut self.shelf, &self.random);
+        self.delay.pass(slots, from, &mut self.shelf);
         self.shelf.put(slots, from);
     }
 

@@ -1,7 +1,6 @@
 //! Checks of a whole heap.
 
 use super::observer::Handle;
-use super::registry::Entered;
 use super::state::HeapState;
 use super::thread::{Process, Thread};
 use crate::call::Call;
@@ -13,6 +12,8 @@ use crate::sys::{Listed, large};
 /// Reports have to wait until the locks are released, so damage is gathered a little at a time.
 type Found = [Option<Damage>; 8];
 
+type Search = fn(&HeapState, Option<&Thread>, &mut Found);
+
 /// Adds as much of `damage` as there is room for. Finding a piece marks it, so none is looked for
 /// that could not be reported.
 fn gather(found: &mut Found, damage: impl Iterator<Item = Damage>) {
@@ -21,7 +22,7 @@ fn gather(found: &mut Found, damage: impl Iterator<Item = Damage>) {
 }
 
 /// Looks at every canary and freed slot.
-fn all_of(heap: &HeapState, found: &mut Found) {
+fn all_of(heap: &HeapState, _: Option<&Thread>, found: &mut Found) {
     let mode = heap.mode().verifying_all();
     heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(|r| gather(found, r.check(mode))));
     let own = large::entries().filter(|entry| entry.heap() == Some(heap.id));
@@ -42,19 +43,13 @@ fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) {
 }
 
 impl Process {
-    /// Holds a heap, or gives the fault of its having been destroyed.
-    #[inline(always)]
-    pub(crate) fn enter(&self, heap: Handle, thread: Option<&Thread>) -> Result<Entered, Fault> {
-        self.heaps.enter(heap, thread.map_or(0, |thread| thread.arena)).ok_or_else(|| heap.fault())
-    }
-
     /// Checks every canary and freed slot of a heap, reports each fault, and returns their number.
     pub(crate) fn check(&self, heap: Handle, thread: Option<&Thread>, call: Call) -> usize {
-        self.report_all(heap, thread, call, &all_of)
+        self.report_all(heap, thread, call, all_of)
     }
 
     pub(super) fn check_waiting_slots(&self, heap: Handle, thread: Option<&Thread>, call: Call) {
-        self.report_all(heap, thread, call, &|heap, found| waiting_in(heap, thread, found));
+        self.report_all(heap, thread, call, waiting_in);
         self.heaps.state(heap.0 as u32).inspect(|heap| self.settle_suspicion(heap, thread, call));
     }
 
@@ -79,7 +74,7 @@ impl Process {
         heap: Handle,
         thread: Option<&Thread>,
         call: Call,
-        search: &dyn Fn(&HeapState, &mut Found),
+        search: Search,
     ) -> usize {
         let mut total = 0;
         loop {
@@ -88,7 +83,7 @@ impl Process {
                 return total + 1;
             };
             let mut found = [None; 8];
-            search(&entered, &mut found);
+            search(&entered, thread, &mut found);
             let heap = entered.leave();
             for damage in found.iter().flatten() {
                 self.raise(Some(heap), &damage.fault(Detail::None), call);

@@ -4,7 +4,7 @@ use super::shelf::Shelf;
 use crate::logic::pool::{self, DELAY_PERIOD};
 use crate::options::Id;
 use crate::sync::Relaxed;
-use crate::sys::{Random, Shape, SlotList};
+use crate::sys::{Shape, SlotList};
 
 pub(super) struct Delay {
     pub(super) slots: SlotList,
@@ -30,13 +30,7 @@ impl Delay {
 
     /// Replaces the slots from `from` on by those whose wait is over, which may be fewer.
     #[inline(always)]
-    pub(super) fn pass(
-        &mut self,
-        slots: &mut SlotList,
-        from: usize,
-        shelf: &mut Shelf,
-        random: &Random,
-    ) {
+    pub(super) fn pass(&mut self, slots: &mut SlotList, from: usize, shelf: &mut Shelf) {
         if self.most == 0 {
             return;
         }
@@ -51,7 +45,7 @@ impl Delay {
         {
             self.slots.take_from(slots, 1);
         }
-        self.slots.exchange(slots, from..slots.len(), random);
+        self.slots.exchange(slots, from..slots.len(), &shelf.random);
     }
 
     /// Moves the aim towards the class's share of the heap's budget.

@@ -131,15 +131,13 @@ impl Process {
     /// Counts and reports a fault, which may belong to no heap. The caller holds no lock.
     #[cold]
     pub(crate) fn raise(&self, heap: Option<&HeapState>, fault: &Fault, call: Call) {
-        let fault = match fault.kind {
-            FaultKind::InvalidFree if call.function.reallocates() => {
-                Fault { kind: FaultKind::InvalidRealloc, ..*fault }
-            }
-            FaultKind::DoubleFree if call.function.reallocates() => {
-                Fault { kind: FaultKind::InvalidRealloc, detail: Detail::Freed, ..*fault }
-            }
-            _ => *fault,
+        let reallocates = matches!(call.function, Function::Realloc | Function::RustRealloc);
+        let (kind, detail) = match fault.kind {
+            FaultKind::InvalidFree if reallocates => (FaultKind::InvalidRealloc, fault.detail),
+            FaultKind::DoubleFree if reallocates => (FaultKind::InvalidRealloc, Detail::Freed),
+            kind => (kind, fault.detail),
         };
+        let fault = Fault { kind, detail, ..*fault };
         let name = heap.map_or(Name::EMPTY, HeapState::name);
         let class = region_at(fault.address).map(|region| region.class);
         heap.and_then(|heap| heap.faults_in(class)).map(|count| count.fetch_add(1, Relaxed));

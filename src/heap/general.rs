@@ -16,7 +16,7 @@ use super::thread::{Process, Thread};
 use super::watch::Attempt;
 use super::{process, supply};
 use crate::call::Call;
-use crate::fault::{Detail, Fault, FaultKind};
+use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::logic::class::NARROW_LIMIT;
 use crate::logic::pool::LONGEST_CACHED;
 use crate::mode::Use;
@@ -54,6 +54,9 @@ pub(super) struct Job {
     may_reclaim: bool,
 }
 
+/// A call's heap, and the region or mapping of its block.
+type Target = (Entered, Option<Found>);
+
 impl Job {
     pub(super) fn allocate(heap: Option<Handle>, request: Request, call: Call) -> Self {
         Self { heap, ..Self::take(Given::NOTHING, Some(request), call) }
@@ -81,7 +84,11 @@ impl Job {
         let (call, request) = (self.call, self.request);
         let report = |fault: &Fault| process.raise(None, fault, call);
         let (entered, found) = self.enter(process, thread).inspect_err(report).or(Err(false))?;
-        let mut attempt = Attempt::new(&entered, thread, call, (&mut self.given, request));
+        let (heap, arena, mode, given) =
+            (entered.heap, entered.arena, entered.mode(), &mut self.given);
+        let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
+        let stack = stack.unwrap_or(StackId::NONE);
+        let mut attempt = Attempt { heap, arena, thread, mode, call, given, request, stack };
         let outcome = match found {
             Some(Found::Region(region)) => attempt.take_small(region),
             Some(Found::Mapping(entry)) => attempt.take_large(entry),
@@ -97,7 +104,7 @@ impl Job {
         let reclaims = matches!(refused, Refused::OutOfMemory) && mem::take(&mut self.may_reclaim);
         let (fault, retries) = if reclaims { (None, true) } else { attempt.diagnose(refused) };
         process.settle_suspicion(entered.leave(), thread, call);
-        fault.inspect(|fault| process.raise(Some(attempt.heap), fault, call));
+        fault.inspect(|fault| process.raise(Some(heap), fault, call));
         if reclaims {
             process::reclaim(thread);
         }
@@ -105,13 +112,9 @@ impl Job {
         Err(retries)
     }
 
-    /// Holds the call's heap, and finds the region or mapping of its block.
+    /// Finds the call's target, and holds its heap.
     #[inline(always)]
-    fn enter(
-        &self,
-        process: &Process,
-        thread: Option<&Thread>,
-    ) -> Result<(Entered, Option<Found>), Fault> {
+    fn enter(&self, process: &Process, thread: Option<&Thread>) -> Result<Target, Fault> {
         let address = self.given.pointer.address();
         if address == 0 {
             let heap = self.heap.or(thread.map(Thread::current)).unwrap_or(Handle::DEFAULT);

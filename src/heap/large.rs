@@ -69,12 +69,9 @@ impl LargeBlocks {
     pub(super) fn new() -> Self {
         let most_held = (process::address_space() / 16).clamp(LEAST_HELD, MOST_HELD);
         let holds = [Hold::new(64, most_held), Hold::new(16_384, 512 << 20)];
-        Self {
-            pools: Lock::new(PackedVec::new()),
-            freed: Lock::new(Freed { stock: Stock::default(), holds }),
-            longest_held: most_held / 2,
-            isolated: AtomicUsize::new(0),
-        }
+        let freed = Lock::new(Freed { stock: Stock::default(), holds });
+        let (pools, isolated) = (Lock::new(PackedVec::new()), AtomicUsize::new(0));
+        Self { pools, freed, longest_held: most_held / 2, isolated }
     }
 
     pub(super) fn locks(&self) -> [&dyn AnyLock; 2] {
@@ -142,11 +139,8 @@ impl LargeBlocks {
             large.release(recycles, self.longest_held, !is_isolated && !hold::is_crowded());
         self.isolated.fetch_sub(is_isolated.into(), Relaxed);
         if let Some((mapping, written)) = recycled {
-            let evicted = self.freed.lock_unless_held().map(|mut freed| {
-                freed.stock.note_written(len, written);
-                freed.stock.add(mapping, len)
-            });
-            drop(evicted);
+            let freed = self.freed.lock_unless_held();
+            drop(freed.map(|mut freed| freed.stock.add(mapping, len, written)));
             self.shrink_stock(usize::MAX);
         }
         self.hold(held, is_isolated);

@@ -54,5 +54,5 @@ pub(crate) use cache::CACHES_ARE_FORGONE;
 pub(crate) use large::data_len_for;
 pub(crate) use observer::{Event, Handle};
 pub(crate) use request::{FAMILIES_ARE_MIXED, Given, Request};
-pub(crate) use state::{HeapState, MAX_NAME, Name};
+pub(crate) use state::{Change, HeapState, MAX_NAME, Name};
 pub(crate) use watch::CHECKPOINT;

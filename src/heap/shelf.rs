@@ -32,6 +32,7 @@ pub(crate) struct Shelf {
     /// Those of its heap.
     pub(super) options: &'static SharedOptions,
     pub(super) ledger: &'static Ledger,
+    pub(super) random: Random,
     pub(crate) slot_size: usize,
     /// With a pool of one slot, blocks are handed out in the order in which their slots are taken.
     pub(super) pool_size: usize,
@@ -53,11 +54,13 @@ impl Shelf {
         owner: Owner,
         options: &'static SharedOptions,
         ledger: &'static Ledger,
+        random: Random,
     ) -> Self {
         Self {
             owner,
             options,
             ledger,
+            random,
             slot_size: class::slot_size(owner.class),
             pool_size: 1 << class::pool_bits(owner.class, options.mode().entropy()),
             regions: PackedVec::new(),
@@ -175,7 +178,7 @@ impl Shelf {
             let is_guarded = match interval {
                 0 => false,
                 1..=LONGEST_INTERVAL => true,
-                _ => Random::new()?.below(interval) < slabs.region().geometry.pages(page_size()),
+                _ => self.random.below(interval) < slabs.region().geometry.pages(page_size()),
             };
             let slab = slabs.open(is_guarded)?;
             if slabs[slab].usable > 0 {
@@ -237,14 +240,14 @@ impl Shelf {
         self.quarantine.pop().map(|_| (rank, slab))
     }
 
-    /// Unmaps the regions that `is_due` picks among those with no slot out. One that a sweep has
+    /// Unmaps the regions of at `least` some length that have no slot out. One that a sweep has
     /// just left resident may have a write after free, and stays until that is reported.
-    pub(super) fn unmap_empty_regions(&mut self, is_due: impl Fn(&Slabs) -> bool) {
+    pub(super) fn unmap_empty_regions(&mut self, least: usize) {
         let is_needed = |slabs: &Slabs| {
             !(0..slabs.len()).all(|slab| slabs.is_slab_empty(slab))
                 || self.ledger.suspects_damage.load(Relaxed) && slabs.resident() > 0
         };
-        let kept = self.regions.partition(|slabs| !is_due(slabs) || is_needed(slabs));
+        let kept = self.regions.partition(|slabs| slabs.mapped() < least || is_needed(slabs));
         self.current = 0;
         self.regions.drain_from(kept, |slabs| {
             self.quarantine.retain(|(region, ..)| !core::ptr::eq(*region, slabs.region()));

@@ -41,6 +41,9 @@ impl Name {
     }
 }
 
+/// Makes new options out of those in force.
+pub(crate) type Change<'a> = &'a dyn Fn(&Options) -> Result<Options, OptionError>;
+
 pub(super) struct Settings {
     pub(super) name: Name,
     pub(super) options: Options,
@@ -116,10 +119,7 @@ impl HeapState {
     }
 
     /// Replaces the options with what `change` makes of them, all or nothing.
-    pub(crate) fn change_options(
-        &self,
-        change: impl FnOnce(&Options) -> Result<Options, OptionError>,
-    ) -> Result<(), OptionError> {
+    pub(crate) fn change_options(&self, change: Change) -> Result<(), OptionError> {
         let mut settings = self.settings.lock();
         let Some(settings) = settings.as_mut() else { return Ok(()) };
         let new = change(&settings.options)?;
@@ -201,8 +201,9 @@ impl HeapState {
 
     #[cold]
     fn make_bin(&'static self, bin: &mut Option<Bin>, arena: usize, class: usize) {
-        let shelf = Shelf::new(Owner { heap: self.id, arena, class }, &self.options, &self.ledger);
-        *bin = Random::new().and_then(|random| Bin::new(shelf, random));
+        let owner = Owner { heap: self.id, arena, class };
+        let shelf = |random| Shelf::new(owner, &self.options, &self.ledger, random);
+        *bin = Random::new().map(shelf).and_then(Bin::new);
     }
 
     /// Returns the slots from `kept` on, which are of one class, to the arenas that they came from.
@@ -233,9 +234,7 @@ impl HeapState {
     /// Visits the blocks that are live, or claimed by a call. `visit` must not call the allocator.
     pub(crate) fn for_each_occupant(&self, mut visit: impl FnMut(&Block)) {
         let occupies = |block: &Block| block.is_live() || block.state == record::CLAIMED;
-        self.for_each_bin(None, |bin| {
-            bin.blocks().filter(occupies).for_each(|block| visit(&block))
-        });
+        self.for_each_bin(None, |bin| bin.blocks().filter(occupies).for_each(|one| visit(&one)));
         let large = sys::large::entries().filter_map(|entry| entry.block()).filter(occupies);
         large.filter(|block| block.heap == self.id).for_each(|block| visit(&block));
     }

@@ -68,17 +68,14 @@ impl Stock {
         len <= self.allowance && !self.pause.passes_over(len)
     }
 
-    /// Learns how much had been written in a block of `len` bytes that it wanted.
-    pub(super) fn note_written(&mut self, len: usize, written: usize) {
-        self.pause.note(len, written);
-    }
-
     fn note_dropped(&mut self, len: usize) {
         self.dropped = (self.dropped + len).min(MOST_BYTES);
     }
 
-    /// Adds the mapping of a block of `len` bytes, and returns the oldest if there was no slot.
-    pub(super) fn add(&mut self, mapping: Mapping, len: usize) -> Option<Mapping> {
+    /// Adds the mapping of a block of `len` bytes, of which some were `written`. Returns the oldest if
+    /// there was no slot.
+    pub(super) fn add(&mut self, mapping: Mapping, len: usize, written: usize) -> Option<Mapping> {
+        self.pause.note(len, written);
         let evicted = if self.mappings[SLOTS - 1].is_some() { self.remove(0) } else { None };
         if let Some(slot) = self.mappings.iter_mut().find(|slot| slot.is_none()) {
             *slot = Some((mapping, len));

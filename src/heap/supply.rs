@@ -40,12 +40,8 @@ impl Attempt<'_> {
     }
 
     /// Changes a small block's size without copying it, if that suits the request.
-    pub(super) fn resize_in_slot(
-        &self,
-        block: &mut Claimed,
-        Request { size, .. }: Request,
-    ) -> bool {
-        size < self.mode.large_threshold() && block.resize(size, self.mode)
+    pub(super) fn resize_in_slot(&self, block: &mut Claimed, request: Request) -> bool {
+        request.size < self.mode.large_threshold() && block.resize(request.size, self.mode)
     }
 
     /// Wipes a block of this heap, and passes its slot on.

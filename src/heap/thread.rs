@@ -5,9 +5,10 @@ use core::cell::Cell;
 use super::arenas::MAX_ARENAS;
 use super::cache::Cache;
 use super::observer::Handle;
-use super::registry::Registry;
+use super::registry::{Entered, Registry};
 use super::routes::WideRoutes;
 use super::state::HeapState;
+use crate::fault::Fault;
 use crate::mode::Mode;
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::{Exclusive, Random};
@@ -34,6 +35,12 @@ impl Process {
             arena_loads: [const { AtomicU32::new(0) }; MAX_ARENAS],
             wide_routes: WideRoutes::new(),
         }
+    }
+
+    /// Holds a heap, or gives the fault of its having been destroyed.
+    #[inline(always)]
+    pub(crate) fn enter(&self, heap: Handle, thread: Option<&Thread>) -> Result<Entered, Fault> {
+        self.heaps.enter(heap, thread.map_or(0, |thread| thread.arena)).ok_or_else(|| heap.fault())
     }
 
     /// Forgets the threads that a fork left behind. Their caches may have been half changed, so the
@@ -139,11 +146,8 @@ impl Thread {
 
     /// Changes the current heap, and returns the one before.
     pub(super) fn set_current(&self, heap: Handle) -> Handle {
-        self.mode.set(if heap == Handle::DEFAULT {
-            &self.heap.options.mode
-        } else {
-            &GENERAL_ONLY
-        });
+        let is_default = heap == Handle::DEFAULT;
+        self.mode.set(if is_default { &self.heap.options.mode } else { &GENERAL_ONLY });
         self.current.replace(heap)
     }
 

@@ -72,7 +72,7 @@ impl HeapState {
             true => bin.shelf.sweep(),
             false => {
                 self.wind_down(bin);
-                bin.shelf.unmap_empty_regions(|slabs| slabs.mapped() >= WORTH_UNMAPPING);
+                bin.shelf.unmap_empty_regions(WORTH_UNMAPPING);
             }
         });
         self.large.give_way(false);
@@ -82,7 +82,7 @@ impl HeapState {
     pub(super) fn unmap_empty_regions(&self) {
         self.for_each_bin(None, |bin| {
             self.wind_down(bin);
-            bin.shelf.unmap_empty_regions(|_| true);
+            bin.shelf.unmap_empty_regions(0);
         });
     }
 }

@@ -2,7 +2,6 @@
 //! trace or a profile.
 
 use super::observer::{Event, Inspector, Observer};
-use super::registry::Entered;
 use super::request::{Given, Request};
 use super::state::HeapState;
 use super::thread::Thread;
@@ -35,18 +34,6 @@ pub(super) struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub(super) fn new(
-        heap: &Entered,
-        thread: Option<&'a Thread>,
-        call: Call,
-        (given, request): (&'a mut Given, Option<Request>),
-    ) -> Self {
-        let mode = heap.mode();
-        let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
-        let stack = stack.unwrap_or(StackId::NONE);
-        Self { heap: heap.heap, arena: heap.arena, thread, mode, call, given, request, stack }
-    }
-
     /// The thread, if its cache and countdown serve this heap.
     pub(super) fn home_thread(&self) -> Option<&'a Thread> {
         self.thread.filter(|_| self.heap.id == 0)

@@ -114,13 +114,7 @@ pub(crate) fn stand_in(tight: usize, entropy: Entropy) -> usize {
 //@ requires roomy >= FIRST_ROOMY
 fn may_stand_in(roomy: usize) -> bool {
     let (size, step) = (slot_size(roomy), (roomy - FIRST_ROOMY) % 4);
-    if size <= 256 {
-        step == 0
-    } else if size <= 3072 {
-        step == 0 || step == 2
-    } else {
-        step == 1
-    }
+    if size <= 3072 { step == 0 || step == 2 && size > 256 } else { step == 1 }
 }
 
 /// The class for a small block with no tight one, aligned to at most [`MAX_ALIGN`].

@@ -216,7 +216,11 @@ impl Extent {
         unsafe {
             let read = |lead: *mut u8| if is_racy { racy::read_byte(lead) } else { lead.read() };
             let is_lead_intact = !self.has_lead || read(self.block.as_ptr().sub(1)) == leading;
-            (is_lead_intact, self.tail.map_or(0, |_| trailing.equal_bytes(self.read_tail(is_racy))))
+            let has_tail = self.tail.is_some();
+            (
+                is_lead_intact,
+                if has_tail { trailing.equal_bytes(self.read_tail(is_racy)) } else { 0 },
+            )
         }
     }
 

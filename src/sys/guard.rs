@@ -70,7 +70,8 @@ pub(super) unsafe fn close(start: usize, len: usize) -> Fence {
 /// # Safety
 /// As for [`close`].
 pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
-    if is_due() && charge_split() {
+    let charge = |splits: usize| (splits < BUDGET).then_some(splits + 1);
+    if is_due() && SPLITS.fetch_update(Relaxed, Relaxed, charge).is_ok() {
         // SAFETY: the caller owns the range. A failure may have closed a part of it, and while
         // that can't be undone the fence counts as made, so that nobody uses the range.
         if unsafe {
@@ -115,11 +116,7 @@ pub(super) unsafe fn remove_regions(start: usize, len: usize) -> bool {
 /// The caller owns the range, and `fence` is what closed it.
 pub(super) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
     // SAFETY: as the caller promised.
-    let opened = unsafe { open_part(start, len, fence) };
-    if opened {
-        fence.forget();
-    }
-    opened
+    unsafe { open_part(start, len, fence) }.then(|| fence.forget()).is_some()
 }
 
 /// Undoes [`close`] for one end of a range, and leaves the fence standing on the rest.
@@ -140,11 +137,6 @@ pub(super) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
 /// How many fences were asked for and not made.
 pub(crate) fn skipped() -> usize {
     SKIPPED.load(Relaxed)
-}
-
-/// Takes one split of a mapping from the budget.
-fn charge_split() -> bool {
-    SPLITS.fetch_update(Relaxed, Relaxed, |used| (used < BUDGET).then_some(used + 1)).is_ok()
 }
 
 fn is_due() -> bool {

@@ -15,16 +15,16 @@ use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicUsize, Relaxed};
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 /// Hints start over after this many bytes.
 const WINDOW: usize = 16 << 30;
-const CHUNK_BYTES: usize = 64 << 10;
 
 /// A start and an end. A start of zero is a vacant entry.
 type Listed = [AtomicUsize; 2];
+type Chunk = [Listed; 4096];
 
 static FIRST_HINT: AtomicUsize = AtomicUsize::new(0);
 static EVER_MAPPED: AtomicUsize = AtomicUsize::new(0);
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 static FIRST_ENTRIES: [Listed; 32] = [const { [const { AtomicUsize::new(0) }; 2] }; 32];
-static CHUNKS: [AtomicPtr<Listed>; 64] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 64];
+static CHUNKS: [AtomicPtr<Chunk>; 64] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 64];
 
 pub(super) fn start_at(address: usize) {
     FIRST_HINT.store(address, Relaxed);
@@ -87,12 +87,9 @@ pub(crate) fn metadata_ranges() -> impl Iterator<Item = [usize; 2]> {
 }
 
 fn entries() -> impl Iterator<Item = &'static Listed> {
-    let chunks =
-        CHUNKS.iter().map(|chunk| chunk.load(Acquire)).take_while(|start| !start.is_null());
     // SAFETY: `list` mapped each chunk for good, and zeros are entries.
-    let chunk =
-        |start| unsafe { core::slice::from_raw_parts(start, CHUNK_BYTES / size_of::<Listed>()) };
-    FIRST_ENTRIES.iter().chain(chunks.map(<*mut Listed>::cast_const).flat_map(chunk))
+    let chunks = CHUNKS.iter().map_while(|chunk| unsafe { chunk.load(Acquire).as_ref() });
+    FIRST_ENTRIES.iter().chain(chunks.flatten())
 }
 
 /// If there is no memory to list a mapping, it is searched like the program's own.
@@ -106,11 +103,11 @@ fn list(start: usize, end: usize) -> Option<()> {
             return Some(());
         }
         let vacant = CHUNKS.iter().find(|chunk| chunk.load(Relaxed).is_null())?;
-        let chunk = map_unlisted(CHUNK_BYTES)?;
+        let chunk = map_unlisted(size_of::<Chunk>())?;
         let start = chunk.as_ptr().cast();
         if vacant.compare_exchange(core::ptr::null_mut(), start, AcqRel, Relaxed).is_err() {
             // SAFETY: it was mapped just above, and was never shared.
-            unsafe { unmap_metadata(chunk, CHUNK_BYTES) };
+            unsafe { unmap_metadata(chunk, size_of::<Chunk>()) };
         }
     }
 }

@@ -95,8 +95,9 @@ pub(crate) fn out_of_memory() -> *mut u8 {
 pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {
     visit(&examine::PINS);
     visit(&region::ADDING_HISTORIES);
-    let locks = [large_index::lock(), placement::lock(), store::lock()];
-    locks.into_iter().flatten().for_each(visit);
+    large_index::lock().inspect(|lock| visit(*lock));
+    roots::get::<Lock<placement::Placement>>().inspect(|lock| visit(*lock));
+    roots::get::<Lock<store::Store>>().inspect(|lock| visit(*lock));
 }
 
 /// Gives a forked child randomness and addresses of its own.

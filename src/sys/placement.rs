@@ -6,7 +6,7 @@
 //! the kernel counts them as one of the process's 65,530 mappings.
 
 use super::cell::{Link, Zeroable};
-use super::lock::{AnyLock, Lock};
+use super::lock::Lock;
 use super::memory::{self, Access};
 use super::metadata::HUGE_PAGE;
 use super::page_map::{GRANULE, LEAF_SPAN, granules};
@@ -22,7 +22,7 @@ const TRIES_IN_WINDOW: usize = 8;
 const WINDOWS_TRIED: usize = 3;
 const MOST_SCATTERED: usize = 4096;
 
-struct Placement {
+pub(super) struct Placement {
     /// Zero until it is chosen.
     window: usize,
     regions: usize,
@@ -39,10 +39,6 @@ unsafe impl Zeroable for Placement {}
 // SAFETY: the part is its own.
 unsafe impl Rooted for Lock<Placement> {
     const PART: (usize, usize) = roots::part::PLACEMENT;
-}
-
-pub(super) fn lock() -> Option<&'static dyn AnyLock> {
-    Some(roots::get::<Lock<Placement>>()?)
 }
 
 /// Gives later regions addresses that are unrelated to those of earlier ones.
@@ -110,8 +106,8 @@ pub(super) fn create(
 ) -> Option<(&'static Region, usize)> {
     let mut placement = roots::get_or_start::<Lock<Placement>>()?.lock_unless_held()?;
     if owner.heap != 0 && placement.tombstone.is_none() {
-        placement.tombstone =
-            Some(placement.description(Owner { heap: DESTROYED, ..owner }, geometry, 0)?);
+        let nobody = Owner { heap: DESTROYED, ..owner };
+        placement.tombstone = Some(placement.description(nobody, geometry, 0)?);
     }
     let (map, len) = (roots::get::<RegionMap>()?, slabs * geometry.stride);
     let access = if owner.class == ZERO_CLASS { Access::None } else { Access::ReadWrite };
@@ -137,20 +133,15 @@ pub(super) fn create(
     Some((region, mapped))
 }
 
-/// Unmaps a region of which `used` slots were ever opened. With `leaves_tombstone`, its addresses
+/// Unmaps a region of which `used` slots were ever opened. If it `marks` its addresses, they
 /// are remembered as a destroyed heap's.
 ///
 /// # Safety
 /// `create` gave the region and `mapped`, and nothing will use its slots again.
-pub(super) unsafe fn destroy(
-    region: &'static Region,
-    mapped: usize,
-    used: usize,
-    leaves_tombstone: bool,
-) {
+pub(super) unsafe fn destroy(region: &'static Region, mapped: usize, used: usize, marks: bool) {
     let placement = roots::get::<Lock<Placement>>().and_then(Lock::lock_unless_held);
     let (Some(mut placement), Some(map)) = (placement, roots::get::<RegionMap>()) else { return };
-    let (start, after) = (region.start(), placement.tombstone.filter(|_| leaves_tombstone));
+    let (start, after) = (region.start(), placement.tombstone.filter(|_| marks));
     granules(start, mapped).filter_map(|at| map.get(at)).for_each(|entry| entry.set(after));
     region.erase(used);
     // SAFETY: the caller is done with the slots.

@@ -37,9 +37,8 @@ pub(crate) unsafe fn read_word(address: usize) -> usize {
         word
     }
     #[cfg(not(native_asm))]
-    usize::from_ne_bytes(core::array::from_fn(|at| {
-        // SAFETY: as the caller promised.
-        unsafe { core::sync::atomic::AtomicU8::from_ptr(super::memory::pointer(address + at)) }
-            .load(crate::sync::Relaxed)
+    // SAFETY: as the caller promised.
+    usize::from_ne_bytes(core::array::from_fn(|at| unsafe {
+        core::sync::atomic::AtomicU8::from_ptr((address + at) as _).load(crate::sync::Relaxed)
     }))
 }

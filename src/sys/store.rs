@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::cell::{Link, Zeroable};
-use super::lock::{AnyLock, Lock};
+use super::lock::Lock;
 use super::metadata::{map_metadata, metadata_bytes, unmap_metadata};
 use super::roots::{self, Rooted};
 
@@ -12,7 +12,7 @@ pub(super) const ALIGN: usize = 64;
 /// Longer pieces get a mapping of their own, which goes back to the kernel with them.
 pub(super) const LARGEST: usize = 32 << 10;
 
-struct Store {
+pub(super) struct Store {
     /// What is left of the last mapping.
     next: Option<NonNull<u8>>,
     left: usize,
@@ -27,10 +27,6 @@ unsafe impl Zeroable for Store {}
 // SAFETY: the part is its own.
 unsafe impl Rooted for Lock<Store> {
     const PART: (usize, usize) = roots::part::STORE;
-}
-
-pub(super) fn lock() -> Option<&'static dyn AnyLock> {
-    Some(roots::get::<Lock<Store>>()?)
 }
 
 fn order(bytes: usize) -> usize {

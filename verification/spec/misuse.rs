@@ -192,7 +192,9 @@ impl Model {
                 // The record of a damaged block has no room for its family.
                 if self.known(heap).options.check_delete && !self.harm.spills.contains_key(&block) {
                     // SAFETY: the call is refused.
-                    let free = || unsafe { super::model::free(block as _, None, Call::new(wrong)) };
+                    let free = || unsafe {
+                        super::model::free(block as _, None, Call { function: wrong, caller: 0 })
+                    };
                     self.expect_refusal(&[WrongFamily], block, free);
                 }
             }
@@ -209,7 +211,9 @@ impl Model {
             }
             Misuse::StaleHandle => {
                 let Some(handle) = self.destroyed else { return };
-                let allocate = || raw::allocate_in(handle, 8, 8, Call::new(Function::Malloc));
+                let allocate = || {
+                    raw::allocate_in(handle, 8, 8, Call { function: Function::Malloc, caller: 0 })
+                };
                 self.expect_refusal(&[DestroyedHeap], handle as usize, || {
                     assert!(allocate().is_null())
                 });
@@ -249,9 +253,19 @@ impl Model {
         self.expect_refusal(kinds, address, || unsafe {
             match reallocates {
                 true => assert!(
-                    raw::reallocate(address as _, 9, 1, Call::new(Function::Realloc)).is_null()
+                    raw::reallocate(
+                        address as _,
+                        9,
+                        1,
+                        Call { function: Function::Realloc, caller: 0 }
+                    )
+                    .is_null()
                 ),
-                false => super::model::free(address as _, None, Call::new(Function::Free)),
+                false => super::model::free(
+                    address as _,
+                    None,
+                    Call { function: Function::Free, caller: 0 },
+                ),
             }
         });
     }

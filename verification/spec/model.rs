@@ -219,7 +219,7 @@ impl Model {
 
     fn allocate(&mut self, heap: Option<usize>, function: Function, size: usize, align: usize) {
         let (owner, failures) = (heap.unwrap_or(self.current), system().failures);
-        let (call, global) = (Call::new(function), SlimGuard::new());
+        let (call, global) = (Call { function, caller: 0 }, SlimGuard::new());
         let address = |block: Option<core::ptr::NonNull<u8>>| block.map_or(0, |b| b.addr().get());
         let block = match (heap, function, layout(size, align).filter(|_| size != 0)) {
             // SAFETY: the size is not zero.
@@ -327,7 +327,7 @@ impl Model {
                 Function::Free if is_rust => {
                     SlimGuard::new().dealloc(block as _, layout(size, 1).unwrap())
                 }
-                function => free(block as _, is_rust.then_some(size), Call::new(function)),
+                function => free(block as _, is_rust.then_some(size), Call { function, caller: 0 }),
             }
         }
         self.expect_damage_reported(block);
@@ -362,7 +362,12 @@ impl Model {
                 Some(_) => {
                     SlimGuard::new().realloc(block as _, layout(old.size, align).unwrap(), size)
                 }
-                None => raw::reallocate(block as _, size, align, Call::new(Function::Realloc)),
+                None => raw::reallocate(
+                    block as _,
+                    size,
+                    align,
+                    Call { function: Function::Realloc, caller: 0 },
+                ),
             }
         } as usize;
         self.expect_damage_reported(block);

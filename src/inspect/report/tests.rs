@@ -75,7 +75,13 @@ fn a_fault_inside_the_callback_is_counted_but_does_not_recurse() {
     static CALLS: AtomicU64 = AtomicU64::new(0);
     fn provoke() {
         let fault = Fault::new(FaultKind::Overflow, 0x77, Detail::None);
-        raise(&fault, Call::new(Function::Check), "callback test", OnFault::Report, 0);
+        raise(
+            &fault,
+            Call { function: Function::Check, caller: 0 },
+            "callback test",
+            OnFault::Report,
+            0,
+        );
     }
     set_fault_callback(Some(|report| {
         if report.heap == "callback test" {

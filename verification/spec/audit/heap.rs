@@ -25,7 +25,8 @@ pub(crate) fn cached_slots() -> Vec<Listed> {
 
 /// Checks a heap as the end of the process does, and returns the slots that this should cover.
 pub(crate) fn check_as_at_exit(handle: u64) -> Vec<Range<usize>> {
-    let (heap, call) = (process::state(handle as u32).unwrap(), Call::new(Function::Check));
+    let (heap, call) =
+        (process::state(handle as u32).unwrap(), Call { function: Function::Check, caller: 0 });
     tls::with(|thread| process::get().unwrap().check_waiting_slots(Handle(handle), thread, call));
     assert!(!heap.ledger.suspects_damage.load(Relaxed), "a write was seen and never reported");
     let mut listed = cached_slots();

@@ -31,9 +31,8 @@ fn bin(bits: u8, reuse_delay: u8, seed: u8) -> Bin {
     let options = options.with_entropy(bits).with_reuse_delay(reuse_delay);
     let shared = Box::leak(Box::new(SharedOptions::new()));
     shared.set(&options, Mode::new(&options, false, roots::has_aes()));
-    let shelf =
-        Shelf::new(Owner { heap: 0, arena: 0, class: 3 }, shared, Box::leak(Box::default()));
-    Bin::new(shelf, seeded(seed)).unwrap()
+    let owner = Owner { heap: 0, arena: 0, class: 3 };
+    Bin::new(Shelf::new(owner, shared, Box::leak(Box::default()), seeded(seed))).unwrap()
 }
 
 fn draw(bin: &mut Bin, len: usize) -> SlotList {
