@@ -231,13 +231,10 @@ fn stale_claim(size: usize, is_cached: bool) {
     explore_to(0, 2, move || {
         beside_a_later_block(size, move |stale, _| {
             let Some(region) = region::near(stale) else { return false };
-            let saw_live = region.place(stale).is_some_and(|place| place.room() > 0);
+            let saw_live = region.any().place(stale).is_some_and(|place| place.room() > 0);
             let (mut pointer, any) = (untrusted(stale), Expected::default());
-            let claimed = match region.known(region.shape().width()).filter(|_| is_cached) {
-                Some(known) => Claimed::cached(&mut pointer, known, any),
-                None => Claimed::new(&mut pointer, region, any),
-            };
-            assert!(claimed.is_none());
+            let known = region.known(region.shape.width()).filter(|_| is_cached);
+            assert!(Claimed::new(&mut pointer, known.unwrap_or(region.any()), any).is_none());
             saw_live
         })
     });
