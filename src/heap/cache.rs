@@ -48,6 +48,7 @@ impl Cache {
         class::slot_size(class) <= pool::LONGEST_CACHED
     }
 
+    #[inline(always)]
     pub(super) fn wide_lists(&mut self, class: usize) -> Option<&mut Lists> {
         self.wide.get_mut(class.wrapping_sub(NARROW_CLASSES))
     }

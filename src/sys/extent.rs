@@ -71,15 +71,14 @@ pub(super) struct Tail {
     bits: u32,
 }
 
-/// By the canary's length, less one.
-static TAILS: [Tail; VECTOR] = {
-    let mut tails = [const { Tail { mask: Vector::ZERO, bits: 0 } }; VECTOR];
-    let mut index = 0;
-    while index < VECTOR {
-        let skipped = VECTOR - 1 - index;
-        let mask = Vector::from_bytes((u128::MAX << (8 * skipped)).to_le_bytes());
-        tails[index] = Tail { mask, bits: (u16::MAX << skipped) as u32 };
-        index += 1;
+/// By the canary's length.
+static TAILS: [Tail; VECTOR + 1] = {
+    let mut tails = [const { Tail { mask: Vector::ZERO, bits: 0 } }; VECTOR + 1];
+    let mut len = 1;
+    while len <= VECTOR {
+        let mask = Vector::from_bytes((u128::MAX << (8 * (VECTOR - len))).to_le_bytes());
+        tails[len] = Tail { mask, bits: (u16::MAX << (VECTOR - len)) as u32 };
+        len += 1;
     }
     tails
 };
@@ -96,8 +95,7 @@ pub(crate) struct Extent {
     pub(super) span: usize,
     /// Its end. It fills the room, or the first `span` bytes of that.
     pub(super) end: *mut u8,
-    /// `None` means that there is no room.
-    pub(super) tail: Option<&'static Tail>,
+    pub(super) tail: &'static Tail,
     pub(super) has_lead: bool,
     pub(super) contents: Contents,
 }
@@ -107,8 +105,7 @@ impl Extent {
     pub(super) fn new(block: NonNull<u8>, size: usize, room: usize, span: usize) -> Self {
         let (len, contents) = (room.min(span), Contents::Unknown);
         let end = block.as_ptr().wrapping_add(size + len);
-        let tail = len.checked_sub(1).map(|index| &TAILS[index]);
-        Self { block, size, room, span, end, tail, has_lead: true, contents }
+        Self { block, size, room, span, end, tail: &TAILS[len], has_lead: true, contents }
     }
 
     /// The same, in fewer instructions, for a block that starts at the base of a narrow slot, which has
@@ -124,14 +121,11 @@ impl Extent {
         record: usize,
     ) -> Self {
         const { assert!(size_of::<Tail>().is_multiple_of(STATES) && MAX_SLACK < VECTOR) };
-        // SAFETY: such a record is `STATES` times the slack, which is the index.
-        let tail = unsafe { &*TAILS.as_ptr().byte_add(record * (size_of::<Tail>() / STATES)) };
+        // SAFETY: such a record is `STATES` times the slack, which is one less than the index.
+        let tail =
+            unsafe { &*TAILS.as_ptr().add(1).byte_add(record * (size_of::<Tail>() / STATES)) };
         let end = block.as_ptr().wrapping_add(slot - 1);
-        Self {
-            end,
-            tail: Some(tail),
-            ..Self::new(block, size, record::narrow_room(record), VECTOR)
-        }
+        Self { end, tail, ..Self::new(block, size, record::narrow_room(record), VECTOR) }
     }
 
     pub(crate) fn address(&self) -> usize {
@@ -193,10 +187,10 @@ impl Extent {
         if !mode.canary() {
             return;
         }
-        let (leading, trailing) = self.canaries(mode);
+        let ((leading, trailing), mask) = (self.canaries(mode), self.tail.mask);
         // SAFETY: both lie inside the extent. In a 16-byte slot the vector covers the leading byte.
         unsafe {
-            if let Some(&Tail { mask, .. }) = self.tail {
+            if self.room > 0 {
                 let is_shared = keeps_contents && self.room < self.span;
                 let old = if is_shared { self.read_tail(false) } else { Vector::ZERO };
                 self.write_tail(old.without(mask).or(trailing.and(mask)));
@@ -216,11 +210,9 @@ impl Extent {
         unsafe {
             let read = |lead: *mut u8| if is_racy { racy::read_byte(lead) } else { lead.read() };
             let is_lead_intact = !self.has_lead || read(self.block.as_ptr().sub(1)) == leading;
-            let has_tail = self.tail.is_some();
-            (
-                is_lead_intact,
-                if has_tail { trailing.equal_bytes(self.read_tail(is_racy)) } else { 0 },
-            )
+            let intact =
+                if self.room > 0 { trailing.equal_bytes(self.read_tail(is_racy)) } else { 0 };
+            (is_lead_intact, intact)
         }
     }
 
@@ -229,7 +221,7 @@ impl Extent {
         !mode.canary() || {
             let (is_lead_intact, intact) = self.compare(mode, false);
             // The canary's bits are the highest, so if one is missing the number is less.
-            is_lead_intact && self.tail.is_none_or(|tail| intact >= tail.bits)
+            is_lead_intact && intact >= self.tail.bits
         }
     }
 
@@ -238,9 +230,9 @@ impl Extent {
     #[inline(always)]
     pub(crate) fn damage(&self, mode: Mode) -> Option<usize> {
         let (is_lead_intact, intact) = mode.canary().then(|| self.compare(mode, true))?;
-        match self.tail.map(|tail| tail.bits & !intact) {
-            Some(bits @ 1..) => Some(self.end.addr() - VECTOR + bits.trailing_zeros() as usize),
-            _ => (!is_lead_intact).then(|| self.address() - 1),
+        match self.tail.bits & !intact {
+            0 => (!is_lead_intact).then(|| self.address() - 1),
+            bits => Some(self.end.addr() - VECTOR + bits.trailing_zeros() as usize),
         }
     }
 
@@ -294,11 +286,9 @@ impl Extent {
         unsafe {
             if size < self.size && mode.wipe() {
                 bytes::wipe(self.block.as_ptr().add(size), self.end.addr() - self.address() - size);
-            } else if let Some(&Tail { mask, .. }) = self.tail
-                // It may be on a new page, which a store would make resident.
-                && !self.read_tail(false).and(mask).is_zero()
-            {
-                self.write_tail(self.read_tail(false).without(mask));
+            } else if self.room > 0 && !self.read_tail(false).and(self.tail.mask).is_zero() {
+                // It is tested first, since it may be on a new page, which a store would make resident.
+                self.write_tail(self.read_tail(false).without(self.tail.mask));
             }
         }
         let room = self.size + self.room - size;

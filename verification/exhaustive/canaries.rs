@@ -41,9 +41,8 @@ impl Bounds {
             let narrow = unsafe {
                 Extent::narrow(block, self.size, slot_size, record::narrow(self.size, slot_size))
             };
-            let parts = |e: &Extent| {
-                (e.block, e.size, e.room, e.span, e.end, e.tail.map(core::ptr::from_ref))
-            };
+            let parts =
+                |e: &Extent| (e.block, e.size, e.room, e.span, e.end, core::ptr::from_ref(e.tail));
             assert_eq!(parts(&narrow), parts(&general));
         }
         general
