@@ -194,7 +194,8 @@ impl Bin {
     }
 
     pub(super) fn abandon(mut self, abandoned: &Abandoned) {
-        self.dissolve();
+        self.shelf.put_from(&mut self.pool, 0);
+        self.shelf.put_from(&mut self.delay.slots, 0);
         self.shelf.abandon(abandoned);
     }
 }

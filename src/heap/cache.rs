@@ -8,7 +8,7 @@ use super::state::HeapState;
 use crate::logic::class::{self, FIRST_CLASS, NARROW_CLASSES};
 use crate::logic::pool;
 use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
-use crate::sys::region::{Known, Owner};
+use crate::sys::region::Known;
 use crate::sys::{Free, Lists, NarrowLists, PackedVec, Shape, SlotList, Vacancy, Width};
 
 /// The bytes that the caches of all threads may have, and that one may.
@@ -33,14 +33,12 @@ pub(super) struct Cache {
     /// The most that the lists can hold, and how often a batch was due to grow.
     bytes: usize,
     wants: usize,
-    /// The class and base of the last slot that went straight to its bin.
-    last_put: (usize, usize),
 }
 
 impl Cache {
     pub(super) fn new(heap: &'static HeapState, threads: &'static AtomicUsize) -> Self {
         let (narrow, wide) = (NarrowLists::new(), PackedVec::new());
-        Self { narrow, wide, heap, threads, bytes: 0, wants: 0, last_put: (0, 0) }
+        Self { narrow, wide, heap, threads, bytes: 0, wants: 0 }
     }
 
     /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
@@ -82,19 +80,24 @@ impl Cache {
     }
 
     /// Draws a batch from `arena` in exchange for freed slots, unless some of the last are left.
+    /// The slot freed last, which is at `avoid` unless the list has it, doesn't come next.
     /// `None` means that the class has no cache now, or that there is no memory.
     #[inline(always)]
-    pub(super) fn refill(&mut self, route: Route, arena: usize) -> Option<()> {
+    pub(super) fn refill(
+        &mut self,
+        route: Route,
+        arena: usize,
+        avoid: Option<usize>,
+    ) -> Option<()> {
         let (heap, class) = (self.heap, route.class);
         let lens = self.with_lists(class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
         let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
         self.adjust(class, batch);
-        let last_put = self.last_put(class);
         self.with_lists(class, |lists| {
             if lists.drawn.capacity() == 0 {
                 return None;
             }
-            let avoid = lists.freed.last_base().or(last_put);
+            let avoid = lists.freed.last_base().or(avoid);
             // Two threads that share an arena's slots would write to the same cache lines.
             if heap.arenas.has_others_than(arena) {
                 let own = lists.freed.gather(arena, false);
@@ -116,30 +119,22 @@ impl Cache {
         slot
     }
 
-    /// Takes a freed slot for which there was no room. The others of its class go back first, so that
-    /// it can't be drawn next.
-    pub(super) fn overflow(&mut self, slot: Free, owner: Owner) {
-        let (heap, class) = (self.heap, owner.class);
+    /// Takes a freed slot for which there was no room, unless its class has no cache now. The others of
+    /// its class go back first, so that it can't be drawn next.
+    pub(super) fn overflow(&mut self, slot: Free, class: usize) -> Option<Free> {
         if Self::serves(class) {
+            let heap = self.heap;
             self.with_lists(class, |lists| heap.put_back(&mut lists.freed, 0));
             let batch = self.with_lists(class, |lists| lists.drawn.capacity());
             self.adjust(class, batch.unwrap_or(0));
         }
-        if let Some(slot) = self.keep(slot, class) {
-            self.last_put = (class, slot.base());
-            heap.put_one(slot, owner);
-        }
-    }
-
-    /// The base of the slot that this thread last freed, if that is of `class` and went to its bin.
-    pub(super) fn last_put(&self, class: usize) -> Option<usize> {
-        (self.last_put.0 == class).then_some(self.last_put.1)
+        self.keep(slot, class)
     }
 
     /// Sets the length of a class's next batch, which may be zero, after one of `batch` slots.
     fn adjust(&mut self, class: usize, batch: usize) {
         let share = (BUDGET / self.threads.load(Relaxed).max(1)).min(LONGEST_SHARE);
-        let Some(room) = share.checked_sub(self.bytes) else { return self.empty() };
+        let Some(room) = share.checked_sub(self.bytes) else { return self.restart() };
         if !pool::is_longest(batch, class::slot_size(class)) {
             self.lengthen(class, batch, room);
         }
@@ -152,7 +147,7 @@ impl Cache {
         let next = pool::next_batch(batch, size, room);
         self.wants += 1;
         if next == batch && self.wants.is_multiple_of(WANTS_BEFORE_RESTART) {
-            self.empty();
+            self.restart();
         }
         let is_due = next * size <= BRIEF_USE || self.wants.is_multiple_of(16);
         if next == batch || !is_due || CACHES_ARE_FORGONE.load(Relaxed) {
@@ -184,18 +179,28 @@ impl Cache {
         });
     }
 
-    /// Returns every slot, and the lists' storage.
+    /// Gives up the batches of all classes, and the slots that [`shed`](Self::shed) would.
     #[cold]
-    pub(super) fn empty(&mut self) {
+    fn restart(&mut self) {
         self.shed(true);
-        let (heap, mut last_put) = (self.heap, self.last_put);
         self.for_each(|class, lists| {
-            if let Some((owner, newest)) = lists.freed.last_owner().zip(lists.freed.pop()) {
-                last_put = (class, newest.base());
-                heap.put_one(newest, owner);
+            let shape = Shape::of(class);
+            if let Some(mut freed) = SlotList::with_capacity(shape, lists.freed.len()) {
+                freed.take_from(&mut lists.freed, 1);
+                *lists = Lists { drawn: SlotList::new(shape), freed };
             }
+        });
+        self.bytes = 0;
+    }
+
+    /// Returns every slot, and the lists' storage.
+    pub(super) fn empty(&mut self) {
+        let heap = self.heap;
+        self.for_each(|_, lists| {
+            heap.put_back(&mut lists.drawn, 0);
+            heap.put_back(&mut lists.freed, 0);
             *lists = Lists::NONE;
         });
-        (self.bytes, self.last_put) = (0, last_put);
+        self.bytes = 0;
     }
 }

@@ -50,7 +50,7 @@ impl Upper for Above {
     fn after_fork(in_child: bool) {
         match in_child {
             true => sys::after_fork_in_child(),
-            // Step past the seed that the child took, so that the next child gets another.
+            // The child's keys come from the next generator, so the next child must get another.
             false => drop(Random::new()),
         }
         for_each_lock(|lock| lock.unpark());

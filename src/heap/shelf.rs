@@ -129,9 +129,9 @@ impl Shelf {
         self.set_surplus(self.surplus);
     }
 
-    /// Returns how many were taken back.
+    /// The same, but it closes no slab and leaves the ledger alone. Returns how many were taken back.
     #[inline(never)]
-    fn put_from(&mut self, slots: &mut SlotList, from: usize) -> usize {
+    pub(super) fn put_from(&mut self, slots: &mut SlotList, from: usize) -> usize {
         let (before, rewinds) = (slots.len(), !self.goes_round());
         let lowest = Slabs::put(&mut self.regions, slots, from, rewinds);
         if rewinds {

@@ -30,7 +30,7 @@ impl Attempt<'_> {
     /// Takes a slot straight from its bin.
     #[inline(never)]
     fn draw_one(&self, route: Route) -> Option<Free> {
-        let avoid = self.home_thread().and_then(|t| t.cache.borrow()?.last_put(route.class));
+        let avoid = self.thread.and_then(|thread| thread.last_put_in(route.class));
         let draw_in = |arena| self.heap.with_bin((arena, route.class), |bin| bin.draw_one(avoid));
         // A signal may have interrupted this thread inside its own arena's bin.
         let (slot, rise) = draw_in(self.arena).or_else(|| draw_in(self.arena ^ 1))??;
@@ -50,13 +50,14 @@ impl Attempt<'_> {
         if block.state().is_damaged() {
             return block.retire(self.mode);
         }
-        let slot = block.release(self.mode);
-        match self.home_thread().and_then(|thread| thread.cache.borrow()) {
-            Some(mut cache) => match cache.keep(slot, owner.class) {
-                Some(slot) => cache.overflow(slot, owner),
-                None => return,
-            },
-            None => self.heap.put_one(slot, owner),
+        let mut slot = Some(block.release(self.mode));
+        if let Some(mut cache) = self.home_thread().and_then(|thread| thread.cache.borrow()) {
+            let Some(left) = slot.and_then(|slot| cache.keep(slot, owner.class)) else { return };
+            slot = cache.overflow(left, owner.class);
+        }
+        if let Some(slot) = slot {
+            self.thread.inspect(|thread| thread.last_put.set((owner.class, slot.base())));
+            self.heap.put_one(slot, owner);
         }
         self.heap.after_free();
     }
@@ -107,5 +108,5 @@ fn next_cached(thread: &Thread, route: Route) -> Option<Free> {
 pub(super) fn refill(thread: &Thread, route: Route) -> Option<()> {
     // This follows the last refill's growth, since it may empty the lists.
     after_growth(thread.heap, Some(thread));
-    thread.cache.borrow()?.refill(route, thread.arena)
+    thread.cache.borrow()?.refill(route, thread.arena, thread.last_put_in(route.class))
 }

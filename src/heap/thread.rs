@@ -65,6 +65,8 @@ pub(crate) struct Thread {
     pub(super) process: &'static Process,
     pub(super) arena: usize,
     current: Cell<Handle>,
+    /// The class and base of the last slot that it freed straight to a bin, in any heap.
+    pub(super) last_put: Cell<(usize, usize)>,
     pub(super) random: Random,
     /// Random bits that are yet to be used, below a single set bit that marks their end.
     spare_bits: Cell<u64>,
@@ -86,6 +88,7 @@ impl Thread {
             process,
             arena,
             current: Cell::new(Handle::DEFAULT),
+            last_put: Cell::new((0, 0)),
             random,
             spare_bits: Cell::new(0),
         })
@@ -137,6 +140,11 @@ impl Thread {
     #[inline(always)]
     pub(super) fn mode(&self) -> Mode {
         Mode(self.mode.get().load(Relaxed))
+    }
+
+    /// The base of the slot in `last_put`, if it is of `class`.
+    pub(super) fn last_put_in(&self, class: usize) -> Option<usize> {
+        Some(self.last_put.get()).filter(|&(its, _)| its == class).map(|(_, base)| base)
     }
 
     /// The heap that this thread's plain calls allocate in.

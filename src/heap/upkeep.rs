@@ -34,7 +34,7 @@ impl HeapState {
         }
     }
 
-    /// Releases every empty page.
+    /// Releases the empty pages of each bin that has reported a surplus.
     #[cold]
     fn sweep(&self) {
         self.for_each_bin(None, |bin| match bin.has_collapsed() {

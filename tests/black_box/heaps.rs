@@ -23,6 +23,15 @@ fn correct_use_runs_clean_in_every_preset() {
 }
 
 #[test]
+fn the_slot_that_a_thread_freed_last_is_not_its_next_whatever_other_threads_do() {
+    for size in [200, 100_000] {
+        case("a_named_heap_avoids_the_last_slot_freed").arg(size).run().clean();
+        let run = case("a_cache_that_starts_again_avoids_the_last_slot_freed").arg(size);
+        run.options("arenas=1,entropy=2,reuse_delay=0").run().clean();
+    }
+}
+
+#[test]
 fn heaps_come_and_go_without_growth() {
     if emulated() {
         return skip("the emulator's own tables grow with each address that was ever mapped");
