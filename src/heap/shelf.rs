@@ -23,7 +23,7 @@ const FIRST_REGION: usize = 256 << 10;
 /// cache in any order.
 const GOES_ROUND_FROM: usize = 256 << 10;
 /// It starts another round only when it has a ready slot for each this many that are out.
-const OUT_PER_READY: usize = 32;
+const OUT_PER_READY: usize = 128;
 /// The surplus is reported when it has moved this far, to keep threads off the shared count.
 const REPORTING_STEP: usize = 8 << 10;
 
