@@ -99,7 +99,15 @@ pub fn nothing_else_is_found(geometry: Geometry, page: usize, offset: usize) {
 /// in its region's three bitmaps.
 //@ requires is_geometry(geometry, page) && index < 64 && first < 1 << 62
 //@ ensures forall |n: usize| result && n >= first && touches(geometry, n - first, index, page) ==> in_any(ready, parked, spacers, n)
-pub fn is_page_empty(geometry: Geometry, first: usize, index: usize, page: usize, ready: &[u64], parked: &[u64], spacers: &[u64]) -> bool {
+pub fn is_page_empty(
+    geometry: Geometry,
+    first: usize,
+    index: usize,
+    page: usize,
+    ready: &[u64],
+    parked: &[u64],
+    spacers: &[u64],
+) -> bool {
     let (start, end) = geometry.slots_on_page(first, index, page);
     bitmap::cover(ready, parked, spacers, start, end)
 }

@@ -14,8 +14,6 @@ pub fn is_at_most(found: Option<usize>, bound: usize) -> bool {
     if let Some(number) = found { number <= bound } else { false }
 }
 
-
-
 pub fn has_bit(word: u64, number: usize) -> bool {
     (word >> (number % 64)) & 1 == 1
 }

@@ -1,7 +1,7 @@
 //! The bytes of a block and its canaries, small or large.
 //!
-//! One canary byte comes before a block, and up to sixteen, or eight, from its exact end. A large block that
-//! touches its guard page has no canary on that side.
+//! One canary byte comes before a block. From its exact end come up to sixteen in a narrow slot, and
+//! up to eight elsewhere. A large block that touches its guard page has no canary on that side.
 
 use core::ptr::NonNull;
 

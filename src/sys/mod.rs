@@ -10,7 +10,7 @@
 //! | [`Free`] | One slot with no block | Taking it from a list, or releasing a `Claimed` |
 //! | [`Claimed`] | One slot and its block | Arming a `Free`, or winning the record of a live block |
 //! | [`Mapping`] | A range of addresses | Mapping it |
-//! | [`Large`], [`Held`] | A large block's mapping, with the block or after it | As `Claimed` and `Free` |
+//! | [`Large`], [`Held`] | A large block's mapping, before and after its free | As `Claimed` and `Free` |
 //!
 //! A live block is the program's. Taking one back spends an [`Untrusted`], whose making is unsafe.
 //!

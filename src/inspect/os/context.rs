@@ -101,8 +101,11 @@ mod arch {
         let (general, top) = (machine(context).addr(), context.stack_pointer());
         visit(general..general + 8 * libc::REG_RSP as usize);
         visit(top.saturating_sub(RED_ZONE)..top);
-        // SAFETY: `Context::new` was promised a handler's context.
-        let area @ 1.. = unsafe { (*machine(context)).fpregs } as usize else { return };
+        // SAFETY: `Context::new` was promised a handler's context. The address of the other registers'
+        // area follows the 23 general ones, in a field that is private on musl.
+        let area @ 1.. = (unsafe { machine(context).cast::<usize>().add(23).read() }) else {
+            return;
+        };
         visit(area + XMM.start..area + XMM.end);
         // SAFETY: the area has 512 bytes, and with the magic number a header after them.
         let components = unsafe {

@@ -27,7 +27,7 @@ pub(crate) fn with_variable<T>(name: &str, read: impl FnOnce(&[u8]) -> T) -> T {
     let list = unsafe { environ };
     if list.is_null() {
         // A program's `preinit_array` can allocate before libc has set the pointer.
-        let copy = initial_environment().unwrap_or(MappedVec::new());
+        let copy = initial_environment().unwrap_or_default();
         return read(find(copy.split(|&byte| byte == 0), name));
     }
     // SAFETY: the list holds C strings and ends with null, where `map_while` stops.
