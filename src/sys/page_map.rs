@@ -3,8 +3,8 @@
 use super::cell::{Link, Zeroable};
 use super::store;
 
-pub(super) const GRANULE: usize = 256 << 10;
-const LEAF_ENTRIES: usize = 1 << 17;
+pub(super) const GRANULE: usize = 1 << 20;
+const LEAF_ENTRIES: usize = 1 << 15;
 /// The address range that one leaf covers.
 pub(super) const LEAF_SPAN: usize = GRANULE * LEAF_ENTRIES;
 /// Linux maps nothing above this unless asked to.
