@@ -25,7 +25,7 @@ use crate::inspect::text::Message;
 use crate::leaks::{self, Checkpoint, Leaks};
 use crate::named::Heap;
 use crate::options::BUILT_IN;
-use crate::sync::Relaxed;
+use crate::sync::{AtomicBool, Relaxed};
 pub use crate::sys::process::boundary;
 use crate::sys::{Untrusted, Width, large, region};
 
@@ -145,6 +145,18 @@ pub fn stand_down_delete_checks() {
 pub fn trim() -> usize {
     let call = Call { function: Function::Check, caller: boundary() };
     process::handles().filter_map(process::enter).map(|heap| process::trim(heap, call)).sum()
+}
+
+/// Turns `release` off in the default heap, or on again if this turned it off. `lock=on` prevents both.
+pub fn pause_release(pauses: bool) {
+    static IS_PAUSED: AtomicBool = AtomicBool::new(false);
+    let change = |options: &crate::Options| {
+        let is_paused = pauses && (options.release || IS_PAUSED.load(Relaxed));
+        let was_paused = IS_PAUSED.swap(is_paused, Relaxed);
+        Ok(options.with_release(!pauses && (options.release || was_paused)))
+    };
+    process::start(&OPTIONS)
+        .inspect(|process| _ = process.heaps.state(0).map(|heap| heap.change_options(&change)));
 }
 
 /// Gives up a heap without destroying it. The default heap's handle is zero.

@@ -40,7 +40,7 @@ pub(crate) fn alone(body: impl FnOnce()) {
 
 /// A large block's mapping, with `len` bytes of data.
 pub(crate) fn mapping(len: usize) -> Mapping {
-    let unfenced = Mapping::map(len + 2 * sys::page_size()).unwrap();
+    let unfenced = Mapping::map(len + 2 * sys::page_size(), sys::Purpose::Any).unwrap();
     let start = unfenced.start() + sys::page_size();
     unfenced.enclose(start..start + len).unwrap()
 }
@@ -52,7 +52,7 @@ pub(crate) fn held(len: usize) -> (Held, Range<usize>) {
     let mapping = mapping(len);
     let range = mapping.range();
     let block = Large::arm(mapping, (0, len), false, (0, usual_mode())).unwrap();
-    (block.release(false, usize::MAX, true).0, range)
+    (block.release(false, usize::MAX).0, range)
 }
 
 /// Whether anything is mapped at `page`, accessible or not.

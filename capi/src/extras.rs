@@ -82,10 +82,15 @@ pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) ->
     }
 }
 
-/// Accepts every setting and applies none: they tune glibc's mechanisms, and a program's tuning
-/// must not weaken a defence.
+/// Accepts every setting, and applies one. A negative `M_TRIM_THRESHOLD`, which glibc reads as a huge
+/// one, is `release=off`. The others tune glibc's mechanisms, and a program's tuning must not weaken a
+/// defence.
 #[unsafe(no_mangle)]
 pub extern "C" fn mallopt(parameter: c_int, value: c_int) -> c_int {
+    const M_TRIM_THRESHOLD: c_int = -1;
     hand_back!(mallopt(parameter: c_int, value: c_int) -> c_int);
+    if parameter == M_TRIM_THRESHOLD {
+        raw::pause_release(value < 0);
+    }
     1
 }

@@ -17,11 +17,15 @@ use core::mem::{replace, take};
 use super::delay::Delay;
 use super::shelf::Shelf;
 use crate::block::Block;
-use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList};
+use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList, Sweep};
 
-/// An idle bin keeps its pool at least while the ledger's clock advances by this many times the
-/// pool's bytes. Refilling a pool advances that clock, so long pools could dissolve one another.
-const POOLS_OF_PATIENCE: usize = 8;
+/// The spans of a heap's life after which its unused classes are wound down.
+#[derive(Clone, Copy)]
+pub(super) enum Period {
+    Second,
+    /// Its peak has risen by a [stride](crate::logic::ledger::stride).
+    Stride,
+}
 
 pub(crate) struct Bin {
     pub(crate) shelf: Shelf,
@@ -37,15 +41,8 @@ pub(crate) struct Bin {
     /// The most slots that were out since the pool was last dissolved, and ever.
     recent_peak: usize,
     pub(crate) peak: usize,
-    /// The ledger's clock at the last draw.
-    drawn_at: usize,
-    /// Whether the pool was dissolved for being idle, or by a trim, since then.
-    is_resting: bool,
-    was_trimmed: bool,
-    /// Doubles each time that the bin turns out to have been rested too soon.
-    patience: usize,
-    /// Whether it drew after each of the last two trims.
-    is_used_between_trims: bool,
+    /// For each [`Period`], whether a slot has come or gone in the present one.
+    is_used: [bool; 2],
 }
 
 impl Bin {
@@ -60,11 +57,7 @@ impl Bin {
             had_returns: false,
             recent_peak: 0,
             peak: 0,
-            drawn_at: 0,
-            is_resting: false,
-            was_trimmed: false,
-            patience: 1,
-            is_used_between_trims: false,
+            is_used: [true; 2],
         })
     }
 
@@ -126,7 +119,7 @@ impl Bin {
 
     /// Takes back the slots from `from` on.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
-        self.had_returns = true;
+        (self.had_returns, self.is_used) = (true, [true; 2]);
         self.delay.pass(slots, from, &mut self.shelf);
         self.shelf.put(slots, from);
     }
@@ -149,48 +142,42 @@ impl Bin {
     }
 
     fn note_draw(&mut self) -> usize {
-        self.drawn_at = self.shelf.ledger.clock();
-        if take(&mut self.is_resting) {
-            self.patience = self.patience.saturating_mul(2);
-        }
-        self.is_used_between_trims |= take(&mut self.was_trimmed);
+        self.is_used = [true; 2];
         let rise = self.out().saturating_sub(self.recent_peak);
         self.recent_peak += rise;
         self.peak = self.peak.max(self.recent_peak);
         rise
     }
 
-    fn least_waiting(&self) -> usize {
-        self.shelf.pool_size.max(self.delay.least)
+    /// Releases its empty pages, if they may be more than `kept` bytes. After a bin has shrunk, its pool
+    /// lies scattered and each slot keeps a page. So that is renewed too, if it is the lesser part.
+    pub(super) fn sweep_beyond(&mut self, kept: usize) {
+        if self.shelf.reported > kept
+            && self.shelf.sweep(Sweep::All) > self.pool.len() * self.shelf.slot_size
+        {
+            self.return_pool();
+            self.shelf.sweep(Sweep::All);
+        }
     }
 
-    /// Whether most blocks are gone. The waiting slots then lie scattered, and each keeps a page.
-    pub(super) fn has_collapsed(&self) -> bool {
-        self.recent_peak > 2 * self.least_waiting().max(16) && self.out() < self.recent_peak / 4
+    /// Ends a period, and says whether the bin was left alone in it.
+    pub(super) fn was_unused(&mut self, period: Period) -> bool {
+        !take(&mut self.is_used[period as usize])
     }
 
-    /// True once, when nothing was drawn while the clock advanced by `step` or more.
-    pub(super) fn has_turned_idle(&mut self, step: usize) -> bool {
-        let quiet_for = self.shelf.ledger.clock().saturating_sub(self.drawn_at);
-        let least = POOLS_OF_PATIENCE * self.least_waiting() * self.shelf.slot_size;
-        let is_idle = quiet_for >= self.patience.saturating_mul(step.max(least));
-        is_idle && !replace(&mut self.is_resting, true)
-    }
-
-    /// Notes a trim, and says whether the bin should keep its pool: a program that trims after each
-    /// request would only fault it in again.
-    pub(super) fn outlasts_trim(&mut self) -> bool {
-        self.is_used_between_trims &= !replace(&mut self.was_trimmed, true);
-        self.is_used_between_trims && !self.has_collapsed()
-    }
-
-    /// Returns the waiting slots to the bitmaps. The next draw fills a new pool first.
-    pub(super) fn dissolve(&mut self) {
-        self.delay.shorten(0, &mut self.shelf);
+    /// Returns the pool's slots to the bitmaps. The next draw fills it again first.
+    pub(super) fn return_pool(&mut self) {
         self.shelf.put(&mut self.pool, 0);
-        let shape = self.pool.shape();
+    }
+
+    /// The same for all the waiting slots, and their lists' storage. Returns whether there was a pool.
+    pub(super) fn dissolve(&mut self) -> bool {
+        let (shape, had_pool) = (self.pool.shape(), self.pool.capacity() > 0);
+        self.delay.shorten(0, &mut self.shelf);
+        self.return_pool();
         (self.pool, self.delay.slots) = (SlotList::new(shape), SlotList::new(shape));
         self.recent_peak = self.out();
+        had_pool
     }
 
     pub(super) fn abandon(mut self, abandoned: &Abandoned) {

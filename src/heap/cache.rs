@@ -5,7 +5,7 @@
 
 use super::routes::Route;
 use super::state::HeapState;
-use crate::logic::class::{self, FIRST_CLASS, NARROW_CLASSES};
+use crate::logic::class::{self, CLASSES, FIRST_CLASS, NARROW_CLASSES};
 use crate::logic::pool;
 use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::region::Known;
@@ -18,15 +18,18 @@ const LONGEST_SHARE: usize = 4 << 20;
 const BRIEF_USE: usize = 8 << 10;
 /// A cache that keeps wanting more than its share starts over, so that the classes in use get it.
 const WANTS_BEFORE_RESTART: usize = 1024;
+/// The position of a class that has no lists. There are fewer wide classes than this.
+const NOWHERE: u8 = u8::MAX;
 
 /// Set in a program whose `malloc` is another allocator's, before its first call.
 pub(crate) static CACHES_ARE_FORGONE: AtomicBool = AtomicBool::new(false);
 
 #[repr(C)]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     pub(super) narrow: NarrowLists,
-    /// By class, as far as the highest that was used.
+    /// Those of the wide classes that were used, and for each class, its position among them.
     wide: PackedVec<Lists>,
+    positions: [u8; CLASSES],
     heap: &'static HeapState,
     /// The threads that have a cache.
     threads: &'static AtomicUsize,
@@ -38,7 +41,7 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn new(heap: &'static HeapState, threads: &'static AtomicUsize) -> Self {
         let (narrow, wide) = (NarrowLists::new(), PackedVec::new());
-        Self { narrow, wide, heap, threads, bytes: 0, wants: 0 }
+        Self { narrow, wide, positions: [NOWHERE; CLASSES], heap, threads, bytes: 0, wants: 0 }
     }
 
     /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
@@ -48,7 +51,7 @@ impl Cache {
 
     #[inline(always)]
     pub(super) fn wide_lists(&mut self, class: usize) -> Option<&mut Lists> {
-        self.wide.get_mut(class.wrapping_sub(NARROW_CLASSES))
+        self.wide.get_mut(usize::from(*self.positions.get(class)?))
     }
 
     #[inline(always)]
@@ -74,7 +77,7 @@ impl Cache {
 
     /// Visits each class's lists, which may have no room.
     pub(super) fn for_each(&mut self, mut visit: impl FnMut(usize, &mut Lists)) {
-        for class in FIRST_CLASS..NARROW_CLASSES + self.wide.len() {
+        for class in FIRST_CLASS..CLASSES {
             self.with_lists(class, |lists| visit(class, lists));
         }
     }
@@ -90,6 +93,7 @@ impl Cache {
         avoid: Option<usize>,
     ) -> Option<()> {
         let (heap, class) = (self.heap, route.class);
+        let arena = heap.arenas.choose(arena, class);
         let lens = self.with_lists(class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
         let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
         self.adjust(class, batch);
@@ -99,7 +103,7 @@ impl Cache {
             }
             let avoid = lists.freed.last_base().or(avoid);
             // Two threads that share an arena's slots would write to the same cache lines.
-            if heap.arenas.has_others_than(arena) {
+            if arena != 0 || heap.arenas.is_spread(class) {
                 let own = lists.freed.gather(arena, false);
                 heap.put_back(&mut lists.freed, own);
             }
@@ -132,6 +136,7 @@ impl Cache {
     }
 
     /// Sets the length of a class's next batch, which may be zero, after one of `batch` slots.
+    #[inline(always)]
     fn adjust(&mut self, class: usize, batch: usize) {
         let share = (BUDGET / self.threads.load(Relaxed).max(1)).min(LONGEST_SHARE);
         let Some(room) = share.checked_sub(self.bytes) else { return self.restart() };
@@ -153,8 +158,9 @@ impl Cache {
         if next == batch || !is_due || CACHES_ARE_FORGONE.load(Relaxed) {
             return None;
         }
-        while NARROW_CLASSES + self.wide.len() <= class {
+        if class >= NARROW_CLASSES && self.wide_lists(class).is_none() {
             self.wide.push(Lists::NONE)?;
+            *self.positions.get_mut(class)? = (self.wide.len() - 1) as u8;
         }
         let list = |capacity| SlotList::with_capacity(Shape::of(class), capacity);
         let (mut drawn, mut freed) = (list(next)?, list(2 * next)?);
@@ -193,14 +199,17 @@ impl Cache {
         self.bytes = 0;
     }
 
-    /// Returns every slot, and the lists' storage.
+    /// Returns every slot, and the lists' storage. The bins keep the newest from being drawn next.
     pub(super) fn empty(&mut self) {
         let heap = self.heap;
         self.for_each(|_, lists| {
-            heap.put_back(&mut lists.drawn, 0);
-            heap.put_back(&mut lists.freed, 0);
+            let Lists { drawn, freed } = lists;
+            let newest = freed.last_owner().and_then(|owner| Some((freed.pop()?, owner)));
+            heap.put_back(drawn, 0);
+            heap.put_back(freed, 0);
+            newest.into_iter().for_each(|(slot, owner)| heap.put_one(slot, owner));
             *lists = Lists::NONE;
         });
-        self.bytes = 0;
+        (self.wide, self.positions, self.bytes) = (PackedVec::new(), [NOWHERE; CLASSES], 0);
     }
 }

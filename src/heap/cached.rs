@@ -1,4 +1,5 @@
-//! The cached path: a small block of the default heap, to or from the calling thread's lists.
+//! The cached path: a small block of the default heap, to or from the calling thread's lists, or
+//! a large one that is resized within its last page.
 //!
 //! Each function is a straight line of steps. If any step is refused, it returns `None` with nothing
 //! changed, and the [general path](super::general) serves the call.
@@ -13,7 +14,7 @@ use crate::call::{Call, Function};
 use crate::logic::class::{NARROW_LIMIT, QUANTUM};
 use crate::mode::{Mode, Use};
 use crate::sys::region::Known;
-use crate::sys::{Borrowed, Claimed, Fit, Owned, Shape, Width};
+use crate::sys::{Borrowed, Claimed, Fit, Large, Owned, Shape, Width, large};
 
 /// The block that a call made, or `None` if the cached path can't serve it.
 pub(crate) type Served = Option<NonNull<u8>>;
@@ -43,8 +44,7 @@ impl<'a> Cached<'a> {
     /// `None` means that the thread's mode asks more of such a call, or that it interrupted another.
     #[inline(always)]
     pub(super) fn new(thread: &'a Thread, Call { function, .. }: Call, kind: Use) -> Option<Self> {
-        let mode = thread.mode();
-        let cache = thread.cache.borrow_for(kind, mode)?;
+        let (cache, mode) = thread.cache.borrow_for(kind)?;
         Some(Self { thread, cache, mode: mode.on_cached_path(), function })
     }
 
@@ -126,6 +126,27 @@ impl<'a> Cached<'a> {
         }
         next.arm(Fit { size, align: QUANTUM, choice }, mode)
     }
+}
+
+/// Resizes a large block of the default heap, if its end stays in the same page.
+#[inline(never)]
+pub(super) fn resize_large(thread: &Thread, given: &mut Given, new: Request, call: Call) -> Served {
+    let (mode, address) = (thread.cache.mode().on_cached_path(), given.pointer.address());
+    let is_plain = mode.allows(Use::Free) && !mode.profile() && new.align <= QUANTUM;
+    if !is_plain || new.size < mode.large_threshold() {
+        return None;
+    }
+    let expected = Expected { is_plain: true, ..given.expected(call.function, false) };
+    let mut block = Large::new(&mut given.pointer, large::find(address)?, 0, expected)?;
+    if !block.is_isolated()
+        && block.extent().has_intact_canaries(mode)
+        && block.move_end(new.size, mode)
+    {
+        return Some(block.publish(Live::new(call.function.family(), false)));
+    }
+    let state = block.state();
+    block.restore(state, &mut given.pointer);
+    None
 }
 
 /// Takes a block from the program, if it is neither empty, damaged nor sampled.

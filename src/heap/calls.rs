@@ -9,7 +9,7 @@
 
 use core::ptr::NonNull;
 
-use super::cached::{Cached, Served};
+use super::cached::{self, Cached, Served};
 use super::general::{self, Job};
 use super::observer::Handle;
 use super::request::{Given, Request};
@@ -110,7 +110,7 @@ pub(crate) fn free_other(pending: Pending, size: Option<usize>, call: Call, opti
 fn free_slowly(pending: Pending, size: Option<usize>, call: Call, options: &Options) {
     let mut given = Given { pointer: pending.0, size, near: pending.1 };
     let known = |width| pending.1?.known(width);
-    if tls::with(|thread| thread.is_none_or(|thread| thread.mode().allows(Use::Free)))
+    if tls::with(|thread| thread.is_none_or(|thread| thread.cache.mode().allows(Use::Free)))
         || free_cached(&mut given, known(Narrow), call, true).is_none()
             && free_cached(&mut given, known(Wide), call, true).is_none()
     {
@@ -138,7 +138,8 @@ pub(crate) fn resize(mut given: Given, request: Request, call: Call, options: &O
 fn resize_other(mut given: Given, request: Request, call: Call, options: &Options) -> *mut u8 {
     let block = resize_cached(&mut given, request, call, [Wide, Wide])
         .or_else(|| resize_cached(&mut given, request, call, [Narrow, Wide]))
-        .or_else(|| resize_cached(&mut given, request, call, [Wide, Narrow]));
+        .or_else(|| resize_cached(&mut given, request, call, [Wide, Narrow]))
+        .or_else(|| tls::with(|thread| cached::resize_large(thread?, &mut given, request, call)));
     block.map_or_else(|| Job::take(given, Some(request), call).serve(options), NonNull::as_ptr)
 }
 

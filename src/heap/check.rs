@@ -36,7 +36,7 @@ fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) {
         let written = slots.filter(|slot| mode.verifies() && !slot.is_unwritten(mode));
         gather(found, written.filter_map(|slot| slot.check(mode)));
     };
-    if let Some(mut cache) = thread.filter(|_| heap.id == 0).and_then(|t| t.cache.borrow()) {
+    if let Some(mut cache) = thread.filter(|_| heap.id == 0).and_then(Thread::keep_cache) {
         cache.for_each(|_, lists| check(&mut lists.drawn.iter().chain(lists.freed.iter())));
     }
     heap.for_each_bin(None, |bin| check(&mut bin.waiting()));

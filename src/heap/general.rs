@@ -26,7 +26,7 @@ use crate::sys::{self, region, tls};
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path.
 #[inline(always)]
 pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()> {
-    let mode = thread.mode();
+    let mode = thread.cache.mode();
     // Only an attempt starts the count towards a sample.
     if !mode.allows(Use::Allocate) || mode.profile() || request.size >= LONGEST_CACHED {
         return None;
@@ -35,6 +35,7 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()
     if route.class != route.tight && request.size <= NARROW_LIMIT || !Cache::serves(route.class) {
         return None;
     }
+    thread.process.keep_time(Some(thread), call);
     thread.process.wide_routes.learn(request, route.class, mode);
     supply::refill(thread, route)?;
     thread.process.settle_suspicion(thread.heap, Some(thread), call);
@@ -82,6 +83,8 @@ impl Job {
     /// An error says whether to try again.
     fn attempt(&mut self, process: &Process, thread: Option<&Thread>) -> Result<*mut u8, bool> {
         let (call, request) = (self.call, self.request);
+        process.keep_time(thread, call);
+        thread.inspect(|thread| thread.answer());
         let report = |fault: &Fault| process.raise(None, fault, call);
         let (entered, found) = self.enter(process, thread).inspect_err(report).or(Err(false))?;
         let (heap, arena, mode, given) =

@@ -3,17 +3,10 @@
 //! Each first waits its turn, which gives a least time, and then leaves at random.
 
 use super::queue::Queue;
-use crate::sys::{Held, PackedVec, Random, large};
+use crate::sys::{Held, PackedVec, Random};
 
 /// Those that may leave are this many before one does.
 const RIPE: usize = 64;
-/// With this many runs of large mappings, one is not unmapped if that would split a run.
-const MOST_RUNS: usize = 16_384;
-
-/// Whether the process is short of mappings.
-pub(super) fn is_crowded() -> bool {
-    large::runs() >= MOST_RUNS
-}
 
 pub(super) struct Hold {
     /// A block waits until this many others, or half of `most_bytes`, have come after it.
@@ -54,7 +47,6 @@ impl Hold {
     pub(super) fn take_due(&mut self, random: &Random) -> Option<Held> {
         (self.ripe.len() > RIPE || self.bytes > self.most_bytes).then_some(())?;
         let position = random.below(self.ripe.len());
-        (!is_crowded() || !self.ripe.get(position)?.is_enclosed()).then_some(())?;
         self.ripe.swap_remove(position).inspect(|held| self.bytes -= held.len())
     }
 

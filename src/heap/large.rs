@@ -6,7 +6,7 @@
 #[path = "../../verification/spec/audit/large.rs"]
 mod audit;
 
-use super::hold::{self, Hold};
+use super::hold::Hold;
 use super::request::Request;
 use super::stock::Stock;
 use crate::logic::class::{QUANTUM, SMALL_LIMIT};
@@ -14,8 +14,8 @@ use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::large::User;
 use crate::sys::{
-    ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, Owned, PackedVec, Random,
-    Unfenced, page_size, process,
+    ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, Owned, PackedVec, Purpose,
+    Random, Unfenced, page_size, process,
 };
 
 /// The most pages that are shared out at random between a block's two guards.
@@ -59,7 +59,9 @@ pub(crate) fn data_len_for(size: usize) -> Option<usize> {
 fn map((offset, len): (usize, usize), align: usize, room: usize) -> Option<Mapping> {
     let (page, random) = (page_size(), Random::new()?);
     let gap = LONGEST_GAP.min(len / page / 2);
-    let mapping = Mapping::map((2 + gap) * page + align.saturating_sub(page) + len + room)?;
+    let purpose = if room > 0 { Purpose::Moving } else { Purpose::Any };
+    let mapping =
+        Mapping::map((2 + gap) * page + align.saturating_sub(page) + len + room, purpose)?;
     let earliest = mapping.start() + (1 + random.below(gap + 1)) * page;
     let start = (earliest + offset).next_multiple_of(align) - offset;
     mapping.enclose(start..start + len)
@@ -113,7 +115,7 @@ impl LargeBlocks {
         }
         let pool = &mut pools[len / page];
         while pool.len() < choices {
-            pool.push(Mapping::map(len + 2 * page)?)?;
+            pool.push(Mapping::map(len + 2 * page, Purpose::Isolating)?)?;
         }
         let mapping = pool.swap_remove(Random::new()?.below(pool.len()))?;
         drop(pools);
@@ -135,12 +137,11 @@ impl LargeBlocks {
         let recycles = !is_isolated
             && !large.state().is_damaged()
             && self.freed.lock_unless_held().is_some_and(|mut freed| freed.stock.wants(len));
-        let (held, recycled) =
-            large.release(recycles, self.longest_held, !is_isolated && !hold::is_crowded());
+        let (held, recycled) = large.release(recycles, self.longest_held);
         self.isolated.fetch_sub(is_isolated.into(), Relaxed);
-        if let Some((mapping, written)) = recycled {
+        if let Some(mapping) = recycled {
             let freed = self.freed.lock_unless_held();
-            drop(freed.map(|mut freed| freed.stock.add(mapping, len, written)));
+            drop(freed.map(|mut freed| freed.stock.add(mapping, len)));
             self.shrink_stock(usize::MAX);
         }
         self.hold(held, is_isolated);
@@ -166,6 +167,11 @@ impl LargeBlocks {
     /// Unmaps the stock until no more than `bytes` are left.
     pub(super) fn shrink_stock(&self, bytes: usize) {
         self.unmap_each(|freed| freed.stock.take_excess(bytes));
+    }
+
+    /// Unmaps the stock that has been unused for a second.
+    pub(super) fn age_stock(&self) {
+        self.unmap_each(|freed| freed.stock.take_old());
     }
 
     /// Gives back address space: what is held beyond the least, or with `all`, everything that has

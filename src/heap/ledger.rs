@@ -1,8 +1,8 @@
-//! A heap's account of its memory. The counts are estimates for a policy, which is in
+//! A heap's account of its memory. The counts serve a policy, whose numbers are in
 //! [`logic::ledger`](crate::logic::ledger): nothing's safety rests on them.
 
 use crate::logic::{ledger, pool};
-use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Relaxed};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -12,13 +12,13 @@ pub(crate) struct Ledger {
     /// The same for large blocks alone.
     large: AtomicUsize,
     large_peak: AtomicUsize,
-    /// Bytes that came back to bitmaps since their last sweep, less those taken again.
-    surplus: AtomicUsize,
-    /// Released bytes that were needed again: lately, and ever.
-    refaulted: AtomicUsize,
-    ever_refaulted: AtomicUsize,
-    /// The clock when idle bins were last looked for.
-    aged_at: AtomicUsize,
+    /// At most this many of the resident bytes are in pages that frees have emptied.
+    empty: AtomicUsize,
+    /// The peaks beyond which the heap looks for empty pages again, and for classes that are out of use.
+    next_step: AtomicUsize,
+    next_stride: AtomicUsize,
+    /// The time, in milliseconds, from which a trim dissolves every pool again.
+    pub(super) next_full_trim: AtomicU64,
     /// All the bytes that ever entered quarantine.
     pub(super) quarantined: AtomicUsize,
     /// The part of the budget for delays that is spent, and the frees that have competed for it.
@@ -31,9 +31,10 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(super) fn reset(&self) {
-        let sizes = [&self.resident, &self.peak, &self.large, &self.large_peak, &self.surplus];
-        let others = [&self.refaulted, &self.ever_refaulted, &self.aged_at, &self.delayed];
+        let sizes = [&self.resident, &self.peak, &self.large, &self.large_peak, &self.empty];
+        let others = [&self.next_step, &self.next_stride, &self.delayed];
         sizes.into_iter().chain(others).for_each(|count| count.store(0, Relaxed));
+        self.next_full_trim.store(0, Relaxed);
     }
 
     pub(crate) fn resident(&self) -> usize {
@@ -48,38 +49,24 @@ impl Ledger {
         self.large_peak.load(Relaxed)
     }
 
-    pub(super) fn surplus(&self) -> usize {
-        self.surplus.load(Relaxed)
+    pub(super) fn empty(&self) -> usize {
+        self.empty.load(Relaxed)
     }
 
-    /// Growth is the heap's clock: the bytes by which it passed its peak or regained its pages.
-    pub(super) fn clock(&self) -> usize {
-        self.peak().wrapping_add(self.ever_refaulted.load(Relaxed))
-    }
-
-    pub(super) fn note_committed(&self, bytes: usize, was_released: bool) {
-        self.resident.fetch_add(bytes, Relaxed);
-        if was_released {
-            self.ever_refaulted.fetch_add(bytes, Relaxed);
-            let refaulted = self.refaulted.load(Relaxed) + bytes;
-            self.refaulted.store(ledger::credit(self.in_use(), refaulted), Relaxed);
-        }
-    }
-
-    pub(super) fn note_released(&self, bytes: usize) {
-        self.resident.fetch_sub(bytes, Relaxed);
+    pub(super) fn change_resident(&self, old: usize, new: usize) {
+        self.resident.fetch_add(new.wrapping_sub(old), Relaxed);
     }
 
     /// Notes that a large block's pages went from `old` bytes to `new`.
     pub(super) fn change_large(&self, old: usize, new: usize) {
+        self.change_resident(old, new);
         let change = new.wrapping_sub(old);
-        self.resident.fetch_add(change, Relaxed);
         let large = self.large.fetch_add(change, Relaxed).wrapping_add(change);
         self.large_peak.fetch_max(large, Relaxed);
     }
 
-    pub(super) fn change_surplus(&self, old: usize, new: usize) {
-        self.surplus.fetch_add(new.wrapping_sub(old), Relaxed);
+    pub(super) fn change_empty(&self, old: usize, new: usize) {
+        self.empty.fetch_add(new.wrapping_sub(old), Relaxed);
     }
 
     /// Takes `bytes` from the budget for delays, if it has them.
@@ -88,33 +75,31 @@ impl Ledger {
         self.delayed.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
-    fn in_use(&self) -> usize {
-        self.resident().saturating_sub(self.surplus())
-    }
-
-    /// Whether the clock has advanced by `step` since this was last true.
-    pub(super) fn has_aged(&self, step: usize) -> bool {
-        let now = self.clock();
-        let renew = |then| (now.saturating_sub(then) >= step).then_some(now);
-        self.aged_at.fetch_update(Relaxed, Relaxed, renew).is_ok()
-    }
-
-    /// After slots came back: whether the surplus is over its allowance, which then shrinks a little.
+    /// Whether more pages may be empty than the allowance.
     pub(super) fn has_excess(&self) -> bool {
-        let (in_use, refaulted) = (self.in_use(), self.refaulted.load(Relaxed));
-        let has_excess = self.surplus() > ledger::allowance(in_use, refaulted);
-        if has_excess {
-            self.refaulted.store(ledger::credit(in_use, refaulted) / 8 * 7, Relaxed);
-        }
-        has_excess
+        self.empty() > ledger::allowance(self.resident())
     }
 
-    /// After memory was committed: the most surplus to keep, if the heap is at its peak.
-    pub(super) fn allowance_after_growth(&self) -> Option<usize> {
+    /// After memory was committed: whether that has raised the peak by another step. Each sweep so lets
+    /// the peak rise a little, and classes that take turns don't release each other's pages for ever.
+    pub(super) fn has_grown(&self) -> bool {
         let resident = self.resident();
-        (resident > self.peak()).then(|| {
+        resident > self.peak() && {
             self.peak.store(resident, Relaxed);
-            ledger::allowance_at_peak(resident)
-        })
+            resident > self.next_step.load(Relaxed)
+        }
+    }
+
+    /// Starts the next step from what a sweep has left.
+    pub(super) fn start_step(&self) {
+        let resident = self.resident();
+        self.next_step.store(resident + ledger::step(resident), Relaxed);
+    }
+
+    /// Whether the peak has risen by another stride since this was last true.
+    pub(super) fn ends_stride(&self) -> bool {
+        let peak = self.peak();
+        let renew = |end| (peak > end).then_some(peak + ledger::stride(peak));
+        self.next_stride.fetch_update(Relaxed, Relaxed, renew).is_ok()
     }
 }

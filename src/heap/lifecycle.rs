@@ -1,15 +1,17 @@
 //! Fork, and the ends of threads and of the process.
 
+use super::cache::Cache;
 use super::observer::{Inspector, Observer};
 use super::process::{self, for_each_lock};
-use super::thread::{Process, Thread};
+use super::thread::{Own, Process, Thread};
 use crate::call::{Call, Function};
 use crate::sys::upper::{Above, Upper};
 use crate::sys::{self, Random, tls};
 
 impl Upper for Above {
     type Process = Process;
-    type Thread = Thread;
+    type Cache = Cache;
+    type Own = Own;
 
     fn thread_ended(thread: &Thread) {
         thread.end();

@@ -5,13 +5,14 @@
 //! Locks are taken in this order, and no fault is reported while one is held:
 //!
 //! 1. `process::START`
-//! 2. the registry of named heaps
-//! 3. a named heap's gates
-//! 4. a heap's settings
-//! 5. a heap's `growth`
-//! 6. one bin
-//! 7. the locks of `large`
-//! 8. those of `sys`, in the order of [`crate::sys::for_each_lock`]
+//! 2. the list of threads
+//! 3. the registry of named heaps
+//! 4. a named heap's gates
+//! 5. a heap's settings
+//! 6. a heap's `growth`
+//! 7. one bin
+//! 8. the locks of `large`
+//! 9. those of `sys`, in the order of [`crate::sys::for_each_lock`]
 #![forbid(unsafe_code)]
 
 mod arenas;

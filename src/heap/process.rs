@@ -11,7 +11,7 @@ use super::thread::{Process, Thread};
 use crate::call::Call;
 use crate::options::Options;
 use crate::sync::Relaxed;
-use crate::sys::{self, AnyLock, Lock, guard, roots, store, tls};
+use crate::sys::{self, AnyLock, Lock, Random, guard, roots, store, threads, tls};
 
 /// A thread that only frees gets state after this many calls. libc frees a few blocks after the
 /// last destructor has run, and state made then would never be taken back.
@@ -53,6 +53,7 @@ fn adopt(process: &Process, options: &Options) {
     }
     let options = if is_changed { settle(options) } else { heap.options() };
     heap.open(heap.name(), &options, process.heaps.cpus);
+    threads::recall_caches(None);
     process.awaits_options.store(false, Relaxed);
     drop(starting);
     if is_changed {
@@ -79,7 +80,10 @@ fn start_thread(options: &Options) {
     let Some(starting) = START.lock_unless_held() else { return };
     let is_first = get().is_none();
     let Some(process) = get().or_else(|| start_process(options)) else { return };
-    Thread::new(process).into_iter().for_each(tls::install);
+    if let Some(random) = Random::new() {
+        tls::install(|| Thread::new(process, random));
+        tls::with(|thread| thread.map(Thread::copy_mode));
+    }
     drop(starting);
     if is_first {
         Inspector::started();
@@ -106,6 +110,7 @@ fn start_process(options: &Options) -> Option<&'static Process> {
 /// Visits every lock in the order of taking. A lock that guards a list comes before its members.
 pub(crate) fn for_each_lock(mut visit: impl FnMut(&dyn AnyLock)) {
     visit(&START);
+    threads::lock().inspect(|lock| visit(*lock));
     get().inspect(|process| process.heaps.for_each_lock(&mut visit));
     sys::for_each_lock(&mut visit);
 }
@@ -169,7 +174,7 @@ pub(crate) fn trim(heap: Entered, call: Call) -> usize {
 #[cold]
 pub(super) fn reclaim(thread: Option<&Thread>) {
     thread.and_then(|thread| thread.with_cache(Cache::empty));
-    handles().filter_map(enter).for_each(|heap| heap.unmap_empty_regions());
+    handles().filter_map(enter).for_each(|heap| heap.unmap_unused());
     get().inspect(|process| process.heaps.default.large.give_way(true));
 }
 

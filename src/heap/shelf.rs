@@ -13,10 +13,11 @@ use super::queue::Queue;
 use super::shared_options::SharedOptions;
 use crate::logic::class::{self, FIRST_ROOMY};
 use crate::logic::geometry::LONGEST_INTERVAL;
+use crate::logic::ledger::most_empty;
 use crate::options::Id;
 use crate::sync::Relaxed;
 use crate::sys::region::{self, Owner, Region};
-use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, page_size};
+use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, Sweep, page_size};
 
 const FIRST_REGION: usize = 256 << 10;
 /// A shelf may go round once this many bytes of its slots are out. Fewer stay in the processor's
@@ -24,7 +25,7 @@ const FIRST_REGION: usize = 256 << 10;
 const GOES_ROUND_FROM: usize = 256 << 10;
 /// It starts another round only when it has a ready slot for each this many that are out.
 const OUT_PER_READY: usize = 128;
-/// The surplus is reported when it has moved this far, to keep threads off the shared count.
+/// The ledger is told when `empty` has moved this far, to keep threads off the shared count.
 const REPORTING_STEP: usize = 8 << 10;
 
 pub(crate) struct Shelf {
@@ -44,8 +45,9 @@ pub(crate) struct Shelf {
     quarantine: Queue<(&'static Region, usize, usize)>,
     /// Slots that are not in a bitmap, spacers aside.
     pub(super) taken: usize,
-    /// This shelf's part of the ledger's surplus, and how much of it the ledger knows.
-    surplus: usize,
+    /// Its parts of the ledger's counts, and how much of the second the ledger knows.
+    resident: usize,
+    empty: usize,
     pub(super) reported: usize,
 }
 
@@ -67,7 +69,8 @@ impl Shelf {
             current: 0,
             quarantine: Queue::new(),
             taken: 0,
-            surplus: 0,
+            resident: 0,
+            empty: 0,
             reported: 0,
         }
     }
@@ -95,7 +98,7 @@ impl Shelf {
             }
         }
         self.taken += out.len() - before;
-        self.set_surplus(self.surplus.saturating_sub((out.len() - before) * self.slot_size));
+        self.count_empty(0);
     }
 
     /// After the last region has run out: starts again from the first, or commits another slab.
@@ -113,6 +116,7 @@ impl Shelf {
 
     /// Returns the slots from `from` on, which are of this shelf, to their bitmaps.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
+        let before = slots.len();
         if self.options.get(Id::quarantine) == 0 {
             self.put_from(slots, from);
         }
@@ -126,7 +130,7 @@ impl Shelf {
             }
             bases[..count].iter().for_each(|&base| _ = self.quarantine_if_empty(base));
         }
-        self.set_surplus(self.surplus);
+        self.count_empty(before - slots.len());
     }
 
     /// The same, but it closes no slab and leaves the ledger alone. Returns how many were taken back.
@@ -138,29 +142,38 @@ impl Shelf {
             self.current = self.current.min(lowest);
         }
         self.taken -= before - slots.len();
-        self.surplus += (before - slots.len()) * self.slot_size;
         before - slots.len()
     }
 
-    fn set_surplus(&mut self, surplus: usize) {
-        self.surplus = surplus;
-        if surplus.abs_diff(self.reported) >= REPORTING_STEP || surplus == 0 && self.reported != 0 {
-            self.ledger.change_surplus(self.reported, surplus);
-            self.reported = surplus;
+    /// Brings the bound on its empty pages up to date, after `returned` slots came back. Finding out which
+    /// pages are empty is left to a sweep.
+    fn count_empty(&mut self, returned: usize) {
+        let free = self.resident.saturating_sub(self.taken * self.slot_size);
+        let empty = most_empty(self.empty, returned, self.slot_size, page_size(), free);
+        self.empty = empty;
+        if empty.abs_diff(self.reported) >= REPORTING_STEP || empty == 0 && self.reported != 0 {
+            self.ledger.change_empty(self.reported, empty);
+            self.reported = empty;
         }
+    }
+
+    fn set_resident(&mut self, resident: usize) {
+        self.ledger.change_resident(self.resident, resident);
+        self.resident = resident;
     }
 
     /// Makes the lowest slab resident that has parked slots, and takes from there next.
     fn commit_slab(&mut self) -> Option<()> {
         let mut regions = self.regions.iter_mut().enumerate();
         let parked = regions.find_map(|(rank, slabs)| Some((rank, slabs.first_parked()?)));
-        let reused = parked.or_else(|| self.leave_quarantine());
-        let (rank, slab) = reused.or_else(|| self.open_slab())?;
+        let (rank, slab) =
+            parked.or_else(|| self.leave_quarantine()).or_else(|| self.open_slab())?;
         let slabs = &mut self.regions[rank];
         // In a busy class, canaries are about to touch most pages of the slab anyway.
         let is_busy = self.taken >= slabs.region().geometry.slots_per_slab.max(2 * self.pool_size);
         let populates = is_busy && self.owner.class < FIRST_ROOMY && self.slot_size <= 3 * 4096;
-        self.ledger.note_committed(slabs.commit(slab, populates), reused.is_some());
+        let committed = slabs.commit(slab, populates);
+        self.set_resident(self.resident + committed);
         self.current = rank;
         Some(())
     }
@@ -200,14 +213,21 @@ impl Shelf {
         self.regions.push(slabs)
     }
 
-    /// Releases every empty page.
-    pub(super) fn sweep(&mut self) {
+    /// Releases empty pages, and returns their bytes.
+    pub(super) fn sweep(&mut self, which: Sweep) -> usize {
+        let (mut released, mut has_left_any) = (0, false);
         for slabs in self.regions.iter_mut() {
-            let (released, is_written) = slabs.sweep(self.options.mode());
-            self.ledger.note_released(released);
-            self.ledger.suspects_damage.fetch_or(is_written, Relaxed);
+            let swept = slabs.sweep(which, self.options.mode());
+            released += swept.released;
+            has_left_any |= swept.has_left_any && which == Sweep::Unused;
+            if swept.is_written {
+                self.ledger.suspects_damage.store(true, Relaxed);
+            }
         }
-        self.set_surplus(0);
+        self.set_resident(self.resident - released);
+        self.empty = if has_left_any { self.empty } else { 0 };
+        self.count_empty(0);
+        released
     }
 
     /// Closes the slab that has an address, if it is empty.
@@ -219,8 +239,7 @@ impl Shelf {
                 let len = slabs.bounds(slab).1;
                 let ticket = self.ledger.quarantined.fetch_add(len, Relaxed) + len;
                 let _ = self.quarantine.push((slabs.region(), slab, ticket));
-                self.ledger.note_released(released);
-                self.surplus = self.surplus.saturating_sub(len);
+                self.set_resident(self.resident - released);
             }
             Some(Err(())) => self.ledger.suspects_damage.store(true, Relaxed),
             None => {}
@@ -244,18 +263,29 @@ impl Shelf {
     /// just left resident may have a write after free, and stays until that is reported.
     pub(super) fn unmap_empty_regions(&mut self, least: usize) {
         let is_needed = |slabs: &Slabs| {
-            !(0..slabs.len()).all(|slab| slabs.is_slab_empty(slab))
+            slabs.mapped() < least
+                || !(0..slabs.len()).all(|slab| slabs.is_slab_empty(slab))
                 || self.ledger.suspects_damage.load(Relaxed) && slabs.resident() > 0
         };
-        let kept = self.regions.partition(|slabs| slabs.mapped() < least || is_needed(slabs));
+        if self.regions().all(is_needed) {
+            return;
+        }
+        let (kept, mut released) = (self.regions.partition(is_needed), 0);
         self.current = 0;
         self.regions.drain_from(kept, |slabs| {
             self.quarantine.retain(|(region, ..)| !core::ptr::eq(*region, slabs.region()));
-            self.ledger.note_released(slabs.resident());
+            released += slabs.resident();
             slabs.unmap(None);
         });
+        self.set_resident(self.resident - released);
+        self.count_empty(0);
         let ranks = self.regions().map(|slabs| &slabs.region().rank);
         ranks.enumerate().for_each(|(position, rank)| rank.store(position, Relaxed));
+    }
+
+    /// Unmaps the room that it has kept for growth.
+    pub(super) fn unmap_unopened(&mut self) {
+        self.regions.last_mut().into_iter().for_each(Slabs::unmap_unopened);
     }
 
     /// Unmaps every region, with its blocks.

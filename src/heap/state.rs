@@ -14,7 +14,7 @@ use crate::mode::Mode;
 use crate::options::{Id, OptionError, Options};
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::region::Owner;
-use crate::sys::{self, AnyLock, Free, Lock, Random, SlotList, store};
+use crate::sys::{self, AnyLock, Free, Lock, Random, SlotList, store, threads};
 
 /// The longest name of a heap, in bytes.
 pub(crate) const MAX_NAME: usize = 63;
@@ -120,8 +120,8 @@ impl HeapState {
 
     /// Replaces the options with what `change` makes of them, all or nothing.
     pub(crate) fn change_options(&self, change: Change) -> Result<(), OptionError> {
-        let mut settings = self.settings.lock();
-        let Some(settings) = settings.as_mut() else { return Ok(()) };
+        let (mut held, old_mode) = (self.settings.lock(), self.mode());
+        let Some(settings) = held.as_mut() else { return Ok(()) };
         let new = change(&settings.options)?;
         settings.options.check_change(&new)?;
         if new.limit != 0 && settings.options.limit == 0 {
@@ -131,6 +131,12 @@ impl HeapState {
         }
         settings.options = new;
         self.apply(settings);
+        let has_new_mode = self.mode() != old_mode;
+        drop(held);
+        // Each thread has a copy of the default heap's mode.
+        if self.id == 0 && has_new_mode {
+            threads::recall_caches(None);
+        }
         Ok(())
     }
 
@@ -192,7 +198,7 @@ impl HeapState {
         (arena, class): (usize, usize),
         work: impl FnOnce(&mut Bin) -> T,
     ) -> Option<T> {
-        let mut bin = self.arenas.cell(arena, class)?.lock_unless_held()?;
+        let mut bin = self.arenas.lock(arena, class)?;
         if bin.is_none() {
             self.make_bin(&mut bin, arena, class);
         }
@@ -211,7 +217,7 @@ impl HeapState {
         while slots.len() > kept
             && let Some(Owner { arena, class, .. }) = slots.last_owner()
         {
-            let is_mixed = self.arenas.has_others_than(arena);
+            let is_mixed = self.arenas.is_spread(class);
             let from = if is_mixed { slots.gather(arena, true) } else { 0 };
             self.with_bin((arena, class), |bin| bin.put(slots, from));
             // Any that are left are of a bin that a signal interrupted.

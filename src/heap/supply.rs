@@ -33,7 +33,8 @@ impl Attempt<'_> {
         let avoid = self.thread.and_then(|thread| thread.last_put_in(route.class));
         let draw_in = |arena| self.heap.with_bin((arena, route.class), |bin| bin.draw_one(avoid));
         // A signal may have interrupted this thread inside its own arena's bin.
-        let (slot, rise) = draw_in(self.arena).or_else(|| draw_in(self.arena ^ 1))??;
+        let arena = self.heap.arenas.choose(self.arena, route.class);
+        let (slot, rise) = draw_in(arena).or_else(|| draw_in(arena ^ 1))??;
         self.heap.note_draw(route, rise, &SlotList::NONE);
         after_growth(self.heap, self.home_thread());
         Some(slot)

@@ -11,9 +11,11 @@ use super::state::HeapState;
 use crate::fault::Fault;
 use crate::mode::Mode;
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::{Exclusive, Random};
+use crate::sys::upper::State;
+use crate::sys::{Borrowed, Exclusive, Random, roots};
 
-static GENERAL_ONLY: AtomicU64 = AtomicU64::new(Mode::GENERAL_ONLY.0);
+/// In milliseconds.
+pub(super) const SECOND: u64 = 1000;
 
 /// The state of the whole process.
 pub(crate) struct Process {
@@ -24,6 +26,8 @@ pub(crate) struct Process {
     threads: AtomicUsize,
     arena_loads: [AtomicU32; MAX_ARENAS],
     pub(super) wide_routes: WideRoutes,
+    /// The time, in milliseconds, at which all that is free ages next.
+    pub(super) next_second: AtomicU64,
 }
 
 impl Process {
@@ -34,6 +38,7 @@ impl Process {
             threads: AtomicUsize::new(0),
             arena_loads: [const { AtomicU32::new(0) }; MAX_ARENAS],
             wide_routes: WideRoutes::new(),
+            next_second: AtomicU64::new(roots::milliseconds() + SECOND),
         }
     }
 
@@ -52,12 +57,11 @@ impl Process {
     }
 }
 
+pub(crate) type Thread = State<Cache, Own>;
+
+/// The part of a thread's state that no other thread sees.
 #[repr(C)]
-pub(crate) struct Thread {
-    /// A call that finds this in use has interrupted another, and does without.
-    pub(super) cache: Exclusive<Cache>,
-    /// The default heap's mode, or [`GENERAL_ONLY`] while another heap is current.
-    mode: Cell<&'static AtomicU64>,
+pub(crate) struct Own {
     /// The bytes until the default heap's next sample. It is huge while none are counted, and
     /// negative once the call in progress is to make the sample.
     pub(super) until_sample: Cell<isize>,
@@ -74,24 +78,26 @@ pub(crate) struct Thread {
 
 impl Thread {
     /// A state in the arena that has the fewest.
-    pub(super) fn new(process: &'static Process) -> Option<Self> {
-        let (heap, random) = (process.heaps.default, Random::new()?);
+    #[inline(always)]
+    pub(super) fn new(process: &'static Process, random: Random) -> Self {
+        let heap = process.heaps.default;
         let loads = process.arena_loads.iter().enumerate().take(heap.arena_count());
-        let (arena, load) = loads.min_by_key(|(_, load)| load.load(Relaxed))?;
-        load.fetch_add(1, Relaxed);
+        let least = loads.min_by_key(|(_, load)| load.load(Relaxed));
+        let arena =
+            least.inspect(|(_, load)| _ = load.fetch_add(1, Relaxed)).map_or(0, |(arena, _)| arena);
         process.threads.fetch_add(1, Relaxed);
-        Some(Self {
-            mode: Cell::new(&heap.options.mode),
+        let own = Own {
             until_sample: Cell::new(isize::MAX),
             heap,
-            cache: Exclusive::new(Cache::new(heap, &process.threads)),
             process,
             arena,
             current: Cell::new(Handle::DEFAULT),
             last_put: Cell::new((0, 0)),
             random,
             spare_bits: Cell::new(0),
-        })
+        };
+        let cache = Exclusive::new(Cache::new(heap, &process.threads));
+        Self { cache, own }
     }
 
     pub(super) fn end(&self) {
@@ -136,10 +142,36 @@ impl Thread {
         self.until_sample.get() < size as isize
     }
 
-    /// What decides which path this thread's plain calls take.
+    /// Gives the cache the mode that decides which path this thread's plain calls take.
+    pub(super) fn copy_mode(&self) {
+        let is_default = self.current() == Handle::DEFAULT;
+        self.cache.set_mode(|| if is_default { self.heap.mode() } else { Mode::GENERAL_ONLY });
+    }
+
+    /// Empties the cache, if it has been asked for.
     #[inline(always)]
-    pub(super) fn mode(&self) -> Mode {
-        Mode(self.mode.get().load(Relaxed))
+    pub(super) fn answer(&self) {
+        if self.cache.answer() {
+            self.give_up_cache();
+        }
+    }
+
+    /// The cache as it is, even if it has been asked for.
+    pub(super) fn keep_cache(&self) -> Option<Borrowed<'_, Cache>> {
+        if self.cache.answer() {
+            self.copy_mode();
+        }
+        self.cache.borrow()
+    }
+
+    #[cold]
+    fn give_up_cache(&self) {
+        self.copy_mode();
+        // The bins take note of the slots that the cache got last, which came after this one.
+        if Cache::serves(self.last_put.get().0) {
+            self.last_put.set((0, 0));
+        }
+        self.cache.borrow().into_iter().for_each(|mut cache| cache.empty());
     }
 
     /// The base of the slot in `last_put`, if it is of `class`.
@@ -154,13 +186,14 @@ impl Thread {
 
     /// Changes the current heap, and returns the one before.
     pub(super) fn set_current(&self, heap: Handle) -> Handle {
-        let is_default = heap == Handle::DEFAULT;
-        self.mode.set(if is_default { &self.heap.options.mode } else { &GENERAL_ONLY });
-        self.current.replace(heap)
+        let before = self.current.replace(heap);
+        self.copy_mode();
+        before
     }
 
     /// `None` means that the cache is in use.
     pub(super) fn with_cache<T>(&self, work: impl FnOnce(&mut Cache) -> T) -> Option<T> {
+        self.answer();
         Some(work(&mut *self.cache.borrow()?))
     }
 }

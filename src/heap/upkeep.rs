@@ -1,88 +1,142 @@
-//! When a heap gives memory back.
+//! When a heap gives memory back. Empty pages go back to the kernel:
+//!
+//! 1. before the heap passes its peak,
+//! 2. after they have been unused for about a second, and
+//! 3. at once, when they are more than the allowance.
+//!
+//! There is no thread and no timer. Each call that leaves the cached path looks at the clock.
 
-use super::bin::Bin;
+use super::bin::{Bin, Period};
+use super::cache::Cache;
+use super::process;
 use super::state::HeapState;
+use super::thread::{Process, SECOND, Thread};
+use crate::call::Call;
 use crate::logic::class::{FIRST_ROOMY, NARROW_CLASSES};
+use crate::logic::ledger;
+use crate::sync::Relaxed;
+use crate::sys::{Sweep, roots, threads};
 
 /// A trim unmaps empty regions of this length or more. Shorter ones would soon be mapped again.
 const WORTH_UNMAPPING: usize = 1 << 20;
-/// The free bytes that a bin keeps through a trim, if it is used again after each.
+/// The empty pages that a bin keeps while the heap grows, since it is likely to need them too.
+const KEPT_IN_GROWTH: usize = 64 << 10;
+/// Those that it keeps, with its waiting slots, through further trims in the same second.
 const KEPT_BETWEEN_TRIMS: usize = 256 << 10;
 
-impl HeapState {
-    /// Follows slots coming back to bitmaps.
-    pub(super) fn after_free(&self) {
-        if self.mode().release() && self.ledger.has_excess() {
-            self.sweep();
+impl Process {
+    /// Comes first in a call that has left the cached path, while it holds nothing.
+    #[inline(always)]
+    pub(super) fn keep_time(&self, thread: Option<&Thread>, call: Call) {
+        let now = roots::milliseconds();
+        if now >= self.next_second.load(Relaxed) {
+            self.end_second(now, thread, call);
         }
     }
 
-    /// Follows memory being taken into use. `shed_cache` is called if idle bins are looked for.
+    /// Ages all that is free, in every heap and every thread.
+    #[cold]
+    #[inline(never)]
+    fn end_second(&self, now: u64, thread: Option<&Thread>, call: Call) {
+        let renew = |due| (now >= due && !process::holds_lock()).then_some(now + SECOND);
+        let Ok(due) = self.next_second.fetch_update(Relaxed, Relaxed, renew) else { return };
+        // If no call came for a whole second, then nothing was used in that second either.
+        for _ in 0..if now - due < SECOND { 1 } else { 2 } {
+            for heap in self.heaps.handles().filter_map(|heap| self.enter(heap, thread).ok()) {
+                if heap.mode().release() {
+                    heap.age();
+                }
+                self.settle_suspicion(heap.leave(), thread, call);
+            }
+        }
+        if self.heaps.default.mode().release() {
+            threads::recall_caches(Some(Cache::empty));
+        }
+    }
+}
+
+impl HeapState {
+    /// Follows memory being taken into use. `shed_cache` is called if unused classes are looked for.
     #[inline(always)]
     pub(super) fn after_growth(&self, shed_cache: impl FnOnce()) {
-        if let Some(allowance) = self.ledger.allowance_after_growth()
-            && self.mode().release()
-        {
-            self.large.shrink_stock(allowance);
-            if self.ledger.has_aged(allowance) {
+        if self.ledger.has_grown() && self.mode().release() {
+            let ends_stride = self.ledger.ends_stride();
+            if ends_stride {
                 shed_cache();
-                self.rest_idle_bins(allowance);
             }
-            if self.ledger.surplus() > allowance {
-                self.sweep();
-            }
+            self.make_room(ends_stride);
         }
     }
 
-    /// Releases the empty pages of each bin that has reported a surplus.
+    /// The first rule.
     #[cold]
-    fn sweep(&self) {
-        self.for_each_bin(None, |bin| match bin.has_collapsed() {
-            _ if bin.shelf.reported == 0 => {}
+    fn make_room(&self, ends_stride: bool) {
+        self.large.shrink_stock(ledger::step(self.ledger.resident()));
+        self.for_each_bin(None, |bin| match ends_stride && bin.was_unused(Period::Stride) {
             true => self.wind_down(bin),
-            false => bin.shelf.sweep(),
+            false => bin.sweep_beyond(KEPT_IN_GROWTH),
         });
+        self.ledger.start_step();
     }
 
-    /// Winds down the bins that have gone out of use. `step` is a unit of the ledger's clock.
-    #[cold]
-    fn rest_idle_bins(&self, step: usize) {
+    /// The second rule. A class that is in use gets a new pool, of its lowest slots.
+    fn age(&self) {
         self.for_each_bin(None, |bin| {
-            if bin.has_turned_idle(step) || bin.has_collapsed() {
+            if bin.was_unused(Period::Second) {
                 self.wind_down(bin);
+            } else {
+                bin.return_pool();
+                bin.shelf.sweep(Sweep::Unused);
             }
         });
+        self.arenas.forget_waits();
+        if self.id == 0 {
+            self.large.age_stock();
+        }
+    }
+
+    /// The third rule. It follows slots coming back to bitmaps.
+    pub(super) fn after_free(&self) {
+        if self.mode().release() && self.ledger.has_excess() {
+            self.sweep(0);
+        }
+    }
+
+    #[cold]
+    fn sweep(&self, kept: usize) {
+        self.for_each_bin(None, |bin| bin.sweep_beyond(kept));
     }
 
     /// Releases all that a bin can, and has its sizes earn their own class again.
     fn wind_down(&self, bin: &mut Bin) {
-        bin.dissolve();
-        bin.shelf.sweep();
+        let had_pool = bin.dissolve();
+        bin.shelf.sweep(Sweep::All);
         let class = bin.shelf.owner.class;
-        if (NARROW_CLASSES..FIRST_ROOMY).contains(&class) && bin.out() < bin.shelf.pool_size {
+        let has_drained = had_pool && bin.out() < bin.shelf.pool_size;
+        if (NARROW_CLASSES..FIRST_ROOMY).contains(&class) && has_drained {
             self.route_to_stand_in(class);
         }
     }
 
-    /// Releases every empty page, and unmaps long regions that are empty. A program that trims
-    /// after each request keeps what the next would fault in again.
+    /// Releases every empty page, and unmaps long regions that are empty. It does all that once a second
+    /// at most, since a program that trims after each request would only fault the same pages in again.
     pub(super) fn trim(&self) {
-        self.for_each_bin(None, |bin| match bin.outlasts_trim() {
-            true if bin.shelf.reported <= KEPT_BETWEEN_TRIMS => {}
-            true => bin.shelf.sweep(),
-            false => {
-                self.wind_down(bin);
-                bin.shelf.unmap_empty_regions(WORTH_UNMAPPING);
-            }
-        });
+        let now = roots::milliseconds();
+        let renew = |due| (now >= due).then_some(now + SECOND);
+        match self.ledger.next_full_trim.fetch_update(Relaxed, Relaxed, renew) {
+            Ok(_) => self.for_each_bin(None, |bin| self.wind_down(bin)),
+            Err(_) => self.sweep(KEPT_BETWEEN_TRIMS),
+        }
+        self.for_each_bin(None, |bin| bin.shelf.unmap_empty_regions(WORTH_UNMAPPING));
         self.large.give_way(false);
     }
 
     /// Gives all the address space back that has no block, when a mapping has failed.
-    pub(super) fn unmap_empty_regions(&self) {
+    pub(super) fn unmap_unused(&self) {
         self.for_each_bin(None, |bin| {
             self.wind_down(bin);
             bin.shelf.unmap_empty_regions(0);
+            bin.shelf.unmap_unopened();
         });
     }
 }

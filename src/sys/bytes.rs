@@ -98,10 +98,12 @@ pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
     /// A call into libc pays here, since that uses the widest registers there are.
     #[inline(never)]
     unsafe fn by_libc(start: *const u8, len: usize) -> bool {
-        static ZEROS: [u8; PAGE] = [0; PAGE];
+        #[repr(align(64))]
+        struct Lines([u8; PAGE]);
+        static ZEROS: Lines = Lines([0; PAGE]);
         // SAFETY: each part lies inside the range, and inside `ZEROS`.
         (0..len).step_by(PAGE).all(|at| unsafe {
-            libc::memcmp(start.add(at).cast(), ZEROS.as_ptr().cast(), (len - at).min(PAGE)) == 0
+            libc::memcmp(start.add(at).cast(), ZEROS.0.as_ptr().cast(), (len - at).min(PAGE)) == 0
         })
     }
     // SAFETY: as the caller promised.

@@ -15,6 +15,9 @@ use crate::sync::{AtomicU8, AtomicUsize, Relaxed};
 const MADV_GUARD_INSTALL: i32 = 102;
 const MADV_GUARD_REMOVE: i32 = 103;
 
+/// A guard region needs page tables, so longer ranges are protected instead.
+pub(crate) const LONGEST_GUARD: usize = 4 << 20;
+
 /// The most splits in force at once. Each costs up to two mappings.
 const BUDGET: usize = 12_288;
 /// Every fence is granted up to here. Beyond it the share granted halves with each `STEP`.
@@ -43,6 +46,12 @@ pub(crate) enum Fence {
 }
 
 impl Fence {
+    /// That of a range which was made inaccessible, whatever the budget says.
+    pub(super) fn forced() -> Self {
+        SPLITS.fetch_add(1, Relaxed);
+        Self::Protected
+    }
+
     /// Settles the budget for a fence whose pages were unmapped.
     pub(super) fn forget(self) {
         if self == Self::Protected {
@@ -62,7 +71,30 @@ pub(crate) fn forbid_regions() {
 /// The caller owns the range, which is readable and writable, and doesn't need its contents.
 pub(super) unsafe fn close(start: usize, len: usize) -> Fence {
     // SAFETY: as the caller promised.
-    unsafe { if install_region(start, len) { Fence::Region } else { protect(start, len) } }
+    unsafe {
+        match len <= LONGEST_GUARD && install_region(start, len) {
+            true => Fence::Region,
+            false => protect(start, len),
+        }
+    }
+}
+
+/// As [`close`], whatever the budget says. It is for ranges of which there are only ever few.
+///
+/// # Safety
+/// As for [`close`].
+pub(super) unsafe fn close_regardless(start: usize, len: usize) -> Fence {
+    // SAFETY: as the caller promised.
+    unsafe {
+        if len <= LONGEST_GUARD && install_region(start, len) {
+            return Fence::Region;
+        }
+        // A failure may have closed a part, so the fence counts as made.
+        if !memory::protect(start, len, Access::None) {
+            SKIPPED.fetch_add(1, Relaxed);
+        }
+    }
+    Fence::forced()
 }
 
 /// The fallback of [`close`], which keeps the contents.

@@ -41,6 +41,11 @@ pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
     keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
 }
 
+pub(crate) fn clock() -> Option<crate::sys::ClockFunction> {
+    // SAFETY: that is where the kernel has mapped the vDSO, if anywhere.
+    unsafe { crate::sys::vdso::clock_function(auxiliary_value(libc::AT_SYSINFO_EHDR)) }
+}
+
 /// Whether the processor has instructions for AES. Asking can take microseconds in a virtual machine.
 pub(crate) fn has_aes() -> bool {
     #[cfg(target_arch = "x86_64")]

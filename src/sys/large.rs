@@ -5,12 +5,12 @@ use core::ptr::NonNull;
 use super::cell::HistoryCell;
 use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
-pub(crate) use super::large_index::{Entry, entries, find, runs, surely_fits};
+pub(crate) use super::large_index::{Entry, entries, find, surely_fits};
 use super::mapping::Mapping;
 use super::owned::Owned;
 use super::process::page_size;
 use super::record_cell::{Bounds, after_step};
-use super::{large_index, memory};
+use super::{memory, roots};
 use crate::block::{Block, DESTROYED, Expected, History, Live};
 use crate::logic::record::{self, CLAIMED, STATES, Step};
 use crate::mode::Mode;
@@ -46,7 +46,7 @@ impl Entry {
 
     /// Takes an entry for a mapping, with its record claimed.
     fn with_mapping(mapping: Mapping, is_isolated: bool, block: &Block) -> Option<&'static Self> {
-        let entry = Self::take()?;
+        let entry = Self::take(mapping.range())?;
         entry.size.store(block.size, Relaxed);
         entry.heap.store(block.heap, Relaxed);
         entry.history.set(block.history);
@@ -125,6 +125,7 @@ impl Large {
 
     /// Takes a block from the program, if it is the live one of `entry`, in `heap`, and is as
     /// `expected`. Of all the threads that try, one succeeds, and its `pointer` is spent.
+    #[inline(always)]
     pub(crate) fn new(
         pointer: &mut Untrusted,
         entry: &'static Entry,
@@ -138,7 +139,11 @@ impl Large {
             return None;
         }
         let claimed = record::with_state(found, record::next(state, Step::Claim)?);
-        entry.record.compare_exchange(found, claimed, AcqRel, Relaxed).ok()?;
+        if roots::is_single_threaded() {
+            entry.record.store(claimed, Relaxed);
+        } else {
+            entry.record.compare_exchange(found, claimed, AcqRel, Relaxed).ok()?;
+        }
         // SAFETY: the record was live with this address, and no other thread can have taken it.
         Some(Self { entry, state, extent: unsafe { entry.extent(pointer.spend()) } })
     }
@@ -156,18 +161,30 @@ impl Large {
         self.entry.record.store(after_step(self.extent.address() * STATES, CLAIMED, step), Release);
     }
 
-    /// Changes the block's size without copying it. Within its pages that takes no system call and
-    /// no lock. If it moves, the result holds the first `longest` bytes of the range that it left.
+    /// Changes the block's size, if its end stays in the same page. That takes no system call and no lock.
     #[inline(always)]
+    pub(crate) fn move_end(&mut self, size: usize, mode: Mode) -> bool {
+        let spare = (self.extent.size + self.extent.room).checked_sub(size);
+        let fits = spare.is_some_and(|spare| spare < page_size());
+        if fits {
+            self.set_size(size, mode);
+        }
+        fits
+    }
+
+    /// Changes the block's size without copying it. If it moves, the result holds the first `longest`
+    /// bytes of the range that it left.
     pub(crate) fn resize(&mut self, size: usize, longest: usize, mode: Mode) -> Resized {
-        let capacity = self.extent.size + self.extent.room;
-        let held = match capacity.checked_sub(size) {
-            Some(spare) if spare < page_size() => None,
-            _ => self.change_pages(size, longest)?,
-        };
+        if self.move_end(size, mode) {
+            return Ok(None);
+        }
+        self.change_pages(size, longest).inspect(|_| self.set_size(size, mode))
+    }
+
+    #[inline(always)]
+    fn set_size(&mut self, size: usize, mode: Mode) {
         self.extent.set_size(size, mode);
         self.entry.size.store(self.extent.size, Relaxed);
-        Ok(held)
     }
 
     #[inline(never)]
@@ -177,7 +194,7 @@ impl Large {
         let (old, offset) = (mapping.range(), self.extent.address() - mapping.data().start);
         let end = offset.saturating_add(size);
         let data_len = end.checked_next_multiple_of(page_size()).ok_or(())?;
-        let (freed, changes_range) = (entry.block(), !mapping.has_room_for(data_len));
+        let (freed, changes_range) = (entry.block(), !mapping.keeps_range_for(data_len));
         if changes_range {
             entry.set_range(0..0);
         }
@@ -204,22 +221,17 @@ impl Large {
     }
 
     /// Frees the block, whose address is inaccessible from now on. With `recycles`, its pages may
-    /// come back too, wiped and at another address. The other arguments are [`Mapping::seal`]'s.
-    pub(crate) fn release(
-        self,
-        recycles: bool,
-        longest: usize,
-        may_split: bool,
-    ) -> (Held, Option<(Mapping, usize)>) {
+    /// come back too, wiped and at another address. `longest` is [`Mapping::seal`]'s.
+    pub(crate) fn release(self, recycles: bool, longest: usize) -> (Held, Option<Mapping>) {
         self.set_state(Step::Release(true));
         // SAFETY: the entry stays ours, since no step but a pin leads on from that state, and
         // `check` pins only live blocks.
-        let (mapping, _) = unsafe { self.entry.owned() };
+        let (mapping, is_isolated) = unsafe { self.entry.owned() };
         let (recycled, range) = (recycles.then(|| mapping.recycle()).flatten(), mapping.range());
         if range.len() > longest {
             self.entry.set_range(0..0);
         }
-        mapping.seal(longest, may_split);
+        mapping.seal(longest, *is_isolated);
         if range.len() > longest {
             self.entry.set_range(mapping.range());
         }
@@ -251,11 +263,6 @@ unsafe impl Owned for Large {
 impl Held {
     pub(crate) fn len(&self) -> usize {
         self.0.range().len()
-    }
-
-    /// Whether unmapping it would split a run of mappings in two.
-    pub(crate) fn is_enclosed(&self) -> bool {
-        large_index::neighbors(self.0.range()) == 2
     }
 }
 

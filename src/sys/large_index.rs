@@ -30,6 +30,7 @@ pub(crate) struct Entry {
     pub(super) mapping: UnsafeCell<core::mem::MaybeUninit<(Mapping, bool)>>,
     next: Link<Entry>,
     next_unused: Link<Entry>,
+    next_stray: Link<Entry>,
 }
 
 // SAFETY: as the field says.
@@ -47,10 +48,8 @@ struct Granule {
 struct Index {
     /// The newest of all entries.
     first: Link<Entry>,
-    /// Whether there was ever no memory to enter a mapping, so that lookups must try each entry.
-    is_incomplete: AtomicU32,
-    /// The runs of adjacent mappings. Each takes one of the process's 65,530.
-    runs: AtomicUsize,
+    /// The chain of entries whose mappings changed when there was no memory to enter all of them.
+    strays: Link<Entry>,
     /// Held to change any of this. It has the chain of entries that are not in use.
     unused: Lock<Link<Entry>>,
     granules: PageMap<Granule>,
@@ -73,7 +72,7 @@ pub(super) fn lock() -> Option<&'static dyn AnyLock> {
 pub(crate) fn find(address: usize) -> Option<&'static Entry> {
     let index = roots::get::<Index>()?;
     match index.entered(address) {
-        None if index.is_incomplete.load(Relaxed) != 0 => search(address),
+        None if index.strays.get().is_some() => index.search(address),
         entered => entered.filter(|entry| entry.range().contains(&address)),
     }
 }
@@ -84,7 +83,7 @@ pub(crate) fn find(address: usize) -> Option<&'static Entry> {
 pub(crate) fn surely_fits(address: usize, len: usize) -> bool {
     roots::get::<Index>().is_none_or(|index| match index.entered(settled(address)) {
         Some(entry) => entry.room(address) >= len,
-        None => index.is_incomplete.load(Relaxed) == 0,
+        None => index.strays.get().is_none(),
     })
 }
 
@@ -93,11 +92,13 @@ impl Index {
         let granule = self.granules.get(address)?;
         granule.whole.get().or_else(|| granule.pages.get()?[address % GRANULE / PAGE].get())
     }
-}
 
-#[cold]
-fn search(address: usize) -> Option<&'static Entry> {
-    entries().find(|entry| entry.range().contains(&address))
+    /// An entry that leaves the chain keeps its link, so a search that is at it goes on with the rest.
+    #[cold]
+    fn search(&self, address: usize) -> Option<&'static Entry> {
+        let mut strays = core::iter::successors(self.strays.get(), |entry| entry.next_stray.get());
+        strays.find(|entry| entry.range().contains(&address))
+    }
 }
 
 /// Every entry, in use or not.
@@ -106,20 +107,12 @@ pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
     core::iter::successors(first, |entry| entry.next.get())
 }
 
-pub(crate) fn runs() -> usize {
-    roots::get::<Index>().map_or(0, |index| index.runs.load(Relaxed))
-}
-
-/// How many of the two addresses beside a range are in mappings of large blocks.
-pub(super) fn neighbors(range: Range<usize>) -> usize {
-    [range.start - 1, range.end].into_iter().filter_map(find).count()
-}
-
 impl Entry {
-    /// An entry that is not in use, which the caller now owns.
-    pub(super) fn take() -> Option<&'static Self> {
+    /// An entry that is not in use, which the caller now owns, and can enter for `range`.
+    pub(super) fn take(range: Range<usize>) -> Option<&'static Self> {
         let index = roots::get::<Index>()?;
         let unused = index.unused.lock_unless_held()?;
+        index.add_nodes(range)?;
         if let Some(entry) = unused.get() {
             unused.set(entry.next_unused.get());
             return Some(entry);
@@ -177,22 +170,23 @@ impl Entry {
     pub(super) fn set_range(&'static self, range: Range<usize>) {
         let Some(index) = roots::get::<Index>() else { return };
         let (guard, old) = (index.unused.lock_unless_held(), self.range());
-        let mut runs = index.runs.load(Relaxed);
-        if !old.is_empty() {
-            index.mark(old.clone(), None);
-            runs = (runs + neighbors(old)).saturating_sub(1);
-        }
+        index.mark(old, None);
         self.len.store(0, Relaxed);
         self.start.store(range.start, Relaxed);
         self.len.store(range.len(), Relaxed);
-        if !range.is_empty() {
-            runs = (runs + 1).saturating_sub(neighbors(range.clone()));
-            if guard.is_none() || index.add_nodes(range.clone()).is_none() {
-                index.is_incomplete.store(1, Relaxed);
+        let is_stray =
+            !range.is_empty() && (guard.is_none() || index.add_nodes(range.clone()).is_none());
+        index.mark(range, Some(self));
+        let mut links =
+            core::iter::successors(Some(&index.strays), |link| Some(&link.get()?.next_stray));
+        match links.find(|link| link.get().is_some_and(|entry| core::ptr::eq(entry, self))) {
+            Some(link) if !is_stray => link.set(self.next_stray.get()),
+            None if is_stray => {
+                self.next_stray.set(index.strays.get());
+                index.strays.set(Some(self));
             }
-            index.mark(range, Some(self));
+            _ => {}
         }
-        index.runs.store(runs, Relaxed);
     }
 }
 

@@ -4,8 +4,9 @@
 //! | front guard | data pages | back guard, with room to grow into |
 //! ```
 //!
-//! The guards lie inside one read-write mapping, so that neighbours merge into one of the
-//! process's 65,530 mappings.
+//! The guards lie inside one read-write range. That is a mapping of its own, which can be moved and
+//! resized, or else a [cell](super::cells). Only so many are of the first kind, whether their blocks are live
+//! or freed, so the process can't run out of mappings.
 //!
 //! Pages keep what the program did to them: `mprotect`, `mlock` and many kinds of `madvise`. Such
 //! a *mark* splits the data from its guards, in the kernel's eyes, and `mremap` refuses a range
@@ -14,27 +15,47 @@
 #[cfg(any(test, fuzzing))]
 #[path = "../../verification/spec/audit/mapping.rs"]
 pub(super) mod audit;
+mod recycle;
 
 use core::ops::Range;
 
-use super::bytes;
-use super::guard::{self, Fence};
+use super::guard::{self, Fence, LONGEST_GUARD};
 use super::memory::{self, Access};
 use super::process::page_size;
+use super::{bytes, cells};
 use crate::sync::{AtomicUsize, Relaxed};
 
-/// A guard region needs page tables, so longer ranges are protected or unmapped instead.
-pub(crate) const LONGEST_GUARD: usize = 4 << 20;
-/// A mapping that was moved merges with no neighbour, so only this many are.
-const MOST_MOVED: usize = 8192;
-/// A wipe reads this many pages of zeros, and more for each page that was written, before it
-/// gives up on the rest as untouched.
-const BLANK_PAGES: usize = 128;
-const BLANK_PER_WRITTEN: usize = 16;
+/// How many ranges are mappings of their own.
+static OWN: AtomicUsize = AtomicUsize::new(0);
 
-static MOVED: AtomicUsize = AtomicUsize::new(0);
+/// What a range is for. Its value is how many may be mappings of their own for it to become another.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// A small block that is isolated. There can be many more of those than of mappings.
+    Isolating = 0,
+    Any = 8192,
+    /// Pages that are to be moved, which only a mapping of their own allows.
+    Moving = 12_288,
+}
 
-/// A range of addresses that we own. Its data is accessible, and it is unmapped when dropped.
+/// A range's part in [`OWN`].
+#[derive(Debug)]
+struct Own(());
+
+impl Own {
+    fn new(purpose: Purpose) -> Option<Self> {
+        let count = |own: usize| (own < purpose as usize).then_some(own + 1);
+        OWN.fetch_update(Relaxed, Relaxed, count).ok().map(|_| Self(()))
+    }
+}
+
+impl Drop for Own {
+    fn drop(&mut self) {
+        OWN.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A range of addresses that we own. Its data is accessible, and it is given up when dropped.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     start: usize,
@@ -43,24 +64,38 @@ pub(crate) struct Mapping {
     front: usize,
     back: usize,
     fences: [Fence; 2],
-    is_moved: bool,
+    /// `None` for a cell.
+    own: Option<Own>,
 }
 
 impl Mapping {
-    fn bare(start: usize, len: usize) -> Self {
-        Self { start, len, front: len, back: 0, fences: [Fence::Open; 2], is_moved: false }
+    fn bare(start: usize, len: usize, own: Option<Own>) -> Self {
+        Self { start, len, front: len, back: 0, fences: [Fence::Open; 2], own }
     }
 
-    /// Maps a range that has no data yet.
-    pub(crate) fn map(len: usize) -> Option<Unfenced> {
-        let len = len.checked_next_multiple_of(page_size())?;
-        Some(Unfenced(Self::bare(memory::map(len, Access::ReadWrite)?, len)))
+    /// Takes a range of `len` bytes or more, which has no data yet.
+    pub(crate) fn map(len: usize, purpose: Purpose) -> Option<Unfenced> {
+        let len = Some(len).filter(|&len| len < 1 << 49)?.next_multiple_of(page_size());
+        if let Some(own) = Own::new(purpose) {
+            return Some(Unfenced(Self::bare(
+                memory::map(len, Access::ReadWrite)?,
+                len,
+                Some(own),
+            )));
+        }
+        let cell = cells::take(len)?;
+        let mut mapping = Self::bare(cell.start, cell.len, None);
+        // SAFETY: the cell is ours.
+        let fence = if cell.is_fresh { Fence::Open } else { unsafe { renew(mapping.range()) }? };
+        mapping.fences[0] = fence;
+        (fence == Fence::Open).then_some(Unfenced(mapping))
     }
 
     /// Takes a range that was just vacated, unless another thread was first. It is inaccessible.
     pub(super) fn reserve(range: Range<usize>) -> Option<Self> {
+        let own = Own::new(Purpose::Moving)?;
         memory::map_at(range.start, range.len(), Access::None).ok()?;
-        Some(Self::bare(range.start, range.len()))
+        Some(Self::bare(range.start, range.len(), Some(own)))
     }
 
     pub(crate) fn range(&self) -> Range<usize> {
@@ -87,14 +122,10 @@ impl Mapping {
 
     fn close_guards(&mut self) {
         for ((start, len), fence) in self.guards().into_iter().zip(&mut self.fences) {
-            // SAFETY: the range is ours, and outside the data.
-            *fence = unsafe {
-                match *fence {
-                    Fence::Open if len > LONGEST_GUARD => guard::protect(start, len),
-                    Fence::Open => guard::close(start, len),
-                    closed => closed,
-                }
-            };
+            if *fence == Fence::Open {
+                // SAFETY: the range is ours, and outside the data.
+                *fence = unsafe { guard::close(start, len) };
+            }
         }
     }
 
@@ -113,15 +144,9 @@ impl Mapping {
         true
     }
 
-    fn may_move(&mut self) -> bool {
-        let charge = |moved: usize| (moved < MOST_MOVED).then_some(moved + 1);
-        self.is_moved = self.is_moved || MOVED.fetch_update(Relaxed, Relaxed, charge).is_ok();
-        self.is_moved
-    }
-
     /// Whether [`set_data_len`](Self::set_data_len) would leave the range as it is.
-    pub(super) fn has_room_for(&self, data_len: usize) -> bool {
-        (self.data().len()..self.len - self.front).contains(&data_len)
+    pub(super) fn keeps_range_for(&self, data_len: usize) -> bool {
+        self.own.is_none() || (self.data().len()..self.len - self.front).contains(&data_len)
     }
 
     /// Makes the data `data_len` bytes long, in whole pages, with up to `room` more to grow into
@@ -132,8 +157,9 @@ impl Mapping {
         if !is_valid || (data_len | room) >= 1 << 48 {
             false
         } else if data_len < data.len() {
-            self.shrink(data.start + data_len)
-        } else if self.has_room_for(data_len) {
+            let end = data.start + data_len;
+            if self.own.is_some() { self.shrink(end) } else { self.shrink_in_cell(end) }
+        } else if data_len < self.len - self.front {
             let more = data_len - data.len();
             // SAFETY: the range is the start of the back guard.
             let is_open = more == 0 || unsafe { guard::open_part(data.end, more, self.fences[1]) };
@@ -147,7 +173,7 @@ impl Mapping {
                 (mapping.start, mapping.len, mapping.back) = (start?, len, back);
                 Some(())
             };
-            let is_grown = self.may_move()
+            let is_grown = self.own.is_some()
                 && self.open_guards(true)
                 && (remap(self, room.next_multiple_of(page) + page).is_some()
                     || room > 0 && remap(self, page).is_some());
@@ -180,6 +206,22 @@ impl Mapping {
         true
     }
 
+    /// Makes all that comes after `end` the back guard.
+    fn shrink_in_cell(&mut self, end: usize) -> bool {
+        let (page, rest) = (page_size(), end..self.range().end);
+        // SAFETY: the pages are ours. The last one of the data is about to take a canary.
+        let renewed = unsafe {
+            let may_shrink = !cells::is_inherited(self.start)
+                && memory::protect(end - page, page, Access::ReadWrite);
+            if may_shrink { renew(rest.clone()) } else { None }
+        };
+        let Some(fence) = renewed else { return false };
+        core::mem::replace(&mut self.fences[1], fence).forget();
+        self.back = rest.len();
+        self.close_guards();
+        true
+    }
+
     /// For a back guard that was the program's page. If a child lacked it, the child could map
     /// something there, and lose that with this mapping.
     pub(super) fn let_children_have_guard(&self) {
@@ -187,61 +229,35 @@ impl Mapping {
         let _ = unsafe { memory::advise(self.data().end, self.back, libc::MADV_DOFORK) };
     }
 
-    /// Moves the pages to a new address and wipes them, to save a later block its page faults.
-    /// This mapping is left empty. `None` means that they have marks, or the kernel refused.
-    ///
-    /// The cost follows the pages that were touched: the result ends where those seem to. With it
-    /// come the bytes of the pages that had been written.
-    pub(super) fn recycle(&mut self) -> Option<(Self, usize)> {
-        let (data, page) = (self.data(), page_size());
-        let mut moved = Self::bare(0, 0);
-        // SAFETY: the range is ours. Discarding a guard fails only if all memory is locked, which
-        // splits nothing, and would make `mremap` count the old range as locked for ever.
-        moved.start = unsafe {
-            (!data.is_empty() && memory::discard(self.start, page) && moved.may_move())
-                .then_some(())?;
-            self.open_guards(false).then(|| memory::move_pages(self.start, self.len))??
-        };
-        (moved.len, moved.front, moved.back) = (self.len, self.front, self.back);
-        moved.fences = core::mem::take(&mut self.fences);
-        moved.close_guards();
-        let data = moved.data();
-        // SAFETY: the data is ours and has no marks, and is accessible without guards of the program's.
-        let (kept, written) = unsafe {
-            guard::remove_regions(data.start, data.len()).then_some(())?;
-            wipe_while_written(memory::pointer(data.start), data.len())
-        };
-        moved.set_data_len(kept, 0).then_some((moved, written))
-    }
-
-    /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. At
-    /// most `longest` bytes of it do. Unless it `may_split` a mapping, that needs guard regions.
-    pub(super) fn seal(&mut self, longest: usize, may_split: bool) {
+    /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. Of a
+    /// mapping of its own, at most `longest` bytes do. Isolated blocks are too many to close regardless.
+    pub(super) fn seal(&mut self, longest: usize, is_isolated: bool) {
         let longest = longest.clamp(1, self.len).next_multiple_of(page_size());
-        (self.front, self.back) = (self.len, 0);
         // SAFETY: the range is ours, and has no data any more.
         unsafe {
-            if memory::unmap(self.start + longest, self.len - longest) {
-                (self.len, self.front) = (longest, longest);
+            if self.own.is_some() && memory::unmap(self.start + longest, self.len - longest) {
+                self.len = longest;
             }
-            let is_split = self.is_moved || self.fences.contains(&Fence::Protected);
-            let mut access = match may_split || is_split || self.len > LONGEST_GUARD {
-                true => Access::None,
-                false => Access::ReadWrite,
+            (self.front, self.back) = (self.len, 0);
+            let renewed = match self.own {
+                Some(_) if memory::replace(self.start, self.len, Access::None) => {
+                    return core::mem::take(&mut self.fences).into_iter().for_each(Fence::forget);
+                }
+                None if !cells::is_inherited(self.start) => renew(self.range()),
+                _ => None,
             };
-            let mut is_replaced = memory::replace(self.start, self.len, access);
-            // At the commit limit, Linux may refuse the new pages after it has unmapped the old.
-            if !is_replaced && memory::map_at(self.start, self.len, Access::None).is_ok() {
-                (is_replaced, access) = (true, Access::None);
-            }
-            if is_replaced {
-                core::mem::take(&mut self.fences).into_iter().for_each(Fence::forget);
-            } else {
+            let fence = renewed.unwrap_or_else(|| {
                 memory::discard(self.start, self.len);
-            }
-            if !is_replaced || access != Access::None {
-                core::mem::replace(&mut self.fences[0], guard::close(self.start, self.len))
-                    .forget();
+                Fence::Open
+            });
+            let fence = match fence {
+                Fence::Open if is_isolated => guard::close(self.start, self.len),
+                Fence::Open => guard::close_regardless(self.start, self.len),
+                closed => closed,
+            };
+            core::mem::replace(&mut self.fences[0], fence).forget();
+            if renewed.is_some() {
+                core::mem::take(&mut self.fences[1]).forget();
             }
         }
     }
@@ -249,11 +265,32 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the range is ours.
-        unsafe { memory::give_up(self.start, self.len) };
+        // SAFETY: the range is ours. A cell that has split its chunk has to join it again.
+        unsafe {
+            if self.own.is_some() {
+                memory::give_up(self.start, self.len);
+            } else {
+                if self.fences.contains(&Fence::Protected) {
+                    memory::protect(self.start, self.len, Access::ReadWrite);
+                }
+                cells::give_back(self.start);
+            }
+        }
         self.fences.into_iter().for_each(Fence::forget);
-        MOVED.fetch_sub(self.is_moved.into(), Relaxed);
     }
+}
+
+/// Replaces a range with fresh pages, and returns its fence. That is open, unless the commit limit
+/// made Linux refuse the new pages after it had unmapped the old. `None` means that nothing changed.
+///
+/// # Safety
+/// The caller owns the range, and nothing refers to its contents.
+unsafe fn renew(range: Range<usize>) -> Option<Fence> {
+    // SAFETY: as the caller promised.
+    if unsafe { memory::replace(range.start, range.len(), Access::ReadWrite) } {
+        return Some(Fence::Open);
+    }
+    memory::map_at(range.start, range.len(), Access::None).ok().map(|()| Fence::forced())
 }
 
 /// A new mapping, all of which is zero and accessible.
@@ -274,10 +311,14 @@ impl Unfenced {
         let (first, last) = (data.start - page, data.end + page);
         // SAFETY: both ranges are ours, and outside the data.
         unsafe {
-            if first - start > LONGEST_GUARD && memory::unmap(start, first - start) {
+            let may_unmap = mapping.own.is_some();
+            if may_unmap && first - start > LONGEST_GUARD && memory::unmap(start, first - start) {
                 start = first;
             }
-            if end - last > data.len().max(LONGEST_GUARD) && memory::unmap(last, end - last) {
+            if may_unmap
+                && end - last > data.len().max(LONGEST_GUARD)
+                && memory::unmap(last, end - last)
+            {
                 end = last;
             }
         }
@@ -285,30 +326,5 @@ impl Unfenced {
         (mapping.front, mapping.back) = (data.start - start, end - data.end);
         mapping.close_guards();
         Some(mapping)
-    }
-}
-
-/// Zeroes pages from `start` for as long as enough of them are written, and returns the bytes that
-/// it dealt with, and those that it zeroed. Reading an untouched page costs a fault, so it doesn't
-/// look at them all.
-///
-/// # Safety
-/// The range is whole pages that are writable, and the caller's alone.
-unsafe fn wipe_while_written(start: *mut u8, len: usize) -> (usize, usize) {
-    let (mut at, mut from, mut written, mut patience) = (0, 0, 0, BLANK_PAGES);
-    // SAFETY: each page, and each run of them, lies inside the range.
-    unsafe {
-        while at < len && patience > 0 {
-            if bytes::is_zero_page(start.add(at)) {
-                start.add(from).write_bytes(0, at - from);
-                (from, patience) = (at + bytes::PAGE, patience - 1);
-            } else {
-                (written, patience) = (written + bytes::PAGE, patience + BLANK_PER_WRITTEN);
-            }
-            at += bytes::PAGE;
-        }
-        let end = at.next_multiple_of(page_size());
-        start.add(from).write_bytes(0, end - from);
-        (end, written)
     }
 }

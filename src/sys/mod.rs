@@ -22,6 +22,7 @@
 pub(crate) mod audit;
 mod bytes;
 mod cell;
+mod cells;
 pub(crate) mod examine;
 mod exclusive;
 mod extent;
@@ -53,8 +54,10 @@ mod slabs;
 mod slot;
 mod slot_list;
 pub(crate) mod store;
+pub(crate) mod threads;
 pub(crate) mod tls;
 pub(crate) mod upper;
+mod vdso;
 mod vector;
 
 #[cfg(test)]
@@ -67,11 +70,12 @@ mod tests;
 pub(crate) use cell::{HistoryCell, Link, SetOnce};
 pub(crate) use exclusive::{Borrowed, Exclusive};
 pub(crate) use extent::{Abandoned, Extent, Untrusted};
+pub(crate) use guard::LONGEST_GUARD;
 pub(crate) use host::{Errno, keeping_errno, syscall};
 pub(crate) use large::{Held, Large};
 pub(crate) use lock::{AnyLock, Guard, Lock};
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
-pub(crate) use mapping::{LONGEST_GUARD, Mapping, Unfenced};
+pub(crate) use mapping::{Mapping, Purpose, Unfenced};
 pub(crate) use metadata::{map_metadata, metadata_bytes, unmap_metadata};
 pub(crate) use narrow_lists::{Lists, NarrowLists};
 pub(crate) use owned::Owned;
@@ -79,9 +83,10 @@ pub(crate) use page_map::ADDRESS_LIMIT;
 pub(crate) use process::page_size;
 pub(crate) use random::Random;
 pub(crate) use shape::{Shape, Width};
-pub(crate) use slabs::Slabs;
+pub(crate) use slabs::{Slabs, Sweep};
 pub(crate) use slot::{Claimed, Fit, Free};
 pub(crate) use slot_list::{Listed, SlotList, Vacancy};
+pub(crate) use vdso::ClockFunction;
 
 /// Sets `errno`, and gives the null pointer of a call that failed.
 #[cold]
@@ -95,6 +100,7 @@ pub(crate) fn out_of_memory() -> *mut u8 {
 pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {
     visit(&examine::PINS);
     visit(&region::ADDING_HISTORIES);
+    cells::lock().inspect(|lock| visit(*lock));
     large_index::lock().inspect(|lock| visit(*lock));
     roots::get::<Lock<placement::Placement>>().inspect(|lock| visit(*lock));
     roots::get::<Lock<store::Store>>().inspect(|lock| visit(*lock));
@@ -104,4 +110,6 @@ pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {
 pub(crate) fn after_fork_in_child() {
     random::branch_off();
     placement::leave_window();
+    cells::after_fork_in_child();
+    threads::forget_others();
 }

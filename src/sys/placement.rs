@@ -133,6 +133,30 @@ pub(super) fn create(
     Some((region, mapped))
 }
 
+/// Unmaps all but the first `len` bytes of a region, and returns whether it could.
+///
+/// # Safety
+/// The region has `mapped` bytes, of which nothing uses more than `len`.
+pub(super) unsafe fn shorten(region: &Region, mapped: usize, len: usize) -> bool {
+    let placement = roots::get::<Lock<Placement>>().and_then(Lock::lock_unless_held);
+    let (Some(_placement), Some(map)) = (placement, roots::get::<RegionMap>()) else {
+        return false;
+    };
+    let (start, had) = (region.start(), region.len());
+    // The addresses stop being the region's before they can become another's.
+    // SAFETY: both lengths are within the one that it was described with, and the rest is unused.
+    unsafe {
+        region.describe(start, len, region.owner());
+        if !memory::unmap(start + len, mapped - len) {
+            region.describe(start, had, region.owner());
+            return false;
+        }
+    }
+    let vacated = granules(start, mapped).filter(|&at| at >= start + len);
+    vacated.filter_map(|at| map.get(at)).for_each(|entry| entry.set(None));
+    true
+}
+
 /// Unmaps a region of which `used` slots were ever opened. If it `marks` its addresses, they
 /// are remembered as a destroyed heap's.
 ///

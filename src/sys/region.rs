@@ -31,8 +31,8 @@ pub(crate) struct Owner {
 /// Any thread may look up any address while a region is being unmapped. So a description and its
 /// records are never freed, and are reused only for a region of the same class and geometry. Such a
 /// thread stays within the records, but may find that of another address's block. So whoever claims
-/// a record has to see the same `first_slot` before the lookup and after. No field changes while any
-/// slot is out of the bitmaps.
+/// a record has to see the same `first_slot` before the lookup and after. While any slot is out of the
+/// bitmaps, no field changes but `len`, which may leave out slabs that were never opened.
 ///
 /// What a lookup in the cached path reads comes first, in one cache line.
 #[repr(C)]
@@ -268,8 +268,13 @@ impl Region {
         self.first_slot().addr().wrapping_sub(FIRST_SLOT)
     }
 
+    /// The bytes of its slabs, opened or not.
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed) as usize
+    }
+
     pub(crate) fn contains(&self, address: usize) -> bool {
-        address.wrapping_sub(self.start()) < self.len.load(Relaxed) as usize
+        address.wrapping_sub(self.start()) < self.len()
     }
 
     pub(crate) fn owner(&self) -> Owner {

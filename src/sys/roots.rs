@@ -15,7 +15,7 @@ use super::lock::Lock;
 use super::page_map::PageMap;
 use super::region::Region;
 use super::upper::Process;
-use super::{metadata, process};
+use super::{ClockFunction, metadata, process};
 use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
 
 /// It fills the largest page that the processor may have.
@@ -23,10 +23,11 @@ use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
 #[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
 #[cfg_attr(not(target_arch = "x86_64"), repr(align(65536)))]
 struct Roots {
-    /// These three are written before `hidden`, and only read after it. The keys are the canaries'.
+    /// These four are written before `hidden`, and only read after it. The keys are the canaries'.
     keys: Keys,
     has_aes: AtomicBool,
     single_threaded: atomic::AtomicPtr<AtomicU8>,
+    clock: atomic::AtomicPtr<()>,
     hidden: AtomicPtr<u8>,
     /// It is never null, so that a lookup need not ask whether anything has started.
     regions: AtomicPtr<RegionMap>,
@@ -45,6 +46,7 @@ static ROOTS: Roots = Roots {
     keys: Keys([const { AtomicU64::new(0) }; 22]),
     has_aes: AtomicBool::new(false),
     single_threaded: atomic::AtomicPtr::new((&raw const MAY_HAVE_THREADS).cast_mut()),
+    clock: atomic::AtomicPtr::new(core::ptr::null_mut()),
     hidden: AtomicPtr::new(core::ptr::null_mut()),
     regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut()),
 };
@@ -54,11 +56,13 @@ static STARTING: Lock<()> = Lock::new(());
 pub(super) mod part {
     pub(in crate::sys) const DRAWS: (usize, usize) = (0, 192);
     pub(in crate::sys) const PROCESS: (usize, usize) = (192, 64);
-    pub(in crate::sys) const STORE: (usize, usize) = (256, 192);
-    pub(in crate::sys) const PLACEMENT: (usize, usize) = (448, 2624);
-    pub(in crate::sys) const REGION_MAP: (usize, usize) = (3 << 10, 64 << 10);
-    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (67 << 10, 65 << 10);
-    pub(super) const END: usize = 132 << 10;
+    pub(in crate::sys) const STORE: (usize, usize) = (256, 320);
+    pub(in crate::sys) const PLACEMENT: (usize, usize) = (576, 2624);
+    pub(in crate::sys) const THREADS: (usize, usize) = (3200, 576);
+    pub(in crate::sys) const CELLS: (usize, usize) = (3776, 64);
+    pub(in crate::sys) const REGION_MAP: (usize, usize) = (3840, 64 << 10);
+    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (68 << 10, 65 << 10);
+    pub(super) const END: usize = 133 << 10;
 }
 
 /// A type whose one value is in the hidden mapping.
@@ -138,6 +142,19 @@ pub(super) fn is_single_threaded() -> bool {
     unsafe { &*ROOTS.single_threaded.load(Relaxed) }.load(Relaxed) != 0
 }
 
+/// The time, to within some milliseconds. It never takes a system call, and where it would, or before
+/// start-up, it stands still at zero.
+#[inline(always)]
+pub(crate) fn milliseconds() -> u64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it is null or such a function, which writes only the time.
+    unsafe {
+        let clock: Option<ClockFunction> = core::mem::transmute(ROOTS.clock.load(Relaxed));
+        clock.map(|read| read(libc::CLOCK_MONOTONIC_COARSE, &mut now));
+    }
+    (now.tv_sec as u64).wrapping_mul(1000).wrapping_add(u64::from(now.tv_nsec as u32) / 1_000_000)
+}
+
 /// A random address in the middle of the address space, at a multiple of `step`. The ends are left
 /// to programs that want low addresses, and to `mmap`.
 pub(super) fn random_address(word: u64, step: usize) -> usize {
@@ -161,6 +178,7 @@ fn start() -> Option<()> {
     ROOTS.has_aes.store(host::has_aes(), Relaxed);
     let flag = process::single_threaded_flag().unwrap_or(&MAY_HAVE_THREADS);
     ROOTS.single_threaded.store(core::ptr::from_ref(flag).cast_mut(), Relaxed);
+    ROOTS.clock.store(host::clock().map_or(core::ptr::null_mut(), |f| f as _), Relaxed);
     ROOTS.regions.store(hidden.as_ptr().wrapping_add(part::REGION_MAP.0).cast(), Release);
     ROOTS.hidden.store(hidden.as_ptr(), Release);
     let start = &raw const ROOTS as usize;

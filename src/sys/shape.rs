@@ -28,6 +28,7 @@ impl Shape {
     /// No slot has this.
     pub(super) const NONE: Self = Self(INACCESSIBLE);
 
+    #[inline(always)]
     pub(crate) fn of(class: usize) -> Self {
         let flags = match class {
             ..NARROW_CLASSES => 0,

@@ -11,6 +11,7 @@ mod release;
 
 use core::ops::Range;
 
+pub(crate) use self::release::Sweep;
 use super::examine::{self, Damage};
 use super::free_map::FreeMap;
 use super::guard::{self, Fence};
@@ -33,6 +34,8 @@ pub(crate) struct Slab {
     pub(crate) usable: u32,
     /// Whether any slot waits for the slab to be committed.
     has_parked: bool,
+    /// Whether a slot was taken since a sweep last came by.
+    was_drawn_on: bool,
     /// On the page after the slab.
     pub(crate) guard: Fence,
     /// On the slab itself, in quarantine.
@@ -79,7 +82,7 @@ impl Slabs {
 
     /// Whether every slab has been opened.
     pub(crate) fn is_full(&self) -> bool {
-        self.slabs.is_full()
+        (self.slabs.len() + 1) * self.geometry.stride > self.region.len()
     }
 
     /// The slots that can be taken without committing a slab.
@@ -130,7 +133,8 @@ impl Slabs {
             false => Fence::Open,
         };
         let released = self.all_pages();
-        self.slabs.push(Slab { released, usable, has_parked: false, guard, fence: None })?;
+        let (has_parked, was_drawn_on) = (false, false);
+        self.slabs.push(Slab { released, usable, has_parked, was_drawn_on, guard, fence: None })?;
         Some(index)
     }
 
@@ -171,20 +175,23 @@ impl Slabs {
             && let Some(index) = self.free.next_word()
         {
             let (mut word, before) = ([self.free.ready[index]], out.len());
-            let slab = 64 * index / slots_per_slab;
-            let mut slab_end = (slab + 1) * slots_per_slab;
+            let first_slab = (64 * index + word[0].trailing_zeros() as usize) / slots_per_slab;
+            let (mut slab, mut slab_end) = (first_slab, (first_slab + 1) * slots_per_slab);
             // Where the base of slot 0 would be, if there were no gap between it and this slab.
             let mut origin = self.region.first_slot().wrapping_add(1 + slab * gap);
             out.entries.fill_to(len, || {
                 let slot = 64 * index + bitmap::take_first(&mut word, 0)?;
                 while slot >= slab_end {
-                    (slab_end, origin) = (slab_end + slots_per_slab, origin.wrapping_add(gap));
+                    (slab, slab_end) = (slab + 1, slab_end + slots_per_slab);
+                    origin = origin.wrapping_add(gap);
                 }
                 // SAFETY: only slots that the region has records for get a bit.
                 let record = unsafe { records.add(slot * width) };
                 Some(Entry { base: origin.wrapping_add(slot * slot_size), record })
             });
             self.free.finish_word(word[0], out.len() - before);
+            let drawn_on = self.slabs.get_mut(first_slab..slab + 1).unwrap_or_default();
+            drawn_on.iter_mut().for_each(|slab| slab.was_drawn_on = true);
         }
     }
 

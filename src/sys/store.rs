@@ -16,8 +16,8 @@ pub(super) struct Store {
     /// What is left of the last mapping.
     next: Option<NonNull<u8>>,
     left: usize,
-    /// For each power of two, a chain of pieces linked through their first word.
-    unused: [Option<NonNull<u8>>; 16],
+    /// For each length, a chain of pieces linked through their first word.
+    unused: [Option<NonNull<u8>>; 32],
 }
 
 // SAFETY: it owns the pieces.
@@ -29,8 +29,11 @@ unsafe impl Rooted for Lock<Store> {
     const PART: (usize, usize) = roots::part::STORE;
 }
 
-fn order(bytes: usize) -> usize {
-    bytes.max(ALIGN).next_power_of_two().ilog2() as usize
+/// The chain for a piece, and its length. There are four lengths to each doubling.
+fn fit(bytes: usize) -> (usize, usize) {
+    let last = bytes.max(1) - 1;
+    let shift = (last | (4 * ALIGN)).ilog2() - 2;
+    ((last >> shift) + 4 * (shift - ALIGN.ilog2()) as usize, ((last >> shift) + 1) << shift)
 }
 
 /// Takes `bytes` zeroed bytes, aligned to a cache line.
@@ -39,7 +42,7 @@ pub(super) fn take(bytes: usize) -> Option<NonNull<u8>> {
         return map_metadata(bytes);
     }
     let mut store = roots::get_or_start::<Lock<Store>>()?.lock_unless_held()?;
-    let (chain, bytes) = (store.unused.get_mut(order(bytes))?, 1 << order(bytes));
+    let (chain, bytes) = (store.unused.get_mut(fit(bytes).0)?, fit(bytes).1);
     if let Some(piece) = *chain {
         // SAFETY: `give_back` chained this piece of `bytes` bytes, and nothing else refers to it.
         unsafe {
@@ -66,7 +69,7 @@ pub(super) unsafe fn give_back(piece: NonNull<u8>, bytes: usize) {
         // SAFETY: `take` mapped it.
         unsafe { unmap_metadata(piece, bytes) }
     } else if let Some(mut store) = roots::get::<Lock<Store>>().and_then(Lock::lock_unless_held)
-        && let Some(chain) = store.unused.get_mut(order(bytes))
+        && let Some(chain) = store.unused.get_mut(fit(bytes).0)
     {
         // SAFETY: the piece is ours again, aligned, and longer than a word.
         unsafe { piece.cast().write(chain.replace(piece)) };

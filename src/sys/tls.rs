@@ -14,8 +14,8 @@ use core::ffi::c_void;
 use core::ptr::NonNull;
 
 use super::host::keeping_errno;
-use super::store;
-use super::upper::{Above, Thread, Upper};
+use super::threads;
+use super::upper::Thread;
 use crate::sync::{Acquire, AtomicUsize, Release};
 
 const ENDED: usize = 1 << 63;
@@ -53,15 +53,17 @@ pub(crate) fn count_call() -> usize {
 
 /// Gives a vacant thread its state. It may allocate. If the thread's end can't be watched, the
 /// state ends at once.
-pub(crate) fn install(thread: Thread) {
-    let Some(piece) = store::take(size_of::<Thread>()) else { return Above::thread_ended(&thread) };
-    const { assert!(align_of::<Thread>() <= store::ALIGN) };
-    // SAFETY: the piece is long enough, aligned and ours.
-    unsafe { piece.cast().write(thread) };
-    match watch_exit(piece.as_ptr().expose_provenance()) {
-        true => word::set(piece.addr().get()),
-        // SAFETY: the state was written above, and nothing refers to it.
-        false => unsafe { on_exit(piece.as_ptr().cast()) },
+#[inline(always)]
+pub(crate) fn install(make: impl FnOnce() -> Thread) {
+    let Some(state) = threads::keep(make) else { return };
+    // SAFETY: `keep` gave it just now, to a thread that has no other.
+    unsafe {
+        if watch_exit(state.as_ptr().expose_provenance()) {
+            threads::enlist(state);
+            word::set(state.addr().get());
+        } else {
+            on_exit(state.as_ptr().cast());
+        }
     }
 }
 
@@ -69,13 +71,9 @@ pub(crate) fn install(thread: Thread) {
 /// A positive `word` is the address of a state from `install`, which nothing refers to any more.
 unsafe extern "C" fn on_exit(word: *mut c_void) {
     word::set(ENDED);
-    if let Some(piece) = NonNull::new(word).filter(|word| word.addr().get() < ENDED) {
+    if let Some(state) = NonNull::new(word).filter(|word| word.addr().get() < ENDED) {
         // SAFETY: as the caller promised.
-        unsafe {
-            Above::thread_ended(piece.cast().as_ref());
-            piece.cast::<Thread>().drop_in_place();
-            store::give_back(piece.cast(), size_of::<Thread>());
-        }
+        unsafe { threads::end(state.cast()) };
     }
 }
 

@@ -168,9 +168,13 @@ fn check_delete() {
 
 #[test]
 fn arenas() {
-    measure("neighbors_from_two_threads", 100, "arenas=1", 200..);
+    let neighbors = |options, tries: usize| {
+        let run = preloaded(fixture("layout.c")).args(["neighbors_from_two_threads", "100"]);
+        run.arg(tries).options(options).run().number()
+    };
+    assert!(neighbors("arenas=1", 3) >= 200);
     if std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1) {
-        measure("neighbors_from_two_threads", 100, "arenas=2", ..200);
+        assert!(neighbors("arenas=2", 500) < 200);
     }
 }
 
@@ -180,7 +184,7 @@ fn one_usable_cpu_means_one_arena() {
         return skip("an emulated program can't run another");
     }
     let run = preloaded(fixture("life.c")).arg("on_one_cpu").args([fixture("layout.c")]);
-    assert!(run.args(["neighbors_from_two_threads", "100"]).run().number() >= 200);
+    assert!(run.args(["neighbors_from_two_threads", "100", "3"]).run().number() >= 200);
 }
 
 #[test]

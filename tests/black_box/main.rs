@@ -33,6 +33,7 @@ mod life;
 mod limits;
 mod linking;
 mod loader;
+mod memory;
 mod misuse;
 mod process;
 mod profile;

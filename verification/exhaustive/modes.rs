@@ -12,9 +12,10 @@ const NEEDS_AES: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"
 fn admitted(mode: Mode) -> [bool; 2] {
     [Use::Allocate, Use::Free].map(|kind| {
         let cell = Exclusive::new(());
-        let is_admitted = cell.borrow_for(kind, mode).is_some();
+        cell.set_mode(|| mode);
+        let is_admitted = cell.borrow_for(kind).is_some();
         let _borrowed = cell.borrow().unwrap();
-        assert!(cell.borrow_for(kind, mode).is_none() && cell.borrow().is_none());
+        assert!(cell.borrow_for(kind).is_none() && cell.borrow().is_none());
         assert_eq!(mode.allows(kind), is_admitted);
         is_admitted
     })

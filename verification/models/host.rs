@@ -22,3 +22,7 @@ pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Res
         process::syscall(number, arguments).unwrap_or_else(|| real::syscall(number, arguments))
     }
 }
+
+pub(crate) fn clock() -> Option<crate::sys::ClockFunction> {
+    Some(process::read_clock)
+}

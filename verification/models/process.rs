@@ -25,6 +25,7 @@ struct Process {
     words: [usize; 4],
     fork_handlers: Option<[extern "C" fn(); 2]>,
     faults: Vec<FaultKind>,
+    seconds: i64,
 }
 
 std::thread_local!(static PROCESS: RefCell<Option<Process>> = const { RefCell::new(None) });
@@ -92,6 +93,19 @@ pub(crate) fn word() -> usize {
 
 pub(crate) fn set_word(value: usize) {
     with(|process| process.words[THREAD.with(Cell::get)] = value);
+}
+
+pub(super) fn let_a_second_pass() {
+    with(|process| process.seconds += 1);
+}
+
+/// # Safety
+/// `time` is writable.
+pub(crate) unsafe extern "C" fn read_clock(_: libc::clockid_t, time: *mut libc::timespec) -> i32 {
+    let tv_sec = with(|process| process.seconds).unwrap_or(0);
+    // SAFETY: as the caller promised.
+    unsafe { time.write(libc::timespec { tv_sec, tv_nsec: 0 }) };
+    0
 }
 
 /// Keeps the handlers from libc, which would gather those of all executions.

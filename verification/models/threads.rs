@@ -3,10 +3,15 @@
 use super::process::{self, while_forking};
 use super::{
     LARGE, NARROW, WIDE, allocate, as_thread, assert_sound, explore, explore_long, free, layout,
-    live_size, options, race, start,
+    live_size, options, race, start, write,
 };
 use crate::sys::tls::word::end_thread;
 use crate::{Heap, SlimGuard};
+
+/// Has each thread use its own arena, as it would after waiting for the others.
+fn contend_for_all() {
+    crate::heap::audit::contend_for_all(0);
+}
 
 #[test]
 fn two_first_calls_start_one_heap() {
@@ -26,6 +31,7 @@ fn two_arenas_map_their_first_regions_at_once() {
     explore(1, || {
         start("arenas=2");
         as_thread(1, || allocate(1));
+        contend_for_all();
         race::bound_stale_loads(1);
         let blocks = race::<2, _>(|_| allocate(WIDE));
         assert_sound(2, WIDE, &blocks);
@@ -36,6 +42,7 @@ fn two_arenas_map_their_first_regions_at_once() {
 fn swap_blocks(options: &'static str) {
     explore_long(1, move || {
         start(options);
+        contend_for_all();
         // Slots this long are cached one or two at a time.
         const SIZE: usize = 20_000;
         let blocks = [0, 1].map(|thread| as_thread(thread, || [(); 3].map(|()| allocate(SIZE))));
@@ -65,6 +72,7 @@ fn large_blocks_are_mapped_and_freed_at_once() {
         // This gives the stock room, so that freed pages move to the next block.
         (0..2).for_each(|_| free(allocate(LARGE), LARGE));
         let old = allocate(LARGE);
+        write(old, LARGE, 1);
         let [_, new] = race(move |thread| match thread {
             0 => (free(old, LARGE), 0).1,
             _ => allocate(LARGE),
@@ -86,6 +94,22 @@ fn a_page_is_not_released_under_a_block_that_is_being_made() {
         });
         // A page that was released has lost the block's canaries.
         assert_sound(2, WIDE, &[block]);
+    });
+}
+
+#[test]
+fn an_idle_threads_cache_is_seized_as_it_wakes() {
+    explore_long(2, || {
+        start("");
+        as_thread(1, || (0..4).for_each(|_| free(allocate(NARROW), NARROW)));
+        // The first second asks for the cache, and the next takes it.
+        process::let_a_second_pass();
+        allocate(LARGE);
+        process::let_a_second_pass();
+        race::bound_stale_loads(1);
+        let blocks = race::<2, _>(|_| allocate(NARROW));
+        assert_sound(2, NARROW, &blocks);
+        blocks[0] < blocks[1]
     });
 }
 

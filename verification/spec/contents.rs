@@ -22,9 +22,12 @@ pub(super) fn bytes(range: Range<usize>) -> &'static mut [u8] {
     unsafe { core::slice::from_raw_parts_mut(range.start as *mut u8, range.len()) }
 }
 
-/// A long block is written only at its ends, since touching pages takes most of a case's time.
-fn spans(size: usize) -> [Range<usize>; 2] {
-    [0..size.min(PERIOD), size.saturating_sub(TAIL).max(size.min(PERIOD))..size]
+/// A long block is written only at its ends, since touching pages takes most of a case's time. Every other
+/// one is also written where the allocator looks to see whether its pages are worth stocking.
+fn spans(size: usize, tag: usize) -> [Range<usize>; 3] {
+    let middle = (size / 4).min(64 << 10);
+    let middle = if size > PERIOD && tag % 2 == 1 { middle - TAIL..middle + TAIL } else { 0..0 };
+    [0..size.min(PERIOD), middle, size.saturating_sub(TAIL).max(size.min(PERIOD))..size]
 }
 
 fn pattern(tag: usize, span: &Range<usize>) -> &'static [u8] {
@@ -32,14 +35,14 @@ fn pattern(tag: usize, span: &Range<usize>) -> &'static [u8] {
 }
 
 pub(super) fn fill(block: usize, size: usize, tag: usize) {
-    for span in spans(size) {
+    for span in spans(size, tag) {
         bytes(block + span.start..block + span.end).copy_from_slice(pattern(tag, &span));
     }
 }
 
 /// Whether the first `kept` bytes are as `fill` left them in a block of `size`.
 pub(super) fn are_kept(block: usize, size: usize, tag: usize, kept: usize) -> bool {
-    let spans = spans(size).map(|span| span.start.min(kept)..span.end.min(kept));
+    let spans = spans(size, tag).map(|span| span.start.min(kept)..span.end.min(kept));
     spans.iter().all(|span| bytes(block + span.start..block + span.end) == pattern(tag, span))
 }
 

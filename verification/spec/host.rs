@@ -21,3 +21,7 @@ pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
 pub(crate) fn has_aes() -> bool {
     !system::hides_aes() && real::has_aes()
 }
+
+pub(crate) fn clock() -> Option<crate::sys::ClockFunction> {
+    system::clock().or_else(real::clock)
+}

@@ -11,7 +11,7 @@ pub(super) enum GuardRegions {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Machine {
+pub(crate) struct Machine {
     pub(super) seed: u8,
     pub(super) page_size: usize,
     pub(super) guard_regions: GuardRegions,
@@ -26,6 +26,8 @@ pub(super) struct Machine {
     pub(super) is_cramped: bool,
     /// Whether the processor seems to have no instructions for AES.
     pub(super) hides_aes: bool,
+    /// Whether the process has nearly all the mappings that large blocks may take.
+    pub(crate) is_crowded: bool,
 }
 
 #[cfg(test)]
@@ -40,5 +42,6 @@ impl Machine {
         tells_if_alone: true,
         is_cramped: false,
         hides_aes: false,
+        is_crowded: false,
     };
 }

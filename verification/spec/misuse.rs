@@ -62,6 +62,8 @@ pub(super) struct Harm {
     spills: BTreeMap<usize, Option<FaultKind>>,
     /// By the address of the byte.
     stray_writes: BTreeMap<usize, Stray>,
+    /// Whether there was any misuse, which may have touched pages that were released.
+    pub(super) was_done: bool,
 }
 
 /// A write to a wiped block.
@@ -163,6 +165,7 @@ impl Model {
     }
 
     pub(super) fn misuse(&mut self, misuse: Misuse) {
+        self.harm.was_done = true;
         let live = |block| self.block(block).map(|block| (block, self.blocks[&block]));
         match misuse {
             Misuse::BadPointer { pointer, reallocates } => self.bad_pointer(pointer, reallocates),
@@ -271,6 +274,7 @@ impl Model {
     }
 
     fn expect_refusal(&mut self, kinds: &[FaultKind], address: usize, call: impl FnOnce()) {
+        crate::heap::audit::catch_up();
         let before = audit::audit(self);
         call();
         self.take_damage_reports();

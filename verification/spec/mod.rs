@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `script` | The calls that a program can make, valid or not, and how bytes spell them |
-//! | `model`, `heaps`, `misuse`, `bounds`, `marks` | What each call must do |
+//! | `model`, `heaps`, `misuse`, `bounds`, `marks`, `quiet` | What each call must do |
 //! | `audit` | The invariants of the allocator's own data, and their agreement with the model |
 //! | `system`, `host` | A simulated operating system that may fail at any call |
 //! | `isolate` | A fresh process for each case |
@@ -24,6 +24,7 @@ mod marks;
 mod misuse;
 mod model;
 mod pages;
+mod quiet;
 mod ranges;
 #[cfg(test)]
 mod sampled;

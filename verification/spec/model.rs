@@ -64,8 +64,8 @@ pub(super) struct Model {
     pub(super) harm: Harm,
     /// The running thread's current heap.
     pub(super) current: usize,
-    /// For each thread that waits for the running one, the slots in its cache.
-    pub(super) waiting: Vec<Vec<audit::Listed>>,
+    /// The threads that wait for the running one.
+    waiting: usize,
     tags: usize,
     /// The work that the script may do, if that is limited, and what its blocks and audits have
     /// cost so far. The unit is about the cost of a short block.
@@ -81,6 +81,7 @@ pub(super) fn run(script: &Script, most_work: Option<usize>) {
     }
     let mut model = Model { most_work, ..Model::start(&script.options) };
     model.play(&script.steps);
+    model.quiet_spell(usize::from(script.machine.seed & 4) * 10);
     model.finish();
 }
 
@@ -99,6 +100,7 @@ impl Model {
     /// Starts the allocator, on a system that has just booted.
     pub(super) fn start(options: &str) -> Self {
         say_if_alone(system::machine().tells_if_alone);
+        crate::sys::audit::start_budget();
         misuse::listen();
         let (mut model, options) = (Self::default(), parse(options));
         loop {
@@ -177,8 +179,13 @@ impl Model {
             Step::Trim { heap } => _ = self.heap(self.existing(heap)).trim(),
             Step::Check { heap } => self.check(self.existing(heap)),
             Step::CheckAsAtExit { heap } => self.check_as_at_exit(self.existing(heap)),
+            Step::Wait { milliseconds } => system::let_time_pass(milliseconds),
+            Step::Quiet { size } => self.quiet_spell(size),
+            Step::Contend { heap } => {
+                crate::heap::audit::contend_for_all(self.known(self.existing(heap)).handle as u32);
+            }
             Step::Audit => _ = audit::audit(self),
-            Step::Fork if self.waiting.is_empty() => self.fork(),
+            Step::Fork if self.waiting == 0 => self.fork(),
             Step::Fork | Step::Thread { .. } => {}
             Step::Fail { spared, count } => system().fail(spared, count),
             Step::Mark { block, mark, part } => self.mark(block, mark, part),
@@ -194,9 +201,9 @@ impl Model {
         // Its current heap may be destroyed meanwhile.
         self.make_current(0);
         say_if_alone(false);
-        self.waiting.push(crate::heap::audit::cached_slots());
+        self.waiting += 1;
         std::thread::scope(|scope| scope.spawn(|| self.play(steps)).join().unwrap());
-        self.waiting.pop();
+        self.waiting -= 1;
         self.current = 0;
     }
 
@@ -217,7 +224,13 @@ impl Model {
         unsafe { raw::from_handle(self.heaps[heap].unwrap().handle) }
     }
 
-    fn allocate(&mut self, heap: Option<usize>, function: Function, size: usize, align: usize) {
+    pub(super) fn allocate(
+        &mut self,
+        heap: Option<usize>,
+        function: Function,
+        size: usize,
+        align: usize,
+    ) {
         let (owner, failures) = (heap.unwrap_or(self.current), system().failures);
         let (call, global) = (Call { function, caller: 0 }, SlimGuard::new());
         let address = |block: Option<core::ptr::NonNull<u8>>| block.map_or(0, |b| b.addr().get());

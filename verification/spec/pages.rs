@@ -49,3 +49,13 @@ pub(super) fn resident(range: Range<usize>) -> impl Iterator<Item = Range<usize>
     let starts = answers.into_iter().zip((first..).step_by(page)).filter(|(is, _)| is & 1 == 1);
     starts.map(move |(_, start)| start.max(range.start)..(start + page).min(range.end))
 }
+
+/// Whether a page is in memory for this process alone, which the shared page of zeros never is.
+pub(super) fn is_private(page: usize) -> bool {
+    use std::os::unix::fs::FileExt;
+    const EXCLUSIVE: u64 = 1 << 56;
+    let (mut entry, at) = ([0; 8], page / auxiliary_value(libc::AT_PAGESZ) * 8);
+    let map = std::fs::File::open("/proc/self/pagemap").unwrap();
+    map.read_exact_at(&mut entry, at as u64).unwrap();
+    u64::from_ne_bytes(entry) & EXCLUSIVE != 0
+}

@@ -11,10 +11,16 @@ use super::system::Mark;
 use crate::call::Function;
 use crate::testing::alone;
 
+const CROWDED: Machine = Machine { is_crowded: true, ..Machine::USUAL };
+
 /// Plays the steps with guard regions and without.
 fn play(options: &str, steps: &[Step]) {
+    play_on(Machine::USUAL, options, steps);
+}
+
+fn play_on(machine: Machine, options: &str, steps: &[Step]) {
     for guard_regions in [GuardRegions::Work, GuardRegions::Refused] {
-        let machine = Machine { guard_regions, ..Machine::USUAL };
+        let machine = Machine { guard_regions, ..machine };
         let script = Script { machine, options: options.into(), steps: steps.into() };
         in_child(|| model::run(&script, None))
             .unwrap_or_else(|complaint| panic!("{script}{complaint}"));
@@ -55,7 +61,10 @@ fn churn_of_large_blocks() {
             Step::Audit,
         ]
     };
-    alone(|| play("large_threshold=1K", &(0..20).flat_map(round).collect::<Vec<_>>()));
+    let steps: Vec<_> = (0..20).flat_map(round).collect();
+    alone(|| {
+        [Machine::USUAL, CROWDED].iter().for_each(|&on| play_on(on, "large_threshold=1K", &steps))
+    });
 }
 
 /// Sizes earn their tight classes, slabs thin out and empty, and regions are unmapped.
@@ -126,7 +135,10 @@ fn marked_pages_under_each_preset() {
         }
     }
     let presets = ["default", "fast", "light", "strict", "debug"];
-    alone(|| presets.iter().for_each(|preset| play(&format!("preset={preset}"), &steps)));
+    alone(|| {
+        presets.iter().for_each(|preset| play(&format!("preset={preset}"), &steps));
+        play_on(CROWDED, "", &steps);
+    });
 }
 
 #[test]
@@ -192,4 +204,32 @@ fn guards_that_are_half_made() {
         steps.extend([allocate(3000, 60), fail, free(61, 0), Step::Trim { heap: 0 }, Step::Audit]);
     }
     alone(|| play("quarantine=1,entropy=2", &steps));
+}
+
+/// The first thread sits the quiet spell out, with the last of a scattered run of frees in its cache.
+#[test]
+fn an_idle_thread_and_scattered_frees_keep_no_page() {
+    let mut steps = Vec::new();
+    for (size, count) in [(200, 3000), (1500, 1000), (9000, 200), (140_000, 4), (140_000, 4)] {
+        steps.extend([allocate(size, count), free(count - 2, 37)]);
+    }
+    steps.extend([Step::Thread { steps: 1 }, Step::Quiet { size: 0 }, allocate(200, 300)]);
+    alone(|| {
+        ["", "preset=fast", "quarantine=200K,overprovision=3"].iter().for_each(|o| play(o, &steps))
+    });
+}
+
+/// A child frees, shrinks and grows blocks in cells that it can't use again.
+#[test]
+fn cells_across_a_fork() {
+    let mut steps =
+        vec![allocate(140_000, 20), free(5, 1), Step::Fork, resize(135_000), free(1, 0)];
+    steps.extend([
+        resize(143_000),
+        free(1, 0),
+        Step::Audit,
+        allocate(140_000, 9),
+        allocate(1 << 40, 1),
+    ]);
+    alone(|| play_on(CROWDED, "", &steps));
 }

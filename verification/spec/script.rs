@@ -67,6 +67,17 @@ pub(super) enum Step {
         heap: usize,
     },
     Audit,
+    Wait {
+        milliseconds: i64,
+    },
+    /// Light traffic in one size, after which all else that is free has gone back.
+    Quiet {
+        size: usize,
+    },
+    /// Threads have waited for each other, so each uses its own arena.
+    Contend {
+        heap: usize,
+    },
     /// A new thread takes the next steps, and ends.
     Thread {
         steps: usize,
@@ -290,7 +301,7 @@ impl Step {
         let (heap, block, is_rust) =
             (usize::from(a) % HEAPS, usize::from(a) >> (g % 8), f % 2 == 0);
         let named = 1 + usize::from(a) % (HEAPS - 1);
-        match code % if with_misuse { 88 } else { 68 } {
+        match code % if with_misuse { 93 } else { 73 } {
             0..=22 => Self::Allocate {
                 heap: (a < 128).then_some(heap),
                 function: pick(
@@ -332,7 +343,10 @@ impl Step {
             },
             67 if b >= 128 => Self::LockAll { future: pick(&[Some(false), Some(true), None], c) },
             64..=67 => Self::Mark { block, mark: pick(&Mark::ALL, c), part: pick(&Part::ALL, d) },
-            misuse => Self::Misuse(Misuse::decode(misuse - 68, block, [b, c, d])),
+            68..=70 => Self::Wait { milliseconds: pick(&[300, 1000, 1000, 2500], b) },
+            71 if b >= 192 => Self::Quiet { size: pick(&[0, 24, 1000], c) },
+            71..=72 => Self::Contend { heap },
+            misuse => Self::Misuse(Misuse::decode(misuse - 73, block, [b, c, d])),
         }
     }
 }
@@ -383,6 +397,7 @@ impl Script {
             tells_if_alone: quirks < 128,
             is_cramped: quirks >> 6 & 1 == 1,
             hides_aes: seed >> 1 & 7 == 7,
+            is_crowded: seed >> 4 & 3 == 3,
         };
         // Some scripts have no failures, since more can be demanded then.
         let is_wanted = |step: &Step| seed % 2 == 1 || !matches!(step, Step::Fail { .. });

@@ -1,10 +1,11 @@
 //! A simulated operating system.
 //!
-//! It chooses every address and random byte itself, keeps its own account of the mappings, and
+//! It chooses every address, random byte and time itself, keeps its own account of the mappings, and
 //! fails when told to. It panics if the allocator changes memory that it doesn't own. Real pages
 //! back the mappings, and real protection backs the guards, so a stray access is fatal.
 
 use core::ops::Range;
+use core::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::vec::Vec;
 
@@ -63,6 +64,8 @@ pub(crate) struct System {
     failing: Range<usize>,
     /// The calls that were made to fail.
     pub(crate) failures: usize,
+    /// Whether `MADV_DONTNEED` has ever failed.
+    pub(super) has_refused_to_discard: bool,
 }
 
 /// The machine, the end of its address space, and its state.
@@ -77,7 +80,7 @@ pub(super) fn boot(machine: Machine) {
     assert!(SYSTEM.set((Machine { page_size, ..machine }, top, Mutex::default())).is_ok());
 }
 
-pub(super) fn machine() -> &'static Machine {
+pub(crate) fn machine() -> &'static Machine {
     &SYSTEM.get().unwrap().0
 }
 
@@ -87,6 +90,26 @@ fn top() -> usize {
 
 pub(crate) fn system() -> MutexGuard<'static, System> {
     SYSTEM.get().unwrap().2.lock().unwrap()
+}
+
+/// In milliseconds. It moves only when a script says so.
+static TIME: AtomicI64 = AtomicI64::new(1);
+
+pub(super) fn let_time_pass(milliseconds: i64) {
+    TIME.fetch_add(milliseconds, Relaxed);
+}
+
+/// `None` leaves it to the kernel.
+pub(crate) fn clock() -> Option<sys::ClockFunction> {
+    unsafe extern "C" fn read(_: libc::clockid_t, time: *mut libc::timespec) -> i32 {
+        let now = TIME.load(Relaxed);
+        // SAFETY: the caller gave room for it.
+        unsafe {
+            time.write(libc::timespec { tv_sec: now / 1000, tv_nsec: now % 1000 * 1_000_000 })
+        };
+        0
+    }
+    SYSTEM.get().map(|_| read as sys::ClockFunction)
 }
 
 pub(crate) fn hides_aes() -> bool {
@@ -155,6 +178,7 @@ pub(crate) unsafe fn call(
             return work(system, a..a + b).map_err(Errno);
         }
         system.failures += 1;
+        system.has_refused_to_discard |= number == libc::SYS_madvise;
         // These two go through a range in order, and keep what they did before they failed.
         let done =
             [b - page, b / page / 2 * page, 0][(system.failures + usize::from(machine.seed)) % 3];
@@ -341,6 +365,7 @@ impl System {
             }
             (MADV_GUARD_REMOVE, _) => {}
             (libc::MADV_DONTNEED, _) => {
+                self.has_refused_to_discard |= locked.is_some();
                 if machine().discards {
                     pages::advise(&unlocked, advice);
                 }

@@ -14,7 +14,7 @@ const PEERS: [(&str, &str); 5] = [
     ("snmalloc_checks", "snmalloc, checks"),
 ];
 
-/// These run only when they are named.
+/// These run only when they are named, or as a section's guests.
 const OTHER_PEERS: [&str; 3] = ["compatmalloc", "jemalloc", "mimalloc"];
 
 /// Where an allocator's code comes from.
@@ -71,7 +71,7 @@ impl Allocator {
         Ok(Self::new(text, Source::file(path.as_ref())?, options))
     }
 
-    fn peer(name: &'static str) -> Self {
+    pub fn peer(name: &'static str) -> Self {
         Self::new(name, Source::Peer(name), "")
     }
 
@@ -89,6 +89,7 @@ impl Allocator {
     pub fn title(&self) -> String {
         match PEERS.iter().find(|(name, _)| *name == self.name) {
             Some((_, title)) => title.to_string(),
+            None if self.source != Source::Slimguard => self.name.clone(),
             None => format!("slimguard, `{}`", self.name),
         }
     }

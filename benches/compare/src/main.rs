@@ -138,13 +138,23 @@ fn main() -> Result<()> {
     ensure!(arguments.scale > 0.0, "--scale must be above 0");
     ensure!(!arguments.write || arguments.rounds >= 3, "--write needs 3 rounds, to show a spread");
     let mut setup = Setup::new(arguments.cache.as_deref(), arguments.timeout, arguments.scale)?;
-    setup.prepare(&sections, &allocators)?;
+    let with_guests = |sections: &[Section]| {
+        let guests = sections.iter().flat_map(|section| section.guests);
+        let guests = guests.filter(|_| arguments.allocators.is_empty());
+        allocators
+            .iter()
+            .cloned()
+            .chain(guests.map(|name| Allocator::peer(name)))
+            .collect::<Vec<_>>()
+    };
+    setup.prepare(&sections, &with_guests(&sections))?;
     if arguments.build_only {
         return Ok(());
     }
     let mut grids = Vec::new();
     for section in sections {
-        let grid = Grid::measure(&setup, section, allocators.clone(), arguments.rounds);
+        let allocators = with_guests(std::slice::from_ref(&section));
+        let grid = Grid::measure(&setup, section, allocators, arguments.rounds);
         println!("## {}\n\n{}", grid.section.name, table::section(&grid));
         grids.push(grid);
     }

@@ -31,7 +31,10 @@ fn replace(file: &str, name: &str, text: &str) -> Result<()> {
 pub fn write(setup: &Setup, grids: &[Grid], rounds: u32) -> Result<()> {
     replace(PAGE, "results", &summary::page(grids))?;
     replace(PAGE, "machine", &machine(rounds))?;
-    replace(PAGE, "peers", &peers(setup, &grids[0].allocators))?;
+    let burst =
+        grids.iter().find(|grid| grid.section.name == "burst").context("no burst was run")?;
+    replace(PAGE, "burst", &summary::by_allocator(burst))?;
+    replace(PAGE, "peers", &peers(setup, &burst.allocators))?;
     replace(README, "costs", &summary::readme(grids))
 }
 
@@ -75,9 +78,13 @@ mod tests {
 
     #[test]
     fn the_pages_have_a_place_for_everything() {
-        for (file, name) in
-            [(PAGE, "results"), (PAGE, "machine"), (PAGE, "peers"), (README, "costs")]
-        {
+        for (file, name) in [
+            (PAGE, "results"),
+            (PAGE, "burst"),
+            (PAGE, "machine"),
+            (PAGE, "peers"),
+            (README, "costs"),
+        ] {
             let page = fs::read_to_string(in_repository(file)).unwrap();
             let once = splice(&page, name, "first").expect(name);
             assert_eq!(splice(&once, name, "second"), splice(&page, name, "second"));

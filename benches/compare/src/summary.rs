@@ -26,6 +26,7 @@ const PAGE: &[Measure] = &[
     ("The same, 4 KiB", "pair/4096", REPEAT),
     ("The same, 256 KiB, filled", "pair/262144", REPEAT),
     ("`realloc` by a byte, up to 256 KiB", "by_byte/262144", REPEAT),
+    ("64 tables that grow by 24 bytes, up to 48 KiB", "by_row/49152", REPEAT),
     ("`realloc` by 1 MiB, up to 64 MiB", "by_mib/67108864", REPEAT),
     ("8 KiB used of a buffer of about 32 KiB", "sparse/32768", REPEAT),
     ("The same, 512 KiB", "sparse/524288", REPEAT),
@@ -70,6 +71,17 @@ pub fn readme(grids: &[Grid]) -> String {
     let mut rows = vec![table::row("", README.iter().map(|measure| measure.0.into()))];
     for (column, allocator) in grids[0].allocators.iter().enumerate().skip(1) {
         rows.push(table::row(&allocator.title(), README.iter().map(|m| cell(grids, m, column))));
+    }
+    markdown(&rows)
+}
+
+/// A row for each allocator, and a column for each figure of a section's one workload.
+pub fn by_allocator(grid: &Grid) -> String {
+    let views = grid.section.views;
+    let mut rows = vec![table::row("", views.iter().map(|view| view.title.into()))];
+    for (column, allocator) in grid.allocators.iter().enumerate() {
+        let cells = views.iter().map(|&view| table::cell(grid, view, 0, column));
+        rows.push(table::row(&allocator.title(), cells));
     }
     markdown(&rows)
 }

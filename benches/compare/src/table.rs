@@ -31,6 +31,7 @@ fn absolute(metric: &str, value: f64) -> String {
         "ns" if value < 1e3 => format!("{value:.0} ns"),
         "ns" if value < 1e6 => format!("{:.1} µs", value / 1e3),
         "ns" => format!("{:.1} ms", value / 1e6),
+        _ if metric.ends_with("_mib") => format!("{value:.0}"),
         "peak_kib" => format!("{:.1} MiB", value / 1024.0),
         _ => format!("{value:.0} KiB"),
     }

@@ -74,6 +74,7 @@ pub fn stress() -> Vec<Workload> {
 pub fn cliffs() -> Vec<Workload> {
     let patterns = [
         ("by_byte", 256 << 10),
+        ("by_row", 48 << 10),
         ("by_mib", 64 << 20),
         ("sparse", 32 << 10),
         ("sparse", 512 << 10),

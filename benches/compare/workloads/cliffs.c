@@ -23,6 +23,18 @@ static void by_byte(size_t total) { append(total, 1); }
 
 static void by_mib(size_t total) { append(total, MIB); }
 
+// Tables that gain a row of 24 bytes in turn, until each has `total` bytes.
+static void by_row(size_t total) {
+    enum { ROW = 24 };
+    char *tables[64] = {0};
+    for (size_t length = 0; length < total; length += ROW)
+        for (size_t i = 0; i < COUNT(tables); i++) {
+            tables[i] = need(realloc(tables[i], length + ROW));
+            memset(tables[i] + length, 1, ROW);
+        }
+    for (size_t i = 0; i < COUNT(tables); i++) free(tables[i]);
+}
+
 static char *partly_filled(size_t size) {
     return memset(need(malloc(size)), 1, size < 8 * KIB ? size : 8 * KIB);
 }
@@ -96,7 +108,7 @@ int main(int argc, char **argv) {
         void (*run)(size_t);
     } patterns[] = {{"by_byte", by_byte}, {"by_mib", by_mib},   {"sparse", sparse},
                     {"aligned", aligned}, {"threads", threads}, {"context", context},
-                    {"trim", trim}};
+                    {"trim", trim},       {"by_row", by_row}};
     for (size_t i = 0; (argc == 3 || argc == 4) && i < COUNT(patterns); i++) {
         if (strcmp(argv[1], patterns[i].name)) continue;
         size_t number = (size_t)positive(argv[2]);
@@ -108,5 +120,5 @@ int main(int argc, char **argv) {
         printf("@ns %f\n", (now() - start) * 1e9 / done);
         return 0;
     }
-    fail("usage: cliffs by_byte|by_mib|sparse|aligned|threads|context|trim NUMBER [SCALE]");
+    fail("usage: cliffs by_byte|by_row|by_mib|sparse|aligned|threads|context|trim NUMBER [SCALE]");
 }

@@ -93,7 +93,7 @@ static void *work_then_idle(void *unused) {
     return unused;
 }
 
-// The first threads are left out: they pay for arenas, of which there is a fixed number.
+// The first threads are left out: they pay for pools, of which there is a fixed number.
 static void idle(size_t count) {
     enum { FIRST = 32 };
     double before = 0;
@@ -106,15 +106,35 @@ static void idle(size_t count) {
     printf("@kib %f\n", (resident_kib() - before) / (double)count);
 }
 
+// A service with standing data has a burst of `count` blocks, frees them in random order, and then has
+// only light traffic for some seconds.
+static void burst(size_t count) {
+    enum { QUIET_SECONDS = 4 };
+    char **blocks = table(count);
+    uint64_t random = 1;
+    for (size_t i = 0; i < count / 4; i++) filled(any_size(&random, 16, 7));
+    double before = resident_kib();
+    for (size_t i = 0; i < count; i++) blocks[i] = filled(any_size(&random, 16, 7));
+    printf("@burst_mib %f\n", (resident_kib() - before) / 1024);
+    for (size_t left = count; left; left--) {
+        size_t at = below(&random, left);
+        free(blocks[at]);
+        blocks[at] = blocks[left - 1];
+    }
+    printf("@freed_mib %f\n", (resident_kib() - before) / 1024);
+    for (double start = now(); now() - start < QUIET_SECONDS; usleep(1000)) free(filled(100));
+    printf("@quiet_mib %f\n", (resident_kib() - before) / 1024);
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(size_t);
-    } experiments[] = {{"owner", owner}, {"pair", pair}, {"churn", churn}, {"idle", idle}};
+    } experiments[] = {{"owner", owner}, {"pair", pair}, {"churn", churn}, {"idle", idle}, {"burst", burst}};
     for (size_t i = 0; argc == 3 && i < COUNT(experiments); i++) {
         if (strcmp(argv[1], experiments[i].name)) continue;
         experiments[i].run((size_t)positive(argv[2]));
         return 0;
     }
-    fail("usage: measure owner|pair|churn|idle NUMBER");
+    fail("usage: measure owner|pair|churn|idle|burst NUMBER");
 }

@@ -14,6 +14,24 @@ use crate::sys::shape::Width;
 use crate::sys::slot::watched;
 use crate::sys::{bytes, memory, placement};
 
+/// Which empty pages a sweep releases.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sweep {
+    All,
+    /// Those of the slabs that no slot was taken from since the last such sweep.
+    Unused,
+}
+
+/// What a sweep did.
+#[derive(Default)]
+pub(crate) struct Swept {
+    pub(crate) released: usize,
+    /// Whether it left a slab that may have empty pages.
+    pub(crate) has_left_any: bool,
+    /// Whether it kept a page that was written after its blocks were freed.
+    pub(crate) is_written: bool,
+}
+
 impl Slabs {
     /// Whether the watched bytes on an empty page of an open slab are still zero.
     fn is_unwritten(&self, slab: usize, index: usize, mode: Mode) -> bool {
@@ -69,35 +87,62 @@ impl Slabs {
         resident.count_ones() as usize * page
     }
 
-    /// Gives the kernel the empty pages of the slabs that have gained a slot since the last sweep.
-    /// Returns their bytes, and whether it kept a page that was written after its blocks were freed.
-    pub(crate) fn sweep(&mut self, mode: Mode) -> (usize, bool) {
-        let (page, slots) = (page_size(), self.geometry.slots_per_slab);
-        let (mut released, mut is_written, mut next_slab, mut run) = (0, false, 0, 0..0);
-        // SAFETY: a run has only empty pages and the gaps after slabs, whose guards survive this.
-        let discard =
-            |run: Range<usize>| run.is_empty() || unsafe { memory::discard(run.start, run.len()) };
-        let mut from = 0;
-        while let Some(word) = bitmap::take_first(&mut self.free.unswept, from) {
-            let end = ((64 * word + 63) / slots + 1).min(self.slabs.len());
-            for slab in next_slab.max(64 * word / slots)..end {
-                let (pages, has_write) = self.empty_pages(slab, mode);
-                for index in (0..self.geometry.pages(page)).filter(|index| pages >> index & 1 == 1)
-                {
-                    // Neighbouring pages take one system call, even across the gap after a slab.
-                    let start = self.bounds(slab).0 + index * page;
-                    if start != run.end + if index == 0 { page } else { 0 } {
-                        discard(core::mem::replace(&mut run, start..start));
+    /// Gives the kernel the empty pages of the slabs that have gained a slot since they were last swept.
+    pub(crate) fn sweep(&mut self, which: Sweep, mode: Mode) -> Swept {
+        let (slots, mut swept) = (self.geometry.slots_per_slab, Swept::default());
+        let (mut next_slab, mut run) = (0, 0..0);
+        for index in 0..self.free.unswept.len() {
+            let mut words = [core::mem::take(&mut self.free.unswept[index])];
+            while let Some(word) = bitmap::take_first(&mut words, 0).map(|bit| 64 * index + bit) {
+                let end = ((64 * word + 63) / slots + 1).min(self.slabs.len());
+                for slab in next_slab.max(64 * word / slots)..end {
+                    let is_left = core::mem::take(&mut self.slabs[slab].was_drawn_on)
+                        && which == Sweep::Unused;
+                    if is_left || !self.sweep_slab(slab, mode, &mut run, &mut swept) {
+                        bitmap::insert(&mut self.free.unswept, word);
+                        swept.has_left_any = true;
                     }
-                    run.end = start + page;
                 }
-                released += self.park(slab, pages);
-                is_written |= has_write;
+                next_slab = end;
             }
-            (next_slab, from) = (end, word / 64);
         }
-        discard(run);
-        (released, is_written)
+        // SAFETY: as in `sweep_slab`.
+        let _ = run.is_empty() || unsafe { memory::discard(run.start, run.len()) };
+        swept
+    }
+
+    /// Adds a slab's empty pages to a `run` that is to be discarded, or discards that and starts another.
+    /// Returns whether none of them was written.
+    fn sweep_slab(
+        &mut self,
+        slab: usize,
+        mode: Mode,
+        run: &mut Range<usize>,
+        swept: &mut Swept,
+    ) -> bool {
+        let (page, (pages, is_written)) = (page_size(), self.empty_pages(slab, mode));
+        for index in (0..self.geometry.pages(page)).filter(|index| pages >> index & 1 == 1) {
+            // A run goes on across the gap after a slab.
+            let start = self.bounds(slab).0 + index * page;
+            if start != run.end + if index == 0 { page } else { 0 } {
+                let done = core::mem::replace(run, start..start);
+                // SAFETY: a run has only empty pages and the gaps after slabs, whose guards survive this.
+                let _ = done.is_empty() || unsafe { memory::discard(done.start, done.len()) };
+            }
+            run.end = start + page;
+        }
+        swept.released += self.park(slab, pages);
+        swept.is_written |= is_written;
+        !is_written
+    }
+
+    /// Unmaps the slabs that were never opened, unless that is all of them.
+    pub(crate) fn unmap_unopened(&mut self) {
+        let opened = self.slabs.len() * self.geometry.stride;
+        // SAFETY: no slot lies beyond the slabs that were opened.
+        if opened > 0 && unsafe { placement::shorten(self.region, self.mapped, opened) } {
+            self.mapped = opened;
+        }
     }
 
     /// Makes an empty slab inaccessible, and returns the bytes that this released. `None` means

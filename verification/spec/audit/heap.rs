@@ -3,24 +3,32 @@
 use core::ops::Range;
 use std::vec::Vec;
 
+use super::cache::Cache;
 use super::{Handle, HeapState, process};
 use crate::call::{Call, Function};
 use crate::logic::class::slot_size;
 use crate::options::Id;
 use crate::spec::audit::{Census, Listed};
 use crate::sync::Relaxed;
-use crate::sys::{large, tls};
+use crate::sys::{large, threads, tls};
 
-/// The slots in this thread's cache.
-pub(crate) fn cached_slots() -> Vec<Listed> {
-    let mut listed = Vec::new();
+/// Has each thread use its own arena of a heap.
+pub(crate) fn contend_for_all(heap: u32) {
+    process::state(heap).unwrap().arenas.contend_for_all();
+}
+
+/// Ages the heaps if that is due, as any call would before it does its own work.
+pub(crate) fn catch_up() {
     tls::with(|thread| {
-        let Some(mut cache) = thread.map(|thread| thread.cache.borrow().unwrap()) else { return };
-        cache.for_each(|class, lists| {
-            listed.extend(lists.drawn.iter().chain(lists.freed.iter()).map(|s| s.listed(class)));
-        });
+        process::get().unwrap().keep_time(thread, Call { function: Function::Check, caller: 0 });
+        thread.inspect(|thread| thread.answer());
     });
-    listed
+}
+
+fn list(cache: &mut Cache, listed: &mut Vec<Listed>) {
+    cache.for_each(|class, lists| {
+        listed.extend(lists.drawn.iter().chain(lists.freed.iter()).map(|s| s.listed(class)));
+    });
 }
 
 /// Checks a heap as the end of the process does, and returns the slots that this should cover.
@@ -29,7 +37,8 @@ pub(crate) fn check_as_at_exit(handle: u64) -> Vec<Range<usize>> {
         (process::state(handle as u32).unwrap(), Call { function: Function::Check, caller: 0 });
     tls::with(|thread| process::get().unwrap().check_waiting_slots(Handle(handle), thread, call));
     assert!(!heap.ledger.suspects_damage.load(Relaxed), "a write was seen and never reported");
-    let mut listed = cached_slots();
+    let mut listed = Vec::new();
+    tls::with(|thread| thread.map(|thread| list(&mut thread.keep_cache().unwrap(), &mut listed)));
     heap.for_each_bin(None, |bin| {
         listed.extend(bin.waiting().map(|slot| slot.listed(bin.shelf.owner.class)));
     });
@@ -39,6 +48,7 @@ pub(crate) fn check_as_at_exit(handle: u64) -> Vec<Range<usize>> {
 pub(crate) fn audit(census: &mut Census) {
     let heaps: Vec<_> = (0..).map_while(process::state).collect();
     heaps[0].large.audit(census);
+    threads::audit::for_each_cache(|cache| list(cache, &mut census.listed));
     for heap in &heaps {
         census.metadata.push(core::ptr::from_ref(*heap).addr());
         heap.for_each_bin(None, |bin| {
@@ -55,16 +65,16 @@ pub(crate) fn audit(census: &mut Census) {
 fn audit_heap(heap: &HeapState, census: &mut Census) {
     let own = large::entries().filter(|e| e.block().is_some_and(|block| block.heap == heap.id));
     let mut resident = own.map(|entry| entry.lengths().0).sum::<usize>();
-    let (mut surplus, mut delayed) = (0, 0);
+    let (mut empty, mut delayed) = (0, 0);
     heap.for_each_bin(None, |bin| {
         assert_eq!(bin.shelf.owner.heap, heap.id);
         delayed += bin.audit(census);
         resident += bin.shelf.regions().map(|slabs| slabs.resident()).sum::<usize>();
-        surplus += bin.shelf.reported;
+        empty += bin.shelf.reported;
     });
     let ledger = &heap.ledger;
-    let counts = (ledger.resident(), ledger.surplus(), ledger.delayed.load(Relaxed));
-    assert_eq!(counts, (resident, surplus, delayed), "the ledger");
+    let counts = (ledger.resident(), ledger.empty(), ledger.delayed.load(Relaxed));
+    assert_eq!(counts, (resident, empty, delayed), "the ledger");
     if heap.options.get(Id::limit) != 0 {
         let mut live = 0;
         heap.for_each_block(|block| live += block.size);

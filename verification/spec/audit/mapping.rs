@@ -1,17 +1,28 @@
 //! The invariants of the mapping of a large block.
 
-use super::{Fence, MOVED, Mapping, Unfenced};
+use super::{Fence, Mapping, OWN, Purpose, Unfenced};
 use crate::spec::audit::{Census, guards_are_complete};
-use crate::spec::system::system;
+use crate::spec::system::{machine, system};
+use crate::sync::Relaxed;
 
-pub(in crate::sys) fn moved() -> usize {
-    MOVED.load(crate::sync::Relaxed)
+/// What a crowded machine's budget of mappings starts with: all but three for ordinary blocks.
+fn spent_at_start() -> usize {
+    if machine().is_crowded { Purpose::Any as usize - 3 } else { 0 }
+}
+
+pub(crate) fn start_budget() {
+    OWN.store(spent_at_start(), Relaxed);
+}
+
+pub(in crate::sys) fn own() -> usize {
+    OWN.load(Relaxed) - spent_at_start()
 }
 
 impl Mapping {
     pub(crate) fn audit(&self, census: &mut Census) {
         census.splits += self.fences.iter().filter(|&&fence| fence == Fence::Protected).count();
-        census.moved += usize::from(self.is_moved);
+        census.own += usize::from(self.own.is_some());
+        census.cells.extend(self.own.is_none().then(|| self.range()));
         census.mappings.push(self.range());
         if self.data().is_empty() {
             return;

@@ -37,9 +37,11 @@ pub(crate) struct Census {
     pub(crate) metadata: Vec<usize>,
     /// The ranges that records say are zero.
     pub(crate) wiped: Vec<Range<usize>>,
-    /// The mappings that should be charged to the budgets for splits and for moves.
+    /// The mappings that should be charged to the budgets for splits and for mappings of their own.
     pub(crate) splits: usize,
-    pub(crate) moved: usize,
+    pub(crate) own: usize,
+    /// The other mappings of large blocks.
+    pub(crate) cells: Vec<Range<usize>>,
     /// The live blocks that are isolated.
     pub(crate) isolated: usize,
     digest: usize,
@@ -97,11 +99,10 @@ pub(super) fn is_freed(address: usize) -> bool {
 
 /// Panics at the first broken invariant. Otherwise returns a digest of every slot's state and place.
 pub(super) fn audit(model: &Model) -> usize {
-    let listed = model.waiting.iter().flatten().copied().chain(heap::audit::cached_slots());
-    let mut census = Census { listed: listed.collect(), ..Census::default() };
+    let mut census = Census::default();
     sys::audit::large_blocks(&mut census);
     heap::audit::audit(&mut census);
-    sys::audit::budgets(&census);
+    sys::audit::budgets(&mut census);
 
     model.work.set(model.work.get() + (census.blocks.len() + census.listed.len()) / 16);
     census.blocks.sort_unstable();

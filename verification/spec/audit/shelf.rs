@@ -13,6 +13,7 @@ impl Shelf {
             closed += slabs.iter().filter(|slab| slab.fence.is_some()).count();
         }
         assert_eq!(self.taken, taken, "the slots that are in no bitmap");
+        assert_eq!(self.resident, self.regions().map(|slabs| slabs.resident()).sum::<usize>());
         assert_eq!(self.quarantine.len(), closed, "the slabs in quarantine");
     }
 }

@@ -1,5 +1,7 @@
 //! The invariants of a region and its slots.
 
+use core::ops::Range;
+
 use super::{Fence, Slabs, bitmap, page_size};
 use crate::logic::geometry::LONGEST_INTERVAL;
 use crate::logic::record;
@@ -12,7 +14,7 @@ impl Slabs {
     /// Returns how many slots are in no bitmap.
     pub(crate) fn audit(&self, owner: Owner, guard_interval: usize, census: &mut Census) -> usize {
         let (region, start) = (self.region, self.region.start());
-        for address in [start, start + self.slabs.capacity() * self.geometry.stride - 1] {
+        for address in [start, start + region.len() - 1] {
             assert!(region::near(address).is_some_and(|found| core::ptr::eq(found, region)));
             assert!(region.contains(address) && crate::raw::room(address) == 0);
         }
@@ -33,6 +35,20 @@ impl Slabs {
             taken += slab.usable as usize - self.free.free_among(&self.slots_of(index));
         }
         taken
+    }
+
+    /// The pages that no slot with a live or retired block touches, and whether each counts as released.
+    pub(crate) fn pages_without_blocks(&self) -> impl Iterator<Item = (Range<usize>, bool)> {
+        let (page, count) = (page_size(), self.all_pages().count_ones() as usize);
+        let all = (0..self.len()).flat_map(move |slab| (0..count).map(move |index| (slab, index)));
+        all.filter_map(move |(slab, index)| {
+            let (first, end) = self.geometry.slots_on_page(self.slots_of(slab).start, index, page);
+            let state = |slot| record::state(self.region.cell(slot).unwrap().load());
+            let has_block = |slot| matches!(state(slot), record::RETIRED | record::LIVE..);
+            let start = self.bounds(slab).0 + index * page;
+            let is_released = self[slab].released >> index & 1 == 1;
+            (!(first..end).any(has_block)).then_some((start..start + page, is_released))
+        })
     }
 
     fn record_address(&self, index: usize) -> usize {
@@ -99,7 +115,7 @@ impl Slabs {
         assert!(start < first && first + slots.len() * size <= start + len);
         let mut next_listed = census.listed.partition_point(|listed| listed.base < start);
         // Most of the time would go to the slots that were never used.
-        let is_used = |some: &core::ops::Range<usize>| {
+        let is_used = |some: &Range<usize>| {
             let records = self.record_address(some.start)..self.record_address(some.end - 1);
             let last = self.region.cell(some.end - 1).unwrap().load();
             let is_whole = free.free_among(some) == some.len()

@@ -1,13 +1,13 @@
 //! The invariants of the stock.
 
-use super::Stock;
+use super::{Stock, Stocked};
 use crate::spec::audit::Census;
 use crate::spec::system::system;
 
 impl Stock {
     /// Whichever heap its pages come from, they are zero and have no marks.
     pub(in crate::heap) fn audit(&self, census: &mut Census) {
-        for (mapping, _) in self.mappings.iter().flatten() {
+        for Stocked { mapping, .. } in self.mappings.iter().flatten() {
             assert!(crate::sys::large::find(mapping.data().start).is_none(), "stock in the index");
             assert_eq!(system().mark_in(mapping.range()), None, "stock with a mark");
             mapping.audit(census);

@@ -1,7 +1,8 @@
 //! The invariants of the entries of large blocks, and of the budgets of mappings.
 
 use super::guard::audit::splits;
-use super::mapping::audit::moved;
+use super::mapping::audit::own;
+pub(crate) use super::mapping::audit::start_budget;
 use super::{Free, Shape, SlotList, large, process};
 use crate::logic::record;
 use crate::spec::audit::{Census, Listed, guards_are_complete};
@@ -26,12 +27,12 @@ impl SlotList {
     }
 }
 
-pub(crate) fn budgets(census: &Census) {
-    assert_eq!((splits(), moved()), (census.splits, census.moved), "the budgets of mappings");
+pub(crate) fn budgets(census: &mut Census) {
+    super::cells::audit::chunks(census);
+    assert_eq!((splits(), own()), (census.splits, census.own), "the budgets of mappings");
 }
 
 pub(crate) fn large_blocks(census: &mut Census) {
-    let first = census.mappings.len();
     for entry in large::entries() {
         census.metadata.push(core::ptr::from_ref(entry).addr());
         let Some(block) = entry.block() else {
@@ -60,11 +61,11 @@ pub(crate) fn large_blocks(census: &mut Census) {
             let is_sealed = system().is_closed(range.clone());
             assert!(is_sealed || !guards_are_complete(), "{block:x?} is not sealed");
             let mark = system().mark_in(range);
-            assert!(mark.is_none() || system().failures > 0, "{block:x?} is still {mark:?}");
+            let is_given_up = super::cells::is_inherited(block.address);
+            assert!(
+                mark.is_none() || is_given_up || system().failures > 0,
+                "{block:x?} is still {mark:?}"
+            );
         }
     }
-    let mappings = &mut census.mappings[first..];
-    mappings.sort_unstable_by_key(|mapping| mapping.start);
-    let joints = mappings.windows(2).filter(|pair| pair[0].end == pair[1].start).count();
-    assert_eq!(large::runs(), mappings.len() - joints, "the runs of large mappings");
 }

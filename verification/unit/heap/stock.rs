@@ -37,7 +37,7 @@ fn the_room_is_bounded_and_a_huge_block_earns_none() {
 fn the_nearest_length_within_a_factor_of_four_is_taken() {
     let mut stock = Stock::default();
     for len in [16 * MIB, 4 * MIB, 8 * MIB] {
-        assert!(stock.add(mapping(len), len, len).is_none());
+        assert!(stock.add(mapping(len), len).is_none());
     }
     assert_eq!(stock.bytes(), 28 * MIB);
     let mut take = |len| stock.take(len).map(|mapping| mapping.data().len() / MIB);
@@ -51,8 +51,7 @@ fn the_oldest_leaves_first_and_none_is_lost() {
     churn(&mut stock, 2 * MIB);
     let mappings: Vec<_> = (0..100).map(|_| mapping(MIB)).collect();
     let ranges: Vec<_> = mappings.iter().map(|mapping| mapping.range()).collect();
-    let mut left: Vec<_> =
-        mappings.into_iter().filter_map(|new| stock.add(new, MIB, MIB)).collect();
+    let mut left: Vec<_> = mappings.into_iter().filter_map(|new| stock.add(new, MIB)).collect();
     left.extend(core::iter::from_fn(|| stock.take_excess(usize::MAX)));
     assert_eq!(stock.bytes(), 2 * MIB);
     left.extend(core::iter::from_fn(|| stock.take_excess(0)));
@@ -61,17 +60,15 @@ fn the_oldest_leaves_first_and_none_is_lost() {
 }
 
 #[test]
-fn barely_touched_blocks_pause_their_size_until_one_is_filled() {
+fn a_mapping_leaves_after_a_whole_second_unused() {
     let mut stock = Stock::default();
-    churn(&mut stock, 16 * MIB);
-    let passed_over = |stock: &mut Stock| (0..100).take_while(|_| !stock.wants(MIB)).count();
-    for expected in [1, 3, 7, 15, 31, 63, 63] {
-        stock.add(mapping(MIB), MIB, 8 << 10);
-        assert!(stock.wants(8 * MIB));
-        assert_eq!(passed_over(&mut stock), expected);
-    }
-    stock.add(mapping(MIB), MIB, MIB);
-    assert_eq!(passed_over(&mut stock), 0);
-    stock.add(mapping(MIB), MIB, 8 << 10);
-    assert_eq!(passed_over(&mut stock), 1);
+    let mut end_second = |new: &[usize]| {
+        new.iter().for_each(|&len| assert!(stock.add(mapping(len * MIB), len * MIB).is_none()));
+        let old = core::iter::from_fn(|| stock.take_old());
+        old.map(|mapping| mapping.data().len() / MIB).collect::<Vec<_>>()
+    };
+    assert_eq!(end_second(&[1, 2]), []);
+    assert_eq!(end_second(&[3]), [1, 2]);
+    assert_eq!(end_second(&[]), [3]);
+    assert_eq!(end_second(&[]), []);
 }

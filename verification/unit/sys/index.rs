@@ -32,8 +32,6 @@ fn each_address_leads_to_its_own_mapping_as_neighbors_come_and_go() {
                 assert_eq!(large::find(address).map(|entry| entry.range()), owner);
                 assert!(large::find(address + ADDRESS_LIMIT).is_none());
             }
-            let firsts = ranges().filter(|range| ranges().all(|other| other.end != range.start));
-            assert_eq!(large::runs(), firsts.count());
         }
         assert!(large::entries().count() <= 24, "entries are reused");
     });

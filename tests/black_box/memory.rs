@@ -1,0 +1,37 @@
+//! Memory and mappings follow what is live.
+
+use crate::support::*;
+
+fn natively(case: &str, options: &[&str]) {
+    if emulated() {
+        return skip("the memory and the mappings in /proc are the emulator's");
+    }
+    for options in options {
+        preloaded(fixture("memory.c")).arg(case).options(options).run().clean_or_skipped();
+    }
+}
+
+macro_rules! native_cases {
+    ($options:expr => $($case:ident),+ $(,)?) => {$(
+        #[test]
+        fn $case() {
+            natively(stringify!($case), &$options);
+        }
+    )+};
+}
+
+native_cases!(["preset=default", "preset=fast"] =>
+    frees_in_any_order_release,
+    a_burst_goes_back_under_light_traffic,
+    idle_threads_give_their_caches_up,
+    one_class_makes_room_for_another,
+);
+native_cases!(["preset=default"] =>
+    a_negative_trim_threshold_stops_release,
+    a_thread_with_one_block_costs_little,
+    threads_that_start_at_their_end_leave_nothing,
+    small_programs_fit_the_usual_lock_limit,
+    libcs_clock_is_not_called,
+);
+native_cases!(["arenas=16"] => threads_that_never_meet_share_their_pools);
+native_cases!(["guard_regions=on", "guard_regions=off"] => large_blocks_take_few_mappings);
