@@ -36,12 +36,29 @@ pub(crate) struct Cache {
     /// The most that the lists can hold, and how often a batch was due to grow.
     bytes: usize,
     wants: usize,
+    /// For each class, the base of the slot that the thread freed last, once that has gone to a bin of any
+    /// heap. It reaches only as far as the highest such class.
+    last_put: PackedVec<usize>,
 }
 
 impl Cache {
     pub(super) fn new(heap: &'static HeapState, threads: &'static AtomicUsize) -> Self {
-        let (narrow, wide) = (NarrowLists::new(), PackedVec::new());
-        Self { narrow, wide, positions: [NOWHERE; CLASSES], heap, threads, bytes: 0, wants: 0 }
+        let (narrow, wide, last_put) = (NarrowLists::new(), PackedVec::new(), PackedVec::new());
+        let positions = [NOWHERE; CLASSES];
+        Self { narrow, wide, positions, heap, threads, bytes: 0, wants: 0, last_put }
+    }
+
+    pub(super) fn last_put(&self, class: usize) -> Option<usize> {
+        self.last_put.get(class).copied().filter(|&base| base != 0)
+    }
+
+    /// Remembers a slot that is going to its bin, so that this thread doesn't get it next.
+    pub(super) fn note_put(&mut self, class: usize, base: usize) {
+        let missing = (class + 1).saturating_sub(self.last_put.len());
+        if missing > 0 && self.last_put.reserve(missing).is_some() {
+            self.last_put.fill_to(class + 1, || Some(0));
+        }
+        self.last_put.get_mut(class).into_iter().for_each(|last| *last = base);
     }
 
     /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
@@ -83,25 +100,21 @@ impl Cache {
     }
 
     /// Draws a batch from `arena` in exchange for freed slots, unless some of the last are left.
-    /// The slot freed last, which is at `avoid` unless the list has it, doesn't come next.
+    /// The slot freed last doesn't come next.
     /// `None` means that the class has no cache now, or that there is no memory.
     #[inline(always)]
-    pub(super) fn refill(
-        &mut self,
-        route: Route,
-        arena: usize,
-        avoid: Option<usize>,
-    ) -> Option<()> {
+    pub(super) fn refill(&mut self, route: Route, arena: usize) -> Option<()> {
         let (heap, class) = (self.heap, route.class);
         let arena = heap.arenas.choose(arena, class);
         let lens = self.with_lists(class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
         let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
         self.adjust(class, batch);
+        let last_put = self.last_put(class);
         self.with_lists(class, |lists| {
             if lists.drawn.capacity() == 0 {
                 return None;
             }
-            let avoid = lists.freed.last_base().or(avoid);
+            let avoid = lists.freed.last_base().or(last_put);
             // Two threads that share an arena's slots would write to the same cache lines.
             if arena != 0 || heap.arenas.is_spread(class) {
                 let own = lists.freed.gather(arena, false);
@@ -199,17 +212,22 @@ impl Cache {
         self.bytes = 0;
     }
 
-    /// Returns every slot, and the lists' storage. The bins keep the newest from being drawn next.
+    /// Returns every slot, and the lists' storage.
     pub(super) fn empty(&mut self) {
         let heap = self.heap;
-        self.for_each(|_, lists| {
-            let Lists { drawn, freed } = lists;
-            let newest = freed.last_owner().and_then(|owner| Some((freed.pop()?, owner)));
-            heap.put_back(drawn, 0);
-            heap.put_back(freed, 0);
-            newest.into_iter().for_each(|(slot, owner)| heap.put_one(slot, owner));
-            *lists = Lists::NONE;
-        });
+        for class in (FIRST_CLASS..CLASSES).rev() {
+            let newest = self.with_lists(class, |lists| {
+                let Lists { mut drawn, mut freed } = core::mem::replace(lists, Lists::NONE);
+                let newest = freed.last_owner().and_then(|owner| Some((freed.pop()?, owner)));
+                heap.put_back(&mut drawn, 0);
+                heap.put_back(&mut freed, 0);
+                newest
+            });
+            if let Some((slot, owner)) = newest.flatten() {
+                self.note_put(class, slot.base());
+                heap.put_one(slot, owner);
+            }
+        }
         (self.wide, self.positions, self.bytes) = (PackedVec::new(), [NOWHERE; CLASSES], 0);
     }
 }

@@ -14,12 +14,14 @@ use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::large::User;
 use crate::sys::{
-    ADDRESS_LIMIT, AnyLock, Held, LONGEST_GUARD, Large, Lock, Mapping, Owned, PackedVec, Purpose,
-    Random, Unfenced, page_size, process,
+    ADDRESS_LIMIT, AnyLock, Held, Large, Lock, Mapping, Owned, PackedVec, Purpose, Random,
+    Unfenced, page_size, process, unmap_unused_cells,
 };
 
 /// The most pages that are shared out at random between a block's two guards.
 const LONGEST_GAP: usize = 64;
+/// A growing block with this much room, or more, has first claim on a mapping that can be moved.
+const LONG_ROOM: usize = 1 << 20;
 /// The most isolated blocks that are live at once. Each takes a page or more.
 const MOST_ISOLATED: usize = 65_536;
 /// The hold of ordinary blocks takes a sixteenth of the address space, within these bounds.
@@ -59,7 +61,11 @@ pub(crate) fn data_len_for(size: usize) -> Option<usize> {
 fn map((offset, len): (usize, usize), align: usize, room: usize) -> Option<Mapping> {
     let (page, random) = (page_size(), Random::new()?);
     let gap = LONGEST_GAP.min(len / page / 2);
-    let purpose = if room > 0 { Purpose::Moving } else { Purpose::Any };
+    let purpose = match room {
+        0 => Purpose::Any,
+        1..LONG_ROOM => Purpose::Moving,
+        _ => Purpose::MovingLong,
+    };
     let mapping =
         Mapping::map((2 + gap) * page + align.saturating_sub(page) + len + room, purpose)?;
     let earliest = mapping.start() + (1 + random.below(gap + 1)) * page;
@@ -85,7 +91,7 @@ impl LargeBlocks {
     pub(super) fn allocate(&self, request: Request, is_growing: bool, user: User) -> Option<Large> {
         let Request { size, align } = request;
         let (offset, len) = lay_out(size, align.max(QUANTUM));
-        let room = if is_growing { (len / 2).min(LONGEST_GUARD) } else { 0 };
+        let room = if is_growing { len / 2 } else { 0 };
         let stocked = self.freed.lock_unless_held().filter(|_| align <= page_size());
         let mapping = (stocked.and_then(|mut freed| freed.stock.take(len)))
             .and_then(|mut mapping| mapping.set_data_len(len, room).then_some(mapping))
@@ -182,6 +188,7 @@ impl LargeBlocks {
         if all {
             self.unmap_each(|freed| freed.holds[1].take_beyond(0));
             self.pools.lock_unless_held().into_iter().for_each(|mut pools| pools.truncate(0));
+            unmap_unused_cells();
         }
     }
 }

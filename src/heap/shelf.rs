@@ -17,7 +17,7 @@ use crate::logic::ledger::most_empty;
 use crate::options::Id;
 use crate::sync::Relaxed;
 use crate::sys::region::{self, Owner, Region};
-use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, Sweep, page_size};
+use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, Sweep, memory, page_size};
 
 const FIRST_REGION: usize = 256 << 10;
 /// A shelf may go round once this many bytes of its slots are out. Fewer stay in the processor's
@@ -203,7 +203,10 @@ impl Shelf {
     /// Regions grow with the bin, so that few are needed and little of them is idle.
     fn add_region(&mut self) -> Option<()> {
         self.regions.reserve(1)?;
-        let most = (self.regions().map(Slabs::mapped).sum::<usize>() / 2).max(FIRST_REGION);
+        let half = self.regions().map(Slabs::mapped).sum::<usize>() / 2;
+        // Room to grow costs only addresses, unless the program has asked for all of it to be locked.
+        let is_spacious = half < FIRST_REGION && !memory::locks_new_mappings();
+        let most = if is_spacious { FIRST_REGION } else { half };
         let shorter = |&bytes: &usize| (bytes > 16 << 10).then_some(bytes / 4);
         let [interval, one_in] =
             [Id::guard_interval, Id::overprovision].map(|id| self.options.get(id));

@@ -30,7 +30,7 @@ impl Attempt<'_> {
     /// Takes a slot straight from its bin.
     #[inline(never)]
     fn draw_one(&self, route: Route) -> Option<Free> {
-        let avoid = self.thread.and_then(|thread| thread.last_put_in(route.class));
+        let avoid = self.thread.and_then(|thread| thread.keep_cache()?.last_put(route.class));
         let draw_in = |arena| self.heap.with_bin((arena, route.class), |bin| bin.draw_one(avoid));
         // A signal may have interrupted this thread inside its own arena's bin.
         let arena = self.heap.arenas.choose(self.arena, route.class);
@@ -52,14 +52,16 @@ impl Attempt<'_> {
             return block.retire(self.mode);
         }
         let mut slot = Some(block.release(self.mode));
-        if let Some(mut cache) = self.home_thread().and_then(|thread| thread.cache.borrow()) {
-            let Some(left) = slot.and_then(|slot| cache.keep(slot, owner.class)) else { return };
-            slot = cache.overflow(left, owner.class);
+        if let Some(mut cache) = self.thread.and_then(Thread::keep_cache) {
+            if self.heap.id == 0 {
+                let Some(left) = slot.and_then(|slot| cache.keep(slot, owner.class)) else {
+                    return;
+                };
+                slot = cache.overflow(left, owner.class);
+            }
+            slot.as_ref().inspect(|slot| cache.note_put(owner.class, slot.base()));
         }
-        if let Some(slot) = slot {
-            self.thread.inspect(|thread| thread.last_put.set((owner.class, slot.base())));
-            self.heap.put_one(slot, owner);
-        }
+        slot.into_iter().for_each(|slot| self.heap.put_one(slot, owner));
         self.heap.after_free();
     }
 
@@ -109,5 +111,5 @@ fn next_cached(thread: &Thread, route: Route) -> Option<Free> {
 pub(super) fn refill(thread: &Thread, route: Route) -> Option<()> {
     // This follows the last refill's growth, since it may empty the lists.
     after_growth(thread.heap, Some(thread));
-    thread.cache.borrow()?.refill(route, thread.arena, thread.last_put_in(route.class))
+    thread.cache.borrow()?.refill(route, thread.arena)
 }

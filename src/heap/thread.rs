@@ -69,8 +69,6 @@ pub(crate) struct Own {
     pub(super) process: &'static Process,
     pub(super) arena: usize,
     current: Cell<Handle>,
-    /// The class and base of the last slot that it freed straight to a bin, in any heap.
-    pub(super) last_put: Cell<(usize, usize)>,
     pub(super) random: Random,
     /// Random bits that are yet to be used, below a single set bit that marks their end.
     spare_bits: Cell<u64>,
@@ -92,7 +90,6 @@ impl Thread {
             process,
             arena,
             current: Cell::new(Handle::DEFAULT),
-            last_put: Cell::new((0, 0)),
             random,
             spare_bits: Cell::new(0),
         };
@@ -167,16 +164,7 @@ impl Thread {
     #[cold]
     fn give_up_cache(&self) {
         self.copy_mode();
-        // The bins take note of the slots that the cache got last, which came after this one.
-        if Cache::serves(self.last_put.get().0) {
-            self.last_put.set((0, 0));
-        }
         self.cache.borrow().into_iter().for_each(|mut cache| cache.empty());
-    }
-
-    /// The base of the slot in `last_put`, if it is of `class`.
-    pub(super) fn last_put_in(&self, class: usize) -> Option<usize> {
-        Some(self.last_put.get()).filter(|&(its, _)| its == class).map(|(_, base)| base)
     }
 
     /// The heap that this thread's plain calls allocate in.

@@ -2,9 +2,13 @@
 //!
 //! The kernel merges neighbouring mappings only if their pages have a common origin, which those that
 //! were mapped apart don't. So a *chunk* is mapped as a whole, and cut into cells of one length. A cell is
-//! never unmapped or moved. Fresh pages that are mapped over it merge with the rest again.
+//! never moved. Fresh pages that are mapped over it merge with the rest again.
 //!
 //! In a forked child they wouldn't. So a child gives up each cell that it inherited when its block goes.
+//!
+//! A few cells must not keep the address space of a whole chunk. So a chunk is *broken up* when most of its
+//! cells are back: those are unmapped, and the others become *loose*. A loose cell may cost a mapping, so
+//! there are only so many, and each is unmapped when it comes back.
 
 #[cfg(any(test, fuzzing))]
 #[path = "../../verification/spec/audit/cells.rs"]
@@ -21,10 +25,12 @@ use super::roots::{self, Rooted};
 
 /// A length's first chunk has at least this many bytes.
 const FIRST_CHUNK: usize = 1 << 20;
+const MOST_LOOSE: usize = 8192;
 
 struct Chunk {
     start: usize,
     cell_len: usize,
+    cells: usize,
     /// The cells from this one on were never used.
     fresh: usize,
     /// The cells that came back. It has room for all.
@@ -34,7 +40,11 @@ struct Chunk {
 
 impl Chunk {
     fn len(&self) -> usize {
-        self.unused.capacity() * self.cell_len
+        self.cells * self.cell_len
+    }
+
+    fn out(&self) -> usize {
+        self.fresh - self.unused.len()
     }
 
     fn has(&self, address: usize) -> bool {
@@ -53,30 +63,76 @@ impl Chunk {
                 memory::pointer(start).write_volatile(0);
                 memory::discard(start, page_size());
             }
-            Some(Self { start, cell_len, fresh: 0, unused, is_inherited: false })
+            Some(Self { start, cell_len, cells: count, fresh: 0, unused, is_inherited: false })
         })
+    }
+
+    /// # Safety
+    /// The cells are not out, and are never given out again.
+    unsafe fn unmap(&self, first: usize, count: usize) {
+        if count > 0 {
+            // SAFETY: as the caller promised.
+            unsafe { memory::give_up(self.start + first * self.cell_len, count * self.cell_len) };
+        }
+    }
+
+    fn unmap_fresh(&mut self) {
+        let count = core::mem::replace(&mut self.cells, self.fresh) - self.fresh;
+        // SAFETY: they were never out, and are no longer the chunk's.
+        unsafe { self.unmap(self.fresh, count) };
+    }
+
+    /// Unmaps every cell that is not out. Each run goes whole, so that no more pieces arise than stay.
+    fn break_up(mut self) {
+        self.unmap_fresh();
+        self.unused.sort_unstable();
+        for run in self.unused.chunk_by(|one, next| one + 1 == *next) {
+            // SAFETY: they came back, and the chunk ends here.
+            run.first().inspect(|&&first| unsafe { self.unmap(first as usize, run.len()) });
+        }
     }
 }
 
-/// The chunks, which are made when they are first needed.
-struct Chunks(MaybeUninit<PackedVec<Chunk>>, bool);
+#[derive(Default)]
+struct Chunks {
+    list: PackedVec<Chunk>,
+    loose: usize,
+}
+
+impl Chunks {
+    fn position_of(&self, address: usize) -> Option<usize> {
+        self.list.iter().position(|chunk| chunk.has(address))
+    }
+
+    /// Takes a chunk away to be broken up, if its cells that are out can become loose.
+    fn remove(&mut self, position: usize) -> Option<Chunk> {
+        let loose = self.loose + self.list.get(position)?.out();
+        if loose > MOST_LOOSE {
+            return None;
+        }
+        self.loose = loose;
+        self.list.swap_remove(position)
+    }
+}
+
+/// The chunks, and whether they have been made. That happens when they are first needed.
+struct Root(MaybeUninit<Chunks>, bool);
 
 // SAFETY: zeros say that there are none yet.
-unsafe impl Zeroable for Chunks {}
+unsafe impl Zeroable for Root {}
 // SAFETY: the part is its own.
-unsafe impl Rooted for Lock<Chunks> {
+unsafe impl Rooted for Lock<Root> {
     const PART: (usize, usize) = roots::part::CELLS;
 }
 
 pub(super) fn lock() -> Option<&'static dyn AnyLock> {
-    Some(roots::get::<Lock<Chunks>>()?)
+    Some(roots::get::<Lock<Root>>()?)
 }
 
-fn with_chunks<T>(work: impl FnOnce(&mut PackedVec<Chunk>) -> Option<T>) -> Option<T> {
-    let Chunks(chunks, is_made) =
-        &mut *roots::get_or_start::<Lock<Chunks>>()?.lock_unless_held()?;
+fn with_chunks<T>(work: impl FnOnce(&mut Chunks) -> Option<T>) -> Option<T> {
+    let Root(chunks, is_made) = &mut *roots::get_or_start::<Lock<Root>>()?.lock_unless_held()?;
     if !core::mem::replace(is_made, true) {
-        chunks.write(PackedVec::new());
+        chunks.write(Chunks::default());
     }
     // SAFETY: it has been made.
     work(unsafe { chunks.assume_init_mut() })
@@ -94,13 +150,12 @@ pub(super) struct Taken {
 /// to each doubling. Each chunk adds half to the cells of its length, so chunks are few.
 pub(super) fn take(len: usize) -> Option<Taken> {
     let len = len.next_multiple_of((1 << len.checked_ilog2()? >> 3).max(page_size()));
-    with_chunks(|chunks| take_from(chunks, len))
+    with_chunks(|chunks| take_from(&mut chunks.list, len))
 }
 
 fn take_from(chunks: &mut PackedVec<Chunk>, len: usize) -> Option<Taken> {
     let suits = |chunk: &Chunk| chunk.cell_len == len && !chunk.is_inherited;
-    let has_room =
-        |chunk: &Chunk| !chunk.unused.is_empty() || chunk.fresh < chunk.unused.capacity();
+    let has_room = |chunk: &Chunk| !chunk.unused.is_empty() || chunk.fresh < chunk.cells;
     let found = chunks.iter().position(|chunk| suits(chunk) && has_room(chunk));
     if found.is_none() {
         chunks.reserve(1)?;
@@ -116,30 +171,51 @@ fn take_from(chunks: &mut PackedVec<Chunk>, len: usize) -> Option<Taken> {
     Some(Taken { start: chunk.start + number * len, len, is_fresh: used.is_none() })
 }
 
-/// Whether fresh pages over the cell at `start` would not merge with its neighbours.
-pub(super) fn is_inherited(start: usize) -> bool {
-    with_chunks(|chunks| Some(chunks.iter().find(|chunk| chunk.has(start))?.is_inherited))
-        == Some(true)
+/// Whether fresh pages over the cell at `start` would merge with the rest of a chunk.
+pub(super) fn can_be_renewed(start: usize) -> bool {
+    with_chunks(|chunks| Some(chunks.list.get(chunks.position_of(start)?)?.is_inherited))
+        == Some(false)
 }
 
-/// Takes a cell back, and unmaps its chunk if that was the last one out.
+/// Takes a cell back. Its chunk is broken up if three quarters of those that were used are back now.
 ///
 /// # Safety
 /// `take` gave the cell, it is still mapped, and nothing refers to it.
-pub(super) unsafe fn give_back(start: usize) {
-    let emptied = with_chunks(|chunks| {
-        let (position, chunk) =
-            chunks.iter_mut().enumerate().find(|(_, chunk)| chunk.has(start))?;
+pub(super) unsafe fn give_back(start: usize, len: usize) {
+    let mut is_loose = false;
+    let drained = with_chunks(|chunks| {
+        let Some(position) = chunks.position_of(start) else {
+            (is_loose, chunks.loose) = (true, chunks.loose - 1);
+            return None;
+        };
+        let chunk = chunks.list.get_mut(position)?;
         chunk.unused.push_within_capacity(((start - chunk.start) / chunk.cell_len) as u32).ok()?;
-        if chunk.unused.len() == chunk.fresh { chunks.swap_remove(position) } else { None }
+        if chunk.out() <= chunk.fresh / 4 { chunks.remove(position) } else { None }
     });
-    // SAFETY: all its cells are back.
-    emptied.inspect(|chunk| unsafe { memory::give_up(chunk.start, chunk.len()) });
+    drained.into_iter().for_each(Chunk::break_up);
+    if is_loose {
+        // SAFETY: the caller gave it up, and no chunk has it.
+        unsafe { memory::give_up(start, len) };
+    }
+}
+
+/// Unmaps as many as it can of the cells that are not out, when a mapping has failed.
+pub(crate) fn unmap_unused_cells() {
+    with_chunks(|chunks| {
+        for position in (0..chunks.list.len()).rev() {
+            let chunk = chunks.list.get_mut(position)?;
+            chunk.unmap_fresh();
+            if !chunk.unused.is_empty() {
+                chunks.remove(position).into_iter().for_each(Chunk::break_up);
+            }
+        }
+        Some(())
+    });
 }
 
 pub(super) fn after_fork_in_child() {
     with_chunks(|chunks| {
-        chunks.iter_mut().for_each(|chunk| chunk.is_inherited = true);
+        chunks.list.iter_mut().for_each(|chunk| chunk.is_inherited = true);
         Some(())
     });
 }

@@ -16,7 +16,7 @@ const MADV_GUARD_INSTALL: i32 = 102;
 const MADV_GUARD_REMOVE: i32 = 103;
 
 /// A guard region needs page tables, so longer ranges are protected instead.
-pub(crate) const LONGEST_GUARD: usize = 4 << 20;
+pub(super) const LONGEST_GUARD: usize = 4 << 20;
 
 /// The most splits in force at once. Each costs up to two mappings.
 const BUDGET: usize = 12_288;

@@ -35,7 +35,11 @@ pub(crate) enum Purpose {
     Isolating = 0,
     Any = 8192,
     /// Pages that are to be moved, which only a mapping of their own allows.
-    Moving = 12_288,
+    Moving = 10_240,
+    /// The same, for a block so long that a copy would be dear.
+    MovingLong = 12_288,
+    /// A range that a block has moved from. The hold keeps those few.
+    Holding = 1 << 30,
 }
 
 /// A range's part in [`OWN`].
@@ -93,7 +97,7 @@ impl Mapping {
 
     /// Takes a range that was just vacated, unless another thread was first. It is inaccessible.
     pub(super) fn reserve(range: Range<usize>) -> Option<Self> {
-        let own = Own::new(Purpose::Moving)?;
+        let own = Own::new(Purpose::Holding)?;
         memory::map_at(range.start, range.len(), Access::None).ok()?;
         Some(Self::bare(range.start, range.len(), Some(own)))
     }
@@ -206,12 +210,14 @@ impl Mapping {
         true
     }
 
-    /// Makes all that comes after `end` the back guard.
+    /// Makes all that comes after `end` the back guard. It refuses to make that longer than the data: the
+    /// block is then copied to a shorter cell, so that the address space follows what is live.
     fn shrink_in_cell(&mut self, end: usize) -> bool {
         let (page, rest) = (page_size(), end..self.range().end);
         // SAFETY: the pages are ours. The last one of the data is about to take a canary.
         let renewed = unsafe {
-            let may_shrink = !cells::is_inherited(self.start)
+            let may_shrink = rest.len() <= end - self.data().start
+                && cells::can_be_renewed(self.start)
                 && memory::protect(end - page, page, Access::ReadWrite);
             if may_shrink { renew(rest.clone()) } else { None }
         };
@@ -243,7 +249,7 @@ impl Mapping {
                 Some(_) if memory::replace(self.start, self.len, Access::None) => {
                     return core::mem::take(&mut self.fences).into_iter().for_each(Fence::forget);
                 }
-                None if !cells::is_inherited(self.start) => renew(self.range()),
+                None if cells::can_be_renewed(self.start) => renew(self.range()),
                 _ => None,
             };
             let fence = renewed.unwrap_or_else(|| {
@@ -273,7 +279,7 @@ impl Drop for Mapping {
                 if self.fences.contains(&Fence::Protected) {
                     memory::protect(self.start, self.len, Access::ReadWrite);
                 }
-                cells::give_back(self.start);
+                cells::give_back(self.start, self.len);
             }
         }
         self.fences.into_iter().for_each(Fence::forget);

@@ -97,6 +97,18 @@ pub(crate) unsafe fn discard(start: usize, len: usize) -> bool {
     unsafe { advise(start, len, libc::MADV_DONTNEED) }.is_ok()
 }
 
+/// Whether `mlockall(MCL_FUTURE)` seems to be in force: a new page can't be had, or can't be discarded.
+pub(crate) fn locks_new_mappings() -> bool {
+    let len = super::page_size();
+    let Some(page) = map(len, Access::None) else { return true };
+    // SAFETY: the page was mapped just above.
+    unsafe {
+        let is_locked = !discard(page, len);
+        unmap(page, len);
+        is_locked
+    }
+}
+
 /// Faults pages in with one call, which costs less than touching each.
 pub(crate) fn populate(start: usize, len: usize) {
     // SAFETY: the advice changes no contents.

@@ -68,9 +68,9 @@ mod exhaustive;
 mod tests;
 
 pub(crate) use cell::{HistoryCell, Link, SetOnce};
+pub(crate) use cells::unmap_unused_cells;
 pub(crate) use exclusive::{Borrowed, Exclusive};
 pub(crate) use extent::{Abandoned, Extent, Untrusted};
-pub(crate) use guard::LONGEST_GUARD;
 pub(crate) use host::{Errno, keeping_errno, syscall};
 pub(crate) use large::{Held, Large};
 pub(crate) use lock::{AnyLock, Guard, Lock};

@@ -31,7 +31,13 @@ native_cases!(["preset=default"] =>
     a_thread_with_one_block_costs_little,
     threads_that_start_at_their_end_leave_nothing,
     small_programs_fit_the_usual_lock_limit,
+    many_sizes_leave_room_for_a_thread_under_the_lock_limit,
     libcs_clock_is_not_called,
+    a_shrunk_block_gives_its_addresses_back,
+    a_few_blocks_keep_no_chunk,
+    freed_cells_serve_other_sizes_at_a_limit,
+    a_crowd_leaves_growth_by_remapping_and_the_hold,
 );
+native_cases!(["entropy=3,reuse_delay=2", "preset=fast"] => an_idle_thread_does_not_get_its_last_slot_back);
 native_cases!(["arenas=16"] => threads_that_never_meet_share_their_pools);
 native_cases!(["guard_regions=on", "guard_regions=off"] => large_blocks_take_few_mappings);

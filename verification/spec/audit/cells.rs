@@ -5,12 +5,13 @@ use std::vec::Vec;
 use crate::spec::audit::Census;
 use crate::spec::system::system;
 
-/// Each cell is either one mapping's or the chunk's own. The census gets those too.
+/// Each cell is loose, or one mapping's, or its chunk's own. The census gets those too.
 pub(in crate::sys) fn chunks(census: &mut Census) {
     let mut taken = 0;
     census.cells.sort_unstable_by_key(|cell| cell.start);
     super::with_chunks(|chunks| {
-        for chunk in chunks.iter() {
+        taken += chunks.loose;
+        for chunk in chunks.list.iter() {
             let cell = |number| chunk.start + number * chunk.cell_len;
             let mut is_unused: Vec<_> = (0..chunk.fresh).map(|_| false).collect();
             for &number in chunk.unused.iter() {
@@ -31,5 +32,5 @@ pub(in crate::sys) fn chunks(census: &mut Census) {
         }
         Some(())
     });
-    assert_eq!(taken, census.cells.len(), "a cell is in no chunk");
+    assert_eq!(taken, census.cells.len(), "a cell is neither loose nor in a chunk");
 }

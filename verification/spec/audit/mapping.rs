@@ -19,6 +19,11 @@ pub(in crate::sys) fn own() -> usize {
 }
 
 impl Mapping {
+    /// Whether it is a cell that is unmapped or given up when its block goes.
+    pub(crate) fn is_never_renewed(&self) -> bool {
+        self.own.is_none() && !super::cells::can_be_renewed(self.start)
+    }
+
     pub(crate) fn audit(&self, census: &mut Census) {
         census.splits += self.fences.iter().filter(|&&fence| fence == Fence::Protected).count();
         census.own += usize::from(self.own.is_some());

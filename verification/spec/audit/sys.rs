@@ -61,7 +61,7 @@ pub(crate) fn large_blocks(census: &mut Census) {
             let is_sealed = system().is_closed(range.clone());
             assert!(is_sealed || !guards_are_complete(), "{block:x?} is not sealed");
             let mark = system().mark_in(range);
-            let is_given_up = super::cells::is_inherited(block.address);
+            let is_given_up = mapping.is_never_renewed();
             assert!(
                 mark.is_none() || is_given_up || system().failures > 0,
                 "{block:x?} is still {mark:?}"
