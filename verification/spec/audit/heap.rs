@@ -20,8 +20,11 @@ pub(crate) fn contend_for_all(heap: u32) {
 /// Ages the heaps if that is due, as any call would before it does its own work.
 pub(crate) fn catch_up() {
     tls::with(|thread| {
-        process::get().unwrap().keep_time(thread, Call { function: Function::Check, caller: 0 });
+        let (process, call) =
+            (process::get().unwrap(), Call { function: Function::Check, caller: 0 });
+        process.keep_time(thread, call);
         thread.inspect(|thread| thread.answer());
+        process.settle_suspicion(process.heaps.default, thread, call);
     });
 }
 
