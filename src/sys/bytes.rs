@@ -89,22 +89,29 @@ pub(super) unsafe fn is_zero_short(start: *const u8, len: usize, ahead: Option<*
     any.is_zero()
 }
 
+/// Whether a range is zero for its first page's worth. libc uses the widest registers there are.
+///
+/// # Safety
+/// As for [`is_zero_short`].
+#[inline(always)]
+unsafe fn is_zero_by_libc(start: *const u8, len: usize) -> bool {
+    #[repr(align(64))]
+    struct Lines([u8; PAGE]);
+    static ZEROS: Lines = Lines([0; PAGE]);
+    // SAFETY: that much lies inside the range, and inside `ZEROS`.
+    unsafe { libc::memcmp(start.cast(), ZEROS.0.as_ptr().cast(), len.min(PAGE)) == 0 }
+}
+
 /// Whether a range is all zero.
 ///
 /// # Safety
 /// As for [`is_zero_short`].
 #[inline(always)]
 pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
-    /// A call into libc pays here, since that uses the widest registers there are.
     #[inline(never)]
-    unsafe fn by_libc(start: *const u8, len: usize) -> bool {
-        #[repr(align(64))]
-        struct Lines([u8; PAGE]);
-        static ZEROS: Lines = Lines([0; PAGE]);
-        // SAFETY: each part lies inside the range, and inside `ZEROS`.
-        (0..len).step_by(PAGE).all(|at| unsafe {
-            libc::memcmp(start.add(at).cast(), ZEROS.0.as_ptr().cast(), (len - at).min(PAGE)) == 0
-        })
+    unsafe fn by_pages(start: *const u8, len: usize) -> bool {
+        // SAFETY: each part lies inside the range.
+        (0..len).step_by(PAGE).all(|at| unsafe { is_zero_by_libc(start.add(at), len - at) })
     }
     // SAFETY: as the caller promised.
     unsafe {
@@ -112,7 +119,7 @@ pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
             // What `verify` is by default, for which this has no further branch.
             256 => is_zero_short(start, 256, None),
             VECTOR..=SHORT => is_zero_short(start, len, None),
-            _ => by_libc(start, len),
+            _ => by_pages(start, len),
         }
     }
 }
@@ -123,7 +130,7 @@ pub(super) unsafe fn is_zero(start: *const u8, len: usize) -> bool {
 /// As for [`is_zero_short`].
 pub(super) unsafe fn is_zero_page(page: *const u8) -> bool {
     // SAFETY: as the caller promised.
-    unsafe { is_zero_short(page, LINE, None) && is_zero(page, PAGE) }
+    unsafe { is_zero_short(page, LINE, None) && is_zero_by_libc(page, PAGE) }
 }
 
 /// Calls `visit` with the start and length of each part of a range but its whole pages of zeros.
