@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use super::observer::{Inspector, Observer};
 use super::request::Request;
+use super::supply::Copying;
 use super::watch::Attempt;
 use crate::block::{Expected, Live};
 use crate::logic::record;
@@ -100,7 +101,7 @@ impl Attempt<'_> {
     fn dispose<B: Owned>(
         &mut self,
         mut old: B,
-        resize: fn(&Self, &mut B, Request) -> bool,
+        resize: fn(&Self, &mut B, Request, Copying) -> bool,
         release: impl FnOnce(&Self, B),
     ) -> Outcome {
         let (address, size, state) = (old.extent().address(), old.extent().size(), old.state());
@@ -111,15 +112,26 @@ impl Attempt<'_> {
                 return self.refuse(old, refused);
             }
             let may_stay = address & (request.align - 1) == 0 && !state.is_damaged();
-            if may_stay && resize(self, &mut old, request) {
+            let mut stays = may_stay && resize(self, &mut old, request, Copying::IsPossible);
+            if !stays {
+                match self.make(request, Some((old.extent(), state))) {
+                    Ok(new) => block = new,
+                    Err(refused) => {
+                        let may_shrink = may_stay && (1..size).contains(&request.size);
+                        stays = may_shrink
+                            && matches!(refused, Refused::OutOfMemory)
+                            && resize(self, &mut old, request, Copying::HasFailed);
+                        if !stays {
+                            self.refund(growth);
+                            return self.refuse(old, refused);
+                        }
+                    }
+                }
+            }
+            if stays {
                 self.refund(size.saturating_sub(request.size));
                 end_sample(state, address);
                 return Ok(self.publish(old, request, (address, size)));
-            }
-            let made = self.make(request, Some((old.extent(), state)));
-            match made.inspect_err(|_| self.refund(growth)) {
-                Ok(new) => block = new,
-                Err(refused) => return self.refuse(old, refused),
             }
         } else {
             self.trace(|| self.event([address, 0], Request { size, align: 0 }));

@@ -11,6 +11,14 @@ use crate::logic::class;
 use crate::sys::region::Owner;
 use crate::sys::{Claimed, Fit, Free, Large, Owned, SlotList};
 
+/// Whether a block that is to be resized could be copied instead.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Copying {
+    IsPossible,
+    /// It is to shrink, and there was no memory for the copy.
+    HasFailed,
+}
+
 impl Attempt<'_> {
     /// Makes a block in the next slot, wherever that comes from.
     #[inline(always)]
@@ -41,7 +49,7 @@ impl Attempt<'_> {
     }
 
     /// Changes a small block's size without copying it, if that suits the request.
-    pub(super) fn resize_in_slot(&self, block: &mut Claimed, request: Request) -> bool {
+    pub(super) fn resize_in_slot(&self, block: &mut Claimed, request: Request, _: Copying) -> bool {
         request.size < self.mode.large_threshold() && block.resize(request.size, self.mode)
     }
 
@@ -67,10 +75,12 @@ impl Attempt<'_> {
 
     /// Changes a large block's size without copying it, if that suits the request.
     #[inline(always)]
-    pub(super) fn remap(&self, block: &mut Large, Request { size, align }: Request) -> bool {
-        let (before, stays_large) = (block.data_len(), size >= self.mode.large_threshold());
+    pub(super) fn remap(&self, block: &mut Large, request: Request, copying: Copying) -> bool {
+        let (Request { size, align }, before) = (request, block.data_len());
+        let suits = copying == Copying::HasFailed
+            || size >= self.mode.large_threshold() && !block.is_better_copied(size);
         // A mapping that moves keeps only the alignment of a page.
-        let may_stay = stays_large && align <= 4096 && !block.is_isolated();
+        let may_stay = suits && align <= 4096 && !block.is_isolated();
         let is_resized = may_stay && self.heap.large.resize(block, size, self.mode);
         if block.data_len() != before {
             self.count_large(before, block.data_len());

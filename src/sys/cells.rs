@@ -26,6 +26,8 @@ use super::roots::{self, Rooted};
 /// A length's first chunk has at least this many bytes.
 const FIRST_CHUNK: usize = 1 << 20;
 const MOST_LOOSE: usize = 8192;
+/// Cutting off a chunk's fresh cells soon leads to another chunk, so that stops once there are this many.
+const MOST_CUT: usize = 512;
 
 struct Chunk {
     start: usize,
@@ -171,10 +173,19 @@ fn take_from(chunks: &mut PackedVec<Chunk>, len: usize) -> Option<Taken> {
     Some(Taken { start: chunk.start + number * len, len, is_fresh: used.is_none() })
 }
 
-/// Whether fresh pages over the cell at `start` would merge with the rest of a chunk.
+/// Whether fresh pages may be mapped over the cell at `start`. They would split an inherited chunk.
 pub(super) fn can_be_renewed(start: usize) -> bool {
-    with_chunks(|chunks| Some(chunks.list.get(chunks.position_of(start)?)?.is_inherited))
-        == Some(false)
+    let splits = |chunk: &Chunk| chunk.is_inherited && chunk.has(start);
+    with_chunks(|chunks| Some(chunks.list.iter().any(splits))) == Some(false)
+}
+
+/// Makes the cell at `start` loose if it can, so that its holder may unmap its end.
+pub(super) fn loosen(start: usize) -> bool {
+    let chunk = with_chunks(|chunks| match chunks.position_of(start) {
+        Some(position) => chunks.remove(position).map(Some),
+        None => Some(None),
+    });
+    chunk.map(|chunk| chunk.map(Chunk::break_up)).is_some()
 }
 
 /// Takes a cell back. Its chunk is broken up if three quarters of those that were used are back now.
@@ -203,8 +214,11 @@ pub(super) unsafe fn give_back(start: usize, len: usize) {
 pub(crate) fn unmap_unused_cells() {
     with_chunks(|chunks| {
         for position in (0..chunks.list.len()).rev() {
+            let may_cut = chunks.list.len() < MOST_CUT;
             let chunk = chunks.list.get_mut(position)?;
-            chunk.unmap_fresh();
+            if may_cut {
+                chunk.unmap_fresh();
+            }
             if !chunk.unused.is_empty() {
                 chunks.remove(position).into_iter().for_each(Chunk::break_up);
             }

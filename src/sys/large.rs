@@ -172,6 +172,14 @@ impl Large {
         fits
     }
 
+    /// Whether a copy would serve better than a [`resize`](Self::resize).
+    pub(crate) fn is_better_copied(&self, size: usize) -> bool {
+        // SAFETY: the entry is ours.
+        let (mapping, _) = unsafe { self.entry.owned() };
+        let end = self.extent.address() - mapping.data().start + size.min(self.extent.size);
+        mapping.is_better_copied(end.next_multiple_of(page_size()))
+    }
+
     /// Changes the block's size without copying it. If it moves, the result holds the first `longest`
     /// bytes of the range that it left.
     pub(crate) fn resize(&mut self, size: usize, longest: usize, mode: Mode) -> Resized {

@@ -150,7 +150,18 @@ impl Mapping {
 
     /// Whether [`set_data_len`](Self::set_data_len) would leave the range as it is.
     pub(super) fn keeps_range_for(&self, data_len: usize) -> bool {
-        self.own.is_none() || (self.data().len()..self.len - self.front).contains(&data_len)
+        match self.own {
+            Some(_) => (self.data().len()..self.len - self.front).contains(&data_len),
+            None => !self.is_better_copied(data_len),
+        }
+    }
+
+    /// Whether this is a cell that could shrink to `data_len` only by breaking up its chunk. That is so if
+    /// it would be left half unused, since the address space should follow what is live.
+    pub(super) fn is_better_copied(&self, data_len: usize) -> bool {
+        self.own.is_none()
+            && data_len < self.data().len()
+            && (data_len < (self.len - self.front) / 2 || !cells::can_be_renewed(self.start))
     }
 
     /// Makes the data `data_len` bytes long, in whole pages, with up to `room` more to grow into
@@ -162,7 +173,10 @@ impl Mapping {
             false
         } else if data_len < data.len() {
             let end = data.start + data_len;
-            if self.own.is_some() { self.shrink(end) } else { self.shrink_in_cell(end) }
+            match self.keeps_range_for(data_len) {
+                true => self.shrink_in_cell(end),
+                false => (self.own.is_some() || cells::loosen(self.start)) && self.shrink(end),
+            }
         } else if data_len < self.len - self.front {
             let more = data_len - data.len();
             // SAFETY: the range is the start of the back guard.
@@ -210,15 +224,12 @@ impl Mapping {
         true
     }
 
-    /// Makes all that comes after `end` the back guard. It refuses to make that longer than the data: the
-    /// block is then copied to a shorter cell, so that the address space follows what is live.
+    /// Makes all that comes after `end` the back guard.
     fn shrink_in_cell(&mut self, end: usize) -> bool {
         let (page, rest) = (page_size(), end..self.range().end);
         // SAFETY: the pages are ours. The last one of the data is about to take a canary.
         let renewed = unsafe {
-            let may_shrink = rest.len() <= end - self.data().start
-                && cells::can_be_renewed(self.start)
-                && memory::protect(end - page, page, Access::ReadWrite);
+            let may_shrink = memory::protect(end - page, page, Access::ReadWrite);
             if may_shrink { renew(rest.clone()) } else { None }
         };
         let Some(fence) = renewed else { return false };
@@ -253,6 +264,8 @@ impl Mapping {
                 _ => None,
             };
             let fence = renewed.unwrap_or_else(|| {
+                // A child would have a hole here, and lose what it mapped there with this range.
+                let _ = memory::advise(self.start, self.len, libc::MADV_DOFORK);
                 memory::discard(self.start, self.len);
                 Fence::Open
             });

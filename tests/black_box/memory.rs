@@ -36,6 +36,9 @@ native_cases!(["preset=default"] =>
     a_shrunk_block_gives_its_addresses_back,
     a_few_blocks_keep_no_chunk,
     freed_cells_serve_other_sizes_at_a_limit,
+    shrinking_succeeds_at_a_limit,
+    refusals_leave_few_mappings,
+    a_freed_cell_loses_its_marks,
     a_crowd_leaves_growth_by_remapping_and_the_hold,
 );
 native_cases!(["entropy=3,reuse_delay=2", "preset=fast"] => an_idle_thread_does_not_get_its_last_slot_back);

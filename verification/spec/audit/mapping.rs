@@ -19,7 +19,7 @@ pub(in crate::sys) fn own() -> usize {
 }
 
 impl Mapping {
-    /// Whether it is a cell that is unmapped or given up when its block goes.
+    /// Whether it is a cell that is given up when its block goes.
     pub(crate) fn is_never_renewed(&self) -> bool {
         self.own.is_none() && !super::cells::can_be_renewed(self.start)
     }
