@@ -38,8 +38,9 @@ pub(crate) struct Bin {
     last_freed: usize,
     /// Whether slots came back since the last draw.
     had_returns: bool,
-    /// The most slots that were out since the pool was last renewed, since it was last dissolved, and ever.
-    pool_peak: usize,
+    /// The most slots that were off the shelf since the pool was last renewed.
+    most_taken: usize,
+    /// The most slots that were out since the pool was last dissolved, and ever.
     recent_peak: usize,
     pub(crate) peak: usize,
     /// For each [`Period`], whether a slot has come or gone in the present one.
@@ -56,7 +57,7 @@ impl Bin {
             single: SlotList::with_capacity(shape, 1)?,
             last_freed: 0,
             had_returns: false,
-            pool_peak: 0,
+            most_taken: 0,
             recent_peak: 0,
             peak: 0,
             is_used: [true; 2],
@@ -145,21 +146,25 @@ impl Bin {
 
     fn note_draw(&mut self) -> usize {
         self.is_used = [true; 2];
-        self.pool_peak = self.pool_peak.max(self.out());
+        self.most_taken = self.most_taken.max(self.shelf.taken);
         let rise = self.out().saturating_sub(self.recent_peak);
         self.recent_peak += rise;
         self.peak = self.peak.max(self.recent_peak);
         rise
     }
 
-    /// Releases its empty pages, if they may be more than `kept` bytes. Once a bin has shrunk to half, its
-    /// pool lies scattered and each slot keeps a page. So that is renewed too.
+    /// Releases its empty pages, if they may be more than `kept` bytes.
     pub(super) fn sweep_beyond(&mut self, kept: usize) {
         if self.shelf.reported > kept {
-            if self.out() < self.pool_peak / 2 {
-                self.return_pool();
-            }
+            self.renew_scattered_pool();
             self.shelf.sweep(Sweep::All);
+        }
+    }
+
+    /// Once a bin has shrunk to half, its pool lies scattered, and each of those slots keeps a page.
+    pub(super) fn renew_scattered_pool(&mut self) {
+        if self.shelf.taken < self.most_taken / 2 {
+            self.return_pool();
         }
     }
 
@@ -169,9 +174,9 @@ impl Bin {
     }
 
     /// Returns the pool's slots to the bitmaps. The next draw fills it again first.
-    pub(super) fn return_pool(&mut self) {
+    fn return_pool(&mut self) {
         self.shelf.put(&mut self.pool, 0);
-        self.pool_peak = 0;
+        self.most_taken = 0;
     }
 
     /// The same for all the waiting slots, and their lists' storage. Returns whether there was a pool.

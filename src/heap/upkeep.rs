@@ -79,13 +79,13 @@ impl HeapState {
         self.ledger.start_step();
     }
 
-    /// The second rule. A class that is in use gets a new pool, of its lowest slots.
+    /// The second rule.
     fn age(&self) {
         self.for_each_bin(None, |bin| {
             if bin.was_unused(Period::Second) {
                 self.wind_down(bin);
             } else {
-                bin.return_pool();
+                bin.renew_scattered_pool();
                 bin.shelf.sweep(Sweep::Unused);
             }
         });
