@@ -17,6 +17,7 @@ use core::mem::{replace, take};
 use super::delay::Delay;
 use super::shelf::Shelf;
 use crate::block::Block;
+use crate::options::Id;
 use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList, Sweep};
 
 /// The spans of a heap's life after which its unused classes are wound down.
@@ -166,6 +167,12 @@ impl Bin {
         if self.shelf.taken < self.most_taken / 2 {
             self.return_pool();
         }
+    }
+
+    /// If not, the slabs of its pool would push much of the quarantine out, and others would have to be mapped.
+    pub(super) fn is_cheap_to_refill(&self) -> bool {
+        let quarantine = self.shelf.options.get(Id::quarantine);
+        quarantine == 0 || self.shelf.pool_size * self.shelf.slot_size < quarantine / 8
     }
 
     /// Ends a period, and says whether the bin was left alone in it.

@@ -72,9 +72,11 @@ impl HeapState {
     #[cold]
     fn make_room(&self, ends_stride: bool) {
         self.large.shrink_stock(ledger::step(self.ledger.resident()));
-        self.for_each_bin(None, |bin| match ends_stride && bin.was_unused(Period::Stride) {
-            true => self.wind_down(bin),
-            false => bin.sweep_beyond(KEPT_IN_GROWTH),
+        self.for_each_bin(None, |bin| {
+            match ends_stride && bin.was_unused(Period::Stride) && bin.is_cheap_to_refill() {
+                true => self.wind_down(bin),
+                false => bin.sweep_beyond(KEPT_IN_GROWTH),
+            }
         });
         self.ledger.start_step();
     }
