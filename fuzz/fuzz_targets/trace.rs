@@ -51,11 +51,23 @@ fn describe(record: Record) -> String {
     }
 }
 
+/// Turns buffers into records of an unknown kind. Their events come last, so a cut brings them forward.
+fn without_buffers(file: &[u8]) -> Vec<u8> {
+    const BUFFER: u8 = 8;
+    let (mut file, mut at) = (file.to_vec(), HEADER.len());
+    while let Some([kind, low, high]) = file.get_mut(at..at + 3) {
+        *kind = if *kind == BUFFER { u8::MAX } else { *kind };
+        at += 3 + usize::from(u16::from_le_bytes([*low, *high]));
+    }
+    file
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for file in [input, &[HEADER, input].concat()] {
         let whole = read(file, file.len());
         assert_eq!(read(Trickle(file), file.len()), whole);
-        let cut = &file[..file.len() * 3 / 4];
+        let file = without_buffers(file);
+        let (whole, cut) = (read(&*file, file.len()), &file[..file.len() * 3 / 4]);
         assert!(whole.0.starts_with(&read(cut, cut.len()).0), "a cut file has other records");
     }
 });
