@@ -216,8 +216,8 @@ impl Shelf {
         self.regions.push(slabs)
     }
 
-    /// Releases empty pages, and returns their bytes.
-    pub(super) fn sweep(&mut self, which: Sweep) -> usize {
+    /// Releases empty pages.
+    pub(super) fn sweep(&mut self, which: Sweep) {
         let (mut released, mut has_left_any) = (0, false);
         for slabs in self.regions.iter_mut() {
             let swept = slabs.sweep(which, self.options.mode());
@@ -230,7 +230,6 @@ impl Shelf {
         self.set_resident(self.resident - released);
         self.empty = if has_left_any { self.empty } else { 0 };
         self.count_empty(0);
-        released
     }
 
     /// Closes the slab that has an address, if it is empty.

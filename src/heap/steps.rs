@@ -112,26 +112,24 @@ impl Attempt<'_> {
                 return self.refuse(old, refused);
             }
             let may_stay = address & (request.align - 1) == 0 && !state.is_damaged();
-            let mut stays = may_stay && resize(self, &mut old, request, Copying::IsPossible);
-            if !stays {
-                match self.make(request, Some((old.extent(), state))) {
-                    Ok(new) => block = new,
-                    Err(refused) => {
-                        let may_shrink = may_stay && (1..size).contains(&request.size);
-                        stays = may_shrink
-                            && matches!(refused, Refused::OutOfMemory)
-                            && resize(self, &mut old, request, Copying::HasFailed);
-                        if !stays {
-                            self.refund(growth);
-                            return self.refuse(old, refused);
-                        }
-                    }
-                }
+            let may_shrink = may_stay && (1..size).contains(&request.size);
+            // `None` means that the block stays where it is.
+            let mut copy = match may_stay && resize(self, &mut old, request, Copying::IsPossible) {
+                true => None,
+                false => Some(self.make(request, Some((old.extent(), state)))),
+            };
+            let lacks_memory = matches!(copy, Some(Err(Refused::OutOfMemory)));
+            if lacks_memory && may_shrink && resize(self, &mut old, request, Copying::HasFailed) {
+                copy = None;
             }
-            if stays {
+            let Some(copy) = copy else {
                 self.refund(size.saturating_sub(request.size));
                 end_sample(state, address);
                 return Ok(self.publish(old, request, (address, size)));
+            };
+            match copy.inspect_err(|_| self.refund(growth)) {
+                Ok(new) => block = new,
+                Err(refused) => return self.refuse(old, refused),
             }
         } else {
             self.trace(|| self.event([address, 0], Request { size, align: 0 }));

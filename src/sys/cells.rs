@@ -72,10 +72,8 @@ impl Chunk {
     /// # Safety
     /// The cells are not out, and are never given out again.
     unsafe fn unmap(&self, first: usize, count: usize) {
-        if count > 0 {
-            // SAFETY: as the caller promised.
-            unsafe { memory::give_up(self.start + first * self.cell_len, count * self.cell_len) };
-        }
+        // SAFETY: as the caller promised.
+        unsafe { memory::give_up(self.start + first * self.cell_len, count * self.cell_len) };
     }
 
     fn unmap_fresh(&mut self) {

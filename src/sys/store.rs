@@ -42,7 +42,8 @@ pub(super) fn take(bytes: usize) -> Option<NonNull<u8>> {
         return map_metadata(bytes);
     }
     let mut store = roots::get_or_start::<Lock<Store>>()?.lock_unless_held()?;
-    let (chain, bytes) = (store.unused.get_mut(fit(bytes).0)?, fit(bytes).1);
+    let (position, bytes) = fit(bytes);
+    let chain = store.unused.get_mut(position)?;
     if let Some(piece) = *chain {
         // SAFETY: `give_back` chained this piece of `bytes` bytes, and nothing else refers to it.
         unsafe {
