@@ -61,11 +61,6 @@ impl Cache {
         self.last_put.get_mut(class).into_iter().for_each(|last| *last = base);
     }
 
-    /// Longer slots go to and from their bin one by one, which costs little beside their wipe.
-    pub(super) fn serves(class: usize) -> bool {
-        class::slot_size(class) <= pool::LONGEST_CACHED
-    }
-
     #[inline(always)]
     pub(super) fn wide_lists(&mut self, class: usize) -> Option<&mut Lists> {
         self.wide.get_mut(usize::from(*self.positions.get(class)?))
@@ -139,12 +134,10 @@ impl Cache {
     /// Takes a freed slot for which there was no room, unless its class has no cache now. The others of
     /// its class go back first, so that it can't be drawn next.
     pub(super) fn overflow(&mut self, slot: Free, class: usize) -> Option<Free> {
-        if Self::serves(class) {
-            let heap = self.heap;
-            self.with_lists(class, |lists| heap.put_back(&mut lists.freed, 0));
-            let batch = self.with_lists(class, |lists| lists.drawn.capacity());
-            self.adjust(class, batch.unwrap_or(0));
-        }
+        let heap = self.heap;
+        self.with_lists(class, |lists| heap.put_back(&mut lists.freed, 0));
+        let batch = self.with_lists(class, |lists| lists.drawn.capacity());
+        self.adjust(class, batch.unwrap_or(0));
         self.keep(slot, class)
     }
 
@@ -162,6 +155,10 @@ impl Cache {
     #[cold]
     fn lengthen(&mut self, class: usize, batch: usize, room: usize) -> Option<()> {
         let size = class::slot_size(class);
+        // A restart would not help a class that the whole share is too small for.
+        if pool::cache_bytes(1, size) > self.bytes + room {
+            return None;
+        }
         let next = pool::next_batch(batch, size, room);
         self.wants += 1;
         if next == batch && self.wants.is_multiple_of(WANTS_BEFORE_RESTART) {

@@ -11,7 +11,7 @@ use super::request::{Given, Request};
 use super::thread::Thread;
 use crate::block::{Expected, Live};
 use crate::call::{Call, Function};
-use crate::logic::class::{NARROW_LIMIT, QUANTUM};
+use crate::logic::class::{self, NARROW_LIMIT, QUANTUM};
 use crate::mode::{Mode, Use};
 use crate::sys::region::Known;
 use crate::sys::{Borrowed, Claimed, Fit, Large, Owned, Shape, Width, large};
@@ -52,6 +52,27 @@ impl<'a> Cached<'a> {
     #[inline(always)]
     pub(super) fn allocate(mut self, request: Request, width: Width) -> Served {
         let block = self.make(request.size, request.align, width)?;
+        self.publish(block)
+    }
+
+    /// Allocates from a wide class that suits the request, whatever its size and alignment.
+    #[inline(always)]
+    pub(super) fn allocate_from(
+        mut self,
+        class: usize,
+        Request { size, align }: Request,
+    ) -> Served {
+        let choice = self.thread.random_bits(class::offset_bits(class, self.mode.entropy()) as u32);
+        let next = self.cache.wide_lists(class)?.drawn.next(Width::Wide)?;
+        if !align.is_power_of_two() || self.thread.count_down(size) {
+            return None;
+        }
+        let block = next.arm(Fit { size, align, choice }, self.mode)?;
+        self.publish(block)
+    }
+
+    #[inline(always)]
+    fn publish(self, block: Claimed) -> Served {
         if self.function.zeroes() {
             block.extent().zero();
         }

@@ -50,12 +50,14 @@ pub(crate) fn allocate_other(request: Request, call: Call, options: &Options) ->
 /// Most calls that come here have only found their list empty.
 #[inline(never)]
 fn allocate_slowly(request: Request, call: Call, options: &Options) -> *mut u8 {
-    let refill = |&_: &Width| tls::with(|thread| general::refill(thread?, request, call)).is_some();
-    let block = match request.width().filter(refill) {
-        Some(Narrow) => allocate_cached(request, call, Narrow),
-        Some(Wide) => allocate_cached(request, call, Wide),
-        None => None,
-    };
+    let block = tls::with(|thread| {
+        let class = general::refill(thread?, request, call)?;
+        let cached = Cached::new(thread?, call, Use::Allocate)?;
+        match request.width() {
+            Some(Narrow) => cached.allocate(request, Narrow),
+            _ => cached.allocate_from(class, request),
+        }
+    });
     block.map_or_else(|| Job::allocate(None, request, call).serve(options), NonNull::as_ptr)
 }
 

@@ -6,7 +6,6 @@
 
 use core::{mem, ptr};
 
-use super::cache::Cache;
 use super::diagnose::Found;
 use super::observer::{Handle, Inspector, Observer};
 use super::registry::Entered;
@@ -18,21 +17,21 @@ use super::{process, supply};
 use crate::call::Call;
 use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::logic::class::NARROW_LIMIT;
-use crate::logic::pool::LONGEST_CACHED;
 use crate::mode::Use;
 use crate::options::Options;
 use crate::sys::{self, region, tls};
 
-/// Refills the thread's list for a request, if that is all that keeps it off the cached path.
+/// Refills the thread's list for a request, if that is all that keeps it off the cached path. Returns the
+/// class of that list.
 #[inline(always)]
-pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()> {
+pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<usize> {
     let mode = thread.cache.mode();
     // Only an attempt starts the count towards a sample.
-    if !mode.allows(Use::Allocate) || mode.profile() || request.size >= LONGEST_CACHED {
+    if !mode.allows(Use::Allocate) || mode.profile() || request.size == 0 {
         return None;
     }
     let route = thread.heap.route(request.size, request.align, mode)?;
-    if route.class != route.tight && request.size <= NARROW_LIMIT || !Cache::serves(route.class) {
+    if route.class != route.tight && request.size <= NARROW_LIMIT {
         return None;
     }
     thread.process.keep_time(Some(thread), call);
@@ -40,7 +39,7 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<()
     supply::refill(thread, route)?;
     thread.process.settle_suspicion(thread.heap, Some(thread), call);
     Inspector::call_ended();
-    Some(())
+    Some(route.class)
 }
 
 /// A call: an allocation has a request, a free is given a block, and a resize has both.

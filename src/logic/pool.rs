@@ -56,16 +56,14 @@ pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
     DELAY_BUDGET / 256 * sixteenths * sixteenths / slot_size
 }
 
-/// A batch of a thread's cache has at most this many slots, and this many bytes.
+/// A batch of a thread's cache has at most this many slots, and this many bytes unless it is one slot.
 pub(crate) const BATCH_SLOTS: usize = 64;
 pub(crate) const BATCH_BYTES: usize = 16 << 10;
-/// Longer slots have no batches.
-pub(crate) const LONGEST_CACHED: usize = 8 << 10;
 
 /// Whether a batch can't grow, whatever its cache is allowed.
 //@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE
 pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
-    batch == BATCH_SLOTS || (batch + 1) * slot_size > BATCH_BYTES
+    batch == BATCH_SLOTS || batch > 0 && (batch + 1) * slot_size > BATCH_BYTES
 }
 
 /// The length of a class's next batch, when the last had `batch` slots. It doubles with use, if the
@@ -73,7 +71,7 @@ pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
 //@ requires batch <= BATCH_SLOTS && is_slot_size(slot_size)
 //@ ensures batch <= result && result <= BATCH_SLOTS && cache_bytes(result - batch, slot_size) <= room
 pub(crate) fn next_batch(batch: usize, slot_size: usize, room: usize) -> usize {
-    let longest = (BATCH_BYTES / slot_size).min(BATCH_SLOTS);
+    let longest = (BATCH_BYTES / slot_size).min(BATCH_SLOTS).max(1);
     let double = (2 * batch).max(1).min(longest).max(batch);
     if cache_bytes(double - batch, slot_size) <= room { double } else { batch }
 }
