@@ -7,6 +7,7 @@ use super::routes::Route;
 use super::state::HeapState;
 use crate::logic::class::{self, CLASSES, FIRST_CLASS, NARROW_CLASSES};
 use crate::logic::pool;
+use crate::options::Id;
 use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::region::Known;
 use crate::sys::{Free, Lists, NarrowLists, PackedVec, Shape, SlotList, Vacancy, Width};
@@ -53,12 +54,25 @@ impl Cache {
     }
 
     /// Remembers a slot that is going to its bin, so that this thread doesn't get it next.
+    #[inline(always)]
     pub(super) fn note_put(&mut self, class: usize, base: usize) {
-        let missing = (class + 1).saturating_sub(self.last_put.len());
-        if missing > 0 && self.last_put.reserve(missing).is_some() {
-            self.last_put.fill_to(class + 1, || Some(0));
+        if class >= self.last_put.len() {
+            self.extend_last_put(class + 1);
         }
         self.last_put.get_mut(class).into_iter().for_each(|last| *last = base);
+    }
+
+    #[cold]
+    fn extend_last_put(&mut self, len: usize) {
+        if self.last_put.reserve(len - self.last_put.len()).is_some() {
+            self.last_put.fill_to(len, || Some(0));
+        }
+    }
+
+    /// With a quarantine, a long slot goes straight back to its bin, where it is likely to empty a slab
+    /// and so become inaccessible.
+    pub(super) fn serves(heap: &HeapState, class: usize) -> bool {
+        heap.options.get(Id::quarantine) == 0 || class::slot_size(class) <= pool::LONGEST_BATCHED
     }
 
     #[inline(always)]
@@ -104,12 +118,14 @@ impl Cache {
         let lens = self.with_lists(class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
         let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
         self.adjust(class, batch);
-        let last_put = self.last_put(class);
+        // The batch may be recalled before its first slot is used, and the next draw must know this too.
+        let newest = self.with_lists(class, |lists| lists.freed.last_base())?;
+        newest.inspect(|&base| self.note_put(class, base));
+        let avoid = newest.or_else(|| self.last_put(class));
         self.with_lists(class, |lists| {
             if lists.drawn.capacity() == 0 {
                 return None;
             }
-            let avoid = lists.freed.last_base().or(last_put);
             // Two threads that share an arena's slots would write to the same cache lines.
             if arena != 0 || heap.arenas.is_spread(class) {
                 let own = lists.freed.gather(arena, false);
@@ -134,10 +150,12 @@ impl Cache {
     /// Takes a freed slot for which there was no room, unless its class has no cache now. The others of
     /// its class go back first, so that it can't be drawn next.
     pub(super) fn overflow(&mut self, slot: Free, class: usize) -> Option<Free> {
-        let heap = self.heap;
-        self.with_lists(class, |lists| heap.put_back(&mut lists.freed, 0));
-        let batch = self.with_lists(class, |lists| lists.drawn.capacity());
-        self.adjust(class, batch.unwrap_or(0));
+        if Self::serves(self.heap, class) {
+            let heap = self.heap;
+            self.with_lists(class, |lists| heap.put_back(&mut lists.freed, 0));
+            let batch = self.with_lists(class, |lists| lists.drawn.capacity());
+            self.adjust(class, batch.unwrap_or(0));
+        }
         self.keep(slot, class)
     }
 

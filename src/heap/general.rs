@@ -6,6 +6,7 @@
 
 use core::{mem, ptr};
 
+use super::cache::Cache;
 use super::diagnose::Found;
 use super::observer::{Handle, Inspector, Observer};
 use super::registry::Entered;
@@ -31,7 +32,8 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<us
         return None;
     }
     let route = thread.heap.route(request.size, request.align, mode)?;
-    if route.class != route.tight && request.size <= NARROW_LIMIT {
+    let stands_in_for_narrow = route.class != route.tight && request.size <= NARROW_LIMIT;
+    if stands_in_for_narrow || !Cache::serves(thread.heap, route.class) {
         return None;
     }
     thread.process.keep_time(Some(thread), call);

@@ -5,13 +5,10 @@ use super::state::HeapState;
 use crate::logic::class::{
     self, CANARY_BYTES, FIRST_ALIGNED, MAX_ALIGN, NARROW_CLASSES, NARROW_LIMIT, QUANTUM, ZERO_CLASS,
 };
-use crate::logic::pool::BATCH_BYTES;
+use crate::logic::pool::LONGEST_BATCHED;
 use crate::mode::Mode;
 use crate::sync::{AtomicU16, Relaxed};
 use crate::sys::{Listed, SlotList};
-
-/// Longer slots come one to a batch, so each allocation refills its list and finds its route then.
-const ROUTED_BELOW: usize = BATCH_BYTES / 2;
 
 /// Where a small request goes.
 #[derive(Clone, Copy, Debug)]
@@ -25,12 +22,12 @@ pub(crate) struct Route {
 ///
 /// An entry is for the sizes that take the same multiple of 16 bytes with their canaries, since
 /// those have one tight class. It may be out of date, but its class still holds them. The next refill
-/// for one of them corrects it.
-pub(super) struct WideRoutes([AtomicU16; ROUTED_BELOW / QUANTUM]);
+/// for one of them corrects it. Longer sizes have none, since each allocation of theirs is a refill.
+pub(super) struct WideRoutes([AtomicU16; LONGEST_BATCHED / QUANTUM]);
 
 impl WideRoutes {
     pub(super) const fn new() -> Self {
-        Self([const { AtomicU16::new(0) }; ROUTED_BELOW / QUANTUM])
+        Self([const { AtomicU16::new(0) }; LONGEST_BATCHED / QUANTUM])
     }
 
     fn entry(&self, size: usize) -> Option<&AtomicU16> {

@@ -1,5 +1,6 @@
 //! Where a call gets its slot or mapping, and where that goes back to: the thread's cache if it can.
 
+use super::cache::Cache;
 use super::request::Request;
 use super::routes::Route;
 use super::state::HeapState;
@@ -108,6 +109,9 @@ fn after_growth(heap: &HeapState, thread: Option<&Thread>) {
 /// The next slot of a thread's cache. `None` means that the class has no cache now, or that there is
 /// no memory.
 fn next_cached(thread: &Thread, route: Route) -> Option<Free> {
+    if !Cache::serves(thread.heap, route.class) {
+        return None;
+    }
     let pop = || thread.cache.borrow()?.with_lists(route.class, |lists| lists.drawn.pop())?;
     pop().or_else(|| refill(thread, route).and_then(|()| pop()))
 }

@@ -59,6 +59,8 @@ pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
 /// A batch of a thread's cache has at most this many slots, and this many bytes unless it is one slot.
 pub(crate) const BATCH_SLOTS: usize = 64;
 pub(crate) const BATCH_BYTES: usize = 16 << 10;
+/// Longer slots come one to a batch.
+pub(crate) const LONGEST_BATCHED: usize = BATCH_BYTES / 2;
 
 /// Whether a batch can't grow, whatever its cache is allowed.
 //@ requires batch <= BATCH_SLOTS && slot_size <= MAX_SLOT_SIZE

@@ -145,6 +145,7 @@ fn quarantine() {
     measure("percent_reused_at_once", 1000, "quarantine=32M", ..25);
     measure("percent_readable_after_free", 1000, "quarantine=32M", ..25);
     measure("percent_readable_after_free", 1000, "preset=strict", ..25);
+    measure("percent_readable_in_churn", 70_000, "preset=strict", ..10);
 }
 
 #[test]
