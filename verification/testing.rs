@@ -51,7 +51,8 @@ pub(crate) fn held(len: usize) -> (Held, Range<usize>) {
     Random::new().unwrap();
     let mapping = mapping(len);
     let range = mapping.range();
-    let block = Large::arm(mapping, (0, len), false, (0, usual_mode())).unwrap();
+    let block =
+        Large::arm(mapping, (0, len), crate::sys::large::Kind::Plain, (0, usual_mode())).unwrap();
     (block.release(false, usize::MAX).0, range)
 }
 

@@ -4,7 +4,8 @@
 //! Each call holds its heap for one attempt at a time, so that a report runs with no lock held. A
 //! call that succeeds at once looks its pointer up once.
 
-use core::{mem, ptr};
+use core::mem;
+use core::ptr::{self, NonNull};
 
 use super::cache::Cache;
 use super::diagnose::Found;
@@ -14,13 +15,14 @@ use super::request::{Given, Request};
 use super::steps::Refused;
 use super::thread::{Process, Thread};
 use super::watch::Attempt;
-use super::{process, supply};
+use super::{aside, process, supply};
 use crate::call::Call;
 use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::logic::class::NARROW_LIMIT;
 use crate::mode::Use;
 use crate::options::Options;
-use crate::sys::{self, region, tls};
+use crate::sync::Relaxed;
+use crate::sys::{self, fork_gate, region, tls};
 
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path. Returns the
 /// class of that list.
@@ -36,6 +38,7 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<us
     if stands_in_for_narrow || !Cache::serves(thread.heap, route.class) {
         return None;
     }
+    let _pass = fork_gate::enter()?;
     thread.process.keep_time(Some(thread), call);
     thread.process.wide_routes.learn(request, route.class, mode);
     supply::refill(thread, route)?;
@@ -72,10 +75,13 @@ impl Job {
     #[inline(never)]
     pub(super) fn serve(&mut self, options: &Options) -> *mut u8 {
         let mut outcome = Err(true);
-        if let Some(process) = process::start_for(self.request.is_some(), options) {
-            while outcome == Err(true) {
-                outcome = tls::with(|thread| self.attempt(process, thread));
-            }
+        while outcome == Err(true) {
+            let Some(_pass) = fork_gate::enter() else {
+                outcome = self.attempt_aside().map(NonNull::as_ptr).ok_or(true);
+                continue;
+            };
+            let Some(process) = process::start_for(self.request.is_some(), options) else { break };
+            outcome = tls::with(|thread| self.attempt(process, thread));
             Inspector::call_ended();
         }
         outcome.unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::out_of_memory()))
@@ -114,6 +120,23 @@ impl Job {
         }
         self.given.near = region::near(self.given.pointer.address());
         Err(retries)
+    }
+
+    /// `None` means that the call has to wait for the fork, as those on a named heap do.
+    #[cold]
+    fn attempt_aside(&mut self) -> Option<NonNull<u8>> {
+        let process = process::get().filter(|process| !process.awaits_options.load(Relaxed))?;
+        let current = || tls::with(|thread| thread.map(Thread::current));
+        let found = match self.given.pointer.address() {
+            0 if self.heap.or_else(current).is_none_or(|heap| heap == Handle::DEFAULT) => None,
+            0 => return None,
+            address => Some(Found::new(address, self.given.near).ok().filter(|it| it.1 == 0)?.0),
+        };
+        let (heap, call, request) = (process.heaps.default, self.call, self.request);
+        let (mode, given, stack) = (heap.mode(), &mut self.given, StackId::NONE);
+        let mut attempt =
+            Attempt { heap, arena: 0, thread: None, mode, call, given, request, stack };
+        attempt.serve_aside(found).inspect(|_| aside::catch_up())
     }
 
     /// Finds the call's target, and holds its heap.

@@ -12,7 +12,7 @@ use super::stock::Stock;
 use crate::logic::class::{QUANTUM, SMALL_LIMIT};
 use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
-use crate::sys::large::User;
+use crate::sys::large::{Kind, User};
 use crate::sys::{
     ADDRESS_LIMIT, AnyLock, Held, Large, Lock, Mapping, Owned, PackedVec, Purpose, Random,
     Unfenced, page_size, process, unmap_unused_cells,
@@ -58,14 +58,18 @@ pub(crate) fn data_len_for(size: usize) -> Option<usize> {
 
 /// Maps `len` bytes of data between guards, so that the byte at `offset` in them is aligned. The
 /// back guard gets `room` more bytes.
-fn map((offset, len): (usize, usize), align: usize, room: usize) -> Option<Mapping> {
-    let (page, random) = (page_size(), Random::new()?);
-    let gap = LONGEST_GAP.min(len / page / 2);
+fn map(data: (usize, usize), align: usize, room: usize) -> Option<Mapping> {
     let purpose = match room {
         0 => Purpose::Any,
         1..LONG_ROOM => Purpose::Moving,
         _ => Purpose::MovingLong,
     };
+    map_for(purpose, data, align, room)
+}
+
+fn map_for(purpose: Purpose, data: (usize, usize), align: usize, room: usize) -> Option<Mapping> {
+    let ((offset, len), page, random) = (data, page_size(), Random::new()?);
+    let gap = LONGEST_GAP.min(len / page / 2);
     let mapping =
         Mapping::map((2 + gap) * page + align.saturating_sub(page) + len + room, purpose)?;
     let earliest = mapping.start() + (1 + random.below(gap + 1)) * page;
@@ -97,7 +101,14 @@ impl LargeBlocks {
             .and_then(|mut mapping| mapping.set_data_len(len, room).then_some(mapping))
             .or_else(|| map((offset, len), align, room))
             .or_else(|| (room > 0).then(|| map((offset, len), align, 0))?)?;
-        Large::arm(mapping, (offset, size), false, user)
+        Large::arm(mapping, (offset, size), Kind::Plain, user)
+    }
+
+    /// As `allocate`, with no lock.
+    pub(super) fn allocate_aside(Request { size, align }: Request, user: User) -> Option<Large> {
+        let (offset, len) = lay_out(size, align.max(QUANTUM));
+        let mapping = map_for(Purpose::Rare, (offset, len), align, 0)?;
+        Large::arm(mapping, (offset, size), Kind::Aside, user)
     }
 
     /// As `allocate`, unless too many are live or no guard can be had.
@@ -108,8 +119,12 @@ impl LargeBlocks {
             true => self.draw(len, 1 << user.1.entropy().bits),
             false => map((offset, len), align, 0),
         };
-        let large =
-            Large::arm(mapping.filter(Mapping::has_back_guard)?, (offset, size), true, user);
+        let large = Large::arm(
+            mapping.filter(Mapping::has_back_guard)?,
+            (offset, size),
+            Kind::Isolated,
+            user,
+        );
         large.inspect(|_| _ = self.isolated.fetch_add(1, Relaxed))
     }
 

@@ -1,12 +1,13 @@
 //! Fork, and the ends of threads and of the process.
 
+use super::aside;
 use super::cache::Cache;
 use super::observer::{Inspector, Observer};
 use super::process::{self, for_each_lock};
 use super::thread::{Own, Process, Thread};
 use crate::call::{Call, Function};
 use crate::sys::upper::{Above, Upper};
-use crate::sys::{self, Random, tls};
+use crate::sys::{self, Random, fork_gate, tls};
 
 impl Upper for Above {
     type Process = Process;
@@ -45,23 +46,31 @@ impl Upper for Above {
     }
 
     fn before_fork() {
-        for_each_lock(|lock| lock.park());
-        Inspector::before_fork();
+        if fork_gate::begin_fork(process::holds_lock() || Inspector::holds_lock()) {
+            for_each_lock(|lock| lock.park());
+            Inspector::before_fork();
+        }
     }
 
     fn after_fork(in_child: bool) {
-        match in_child {
-            true => sys::after_fork_in_child(),
-            // The child's keys come from the next generator, so the next child must get another.
-            false => drop(Random::new()),
+        if fork_gate::end_fork(in_child, || release_after_fork(in_child)) {
+            aside::catch_up();
         }
-        for_each_lock(|lock| lock.unpark());
-        if in_child && let Some(process) = process::get() {
-            tls::with(|thread| {
-                process.forget_threads_but(thread);
-                thread.inspect(|thread| thread.start_afresh());
-            });
-        }
-        Inspector::after_fork(in_child);
     }
+}
+
+fn release_after_fork(in_child: bool) {
+    match in_child {
+        true => sys::after_fork_in_child(),
+        // The child's keys come from the next generator, so the next child must get another.
+        false => drop(Random::new()),
+    }
+    for_each_lock(|lock| lock.unpark());
+    if in_child && let Some(process) = process::get() {
+        tls::with(|thread| {
+            process.forget_threads_but(thread);
+            thread.inspect(|thread| thread.start_afresh());
+        });
+    }
+    Inspector::after_fork(in_child);
 }

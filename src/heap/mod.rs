@@ -16,6 +16,7 @@
 #![forbid(unsafe_code)]
 
 mod arenas;
+pub(crate) mod aside;
 #[cfg(any(test, fuzzing))]
 #[path = "../../verification/spec/audit/heap.rs"]
 pub(crate) mod audit;

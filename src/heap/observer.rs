@@ -63,6 +63,9 @@ pub(crate) trait Observer {
     /// A named heap lost all its blocks. Its gates are held.
     fn heap_cleared(heap: Handle);
 
+    /// Whether a signal interrupted this thread inside a lock that `before_fork` takes.
+    fn holds_lock() -> bool;
+
     /// Runs once the heap's locks are held, because `event` takes its own inside a gate.
     fn before_fork();
     /// Runs after they are released.

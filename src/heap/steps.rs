@@ -144,7 +144,11 @@ impl Attempt<'_> {
     }
 
     /// Checks that a request can be met, and counts `growth` against the limit.
-    fn admit(&self, Request { size, align }: Request, growth: usize) -> Result<(), Refused> {
+    pub(super) fn admit(
+        &self,
+        Request { size, align }: Request,
+        growth: usize,
+    ) -> Result<(), Refused> {
         let is_possible = (size | align) < ADDRESS_LIMIT && align.is_power_of_two();
         if is_possible && self.charge(growth) { Ok(()) } else { Err(Refused::Impossible) }
     }

@@ -65,6 +65,10 @@ impl Observer for Inspector {
         profile::heap_cleared(heap);
     }
 
+    fn holds_lock() -> bool {
+        requests::holds_own_lock()
+    }
+
     fn before_fork() {
         recorder::before_fork();
         profile::hooks::before_fork();

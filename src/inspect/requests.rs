@@ -36,9 +36,12 @@ fn ask(request: u32, context: Option<Context>) {
 
 /// Whether this thread may wait for any lock, from code that a signal handler has entered.
 pub(super) fn holds_no_lock() -> bool {
-    !process::holds_lock()
-        && recorder::holds_no_lock()
-        && profile::hooks::this_thread_holds_no_lock()
+    !process::holds_lock() && !holds_own_lock()
+}
+
+/// Whether a signal interrupted this thread inside a lock of the diagnostics.
+pub(super) fn holds_own_lock() -> bool {
+    !recorder::holds_no_lock() || !profile::hooks::this_thread_holds_no_lock()
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 use crate::block::History;
 use crate::fault::StackId;
 use crate::sync::{
-    Acquire, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release,
+    Acquire, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release, SeqCst,
 };
 
 const EMPTY: u8 = 0;
@@ -82,6 +82,20 @@ impl<T> Link<T> {
     pub(crate) fn set(&self, target: Option<&'static T>) {
         let pointer = target.map_or(core::ptr::null(), core::ptr::from_ref);
         self.0.store(pointer.cast_mut(), Release);
+    }
+
+    /// Sets the target if it is `old`, and returns whether it was.
+    pub(super) fn replace(&self, old: Option<&T>, new: Option<&'static T>) -> bool {
+        let [old, new] = [old, new].map(|it| it.map_or(core::ptr::null(), core::ptr::from_ref));
+        self.0.compare_exchange(old.cast_mut(), new.cast_mut(), SeqCst, Relaxed).is_ok()
+    }
+
+    /// Puts a node at the head of a chain. `next` is the node's own link.
+    pub(super) fn push(&self, node: &'static T, next: &Self) {
+        next.set(self.get());
+        while !self.replace(next.get(), Some(node)) {
+            next.set(self.get());
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use super::cell::HistoryCell;
 use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
-pub(crate) use super::large_index::{Entry, entries, find, surely_fits};
+pub(crate) use super::large_index::{Entry, enter_strays, entries, find, surely_fits};
 use super::mapping::Mapping;
 use super::owned::Owned;
 use super::process::page_size;
@@ -29,6 +29,16 @@ pub(crate) struct Large {
 /// unmapped when dropped.
 pub(crate) struct Held(&'static Entry);
 
+/// Why a block has a mapping of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    /// For its size or alignment.
+    Plain,
+    Isolated,
+    /// It is [served aside](crate::heap::aside), so making it must take no lock.
+    Aside,
+}
+
 /// The number of the heap that a block is for, and its mode.
 pub(crate) type User = (u32, Mode);
 
@@ -45,16 +55,19 @@ impl Entry {
     }
 
     /// Takes an entry for a mapping, with its record claimed.
-    fn with_mapping(mapping: Mapping, is_isolated: bool, block: &Block) -> Option<&'static Self> {
-        let entry = Self::take(mapping.range())?;
+    fn with_mapping(mapping: Mapping, kind: Kind, block: &Block) -> Option<&'static Self> {
+        let take = if kind == Kind::Aside { Self::take_spare } else { Self::take };
+        let entry = take(mapping.range())?;
         entry.size.store(block.size, Relaxed);
         entry.heap.store(block.heap, Relaxed);
         entry.history.set(block.history);
         entry.record.store(block.address * STATES + block.state, Release);
-        entry.set_range(mapping.range());
+        if kind != Kind::Aside {
+            entry.set_range(mapping.range());
+        }
         entry.copy_lengths(&mapping);
         // SAFETY: `take` gave us the entry.
-        unsafe { (*entry.mapping.get()).write((mapping, is_isolated)) };
+        unsafe { (*entry.mapping.get()).write((mapping, kind == Kind::Isolated)) };
         Some(entry)
     }
 
@@ -111,12 +124,12 @@ impl Entry {
 
 impl Large {
     /// Makes a block `at` these bounds in the data of a mapping, which is all zero, if it fits.
-    pub(crate) fn arm(mapping: Mapping, at: Bounds, is_isolated: bool, user: User) -> Option<Self> {
+    pub(crate) fn arm(mapping: Mapping, at: Bounds, kind: Kind, user: User) -> Option<Self> {
         let (data, (offset, size), (heap, mode)) = (mapping.data(), at, user);
         (!data.is_empty() && offset.checked_add(size)? <= data.len()).then_some(())?;
         let (address, state) = (data.start + offset, record::next(record::UNUSED, Step::Take)?);
         let block = Block { address, size, state, history: History::NONE, heap };
-        let entry = Entry::with_mapping(mapping, is_isolated, &block)?;
+        let entry = Entry::with_mapping(mapping, kind, &block)?;
         // SAFETY: the entry is ours, with that block.
         let mut extent = Extent { contents: Contents::Zero, ..unsafe { entry.extent(address) } };
         extent.set_canaries(mode, false);
@@ -224,7 +237,8 @@ impl Large {
         let vacated = old.start..old.start + old.len().min(longest.next_multiple_of(page_size()));
         let vacated = (new.start != old.start).then(|| Mapping::reserve(vacated)).flatten();
         Ok(vacated.zip(freed).and_then(|(mapping, block)| {
-            Entry::with_mapping(mapping, false, &Block { state: record::WIPED, ..block }).map(Held)
+            Entry::with_mapping(mapping, Kind::Plain, &Block { state: record::WIPED, ..block })
+                .map(Held)
         }))
     }
 

@@ -9,10 +9,11 @@ use super::lock::{AnyLock, Lock};
 use super::mapping::Mapping;
 use super::page_map::{GRANULE, PageMap, granules};
 use super::roots::{self, Rooted};
+use super::spares::Spares;
 use super::store;
 use crate::block::Block;
 use crate::logic::record;
-use crate::sync::{Acquire, AtomicU32, AtomicUsize, Relaxed};
+use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicUsize, Relaxed, Release};
 
 /// What is known of one mapping and its block. It is never freed, only reused.
 pub(crate) struct Entry {
@@ -31,6 +32,8 @@ pub(crate) struct Entry {
     next: Link<Entry>,
     next_unused: Link<Entry>,
     next_stray: Link<Entry>,
+    /// Whether it is one of the index's spares, and in use.
+    is_taken_spare: AtomicBool,
 }
 
 // SAFETY: as the field says.
@@ -48,9 +51,12 @@ struct Granule {
 struct Index {
     /// The newest of all entries.
     first: Link<Entry>,
-    /// The chain of entries whose mappings changed when there was no memory to enter all of them.
+    /// The entries that can be had without the lock.
+    spares: Spares<Entry>,
+    /// The chain of entries whose mappings are not entered, for lack of memory or of the lock. One can
+    /// join it without the lock.
     strays: Link<Entry>,
-    /// Held to change any of this. It has the chain of entries that are not in use.
+    /// Held to change the rest. It has the chain of entries that are not in use.
     unused: Lock<Link<Entry>>,
     granules: PageMap<Granule>,
 }
@@ -103,8 +109,22 @@ impl Index {
 
 /// Every entry, in use or not.
 pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
-    let first = roots::get::<Index>().and_then(|index| index.first.get());
-    core::iter::successors(first, |entry| entry.next.get())
+    roots::get::<Index>().into_iter().flat_map(|index| {
+        let chained = core::iter::successors(index.first.get(), |entry| entry.next.get());
+        chained.chain(index.spares.iter())
+    })
+}
+
+/// Enters the strays that there is memory for.
+pub(crate) fn enter_strays() {
+    let Some(index) = roots::get::<Index>().filter(|it| it.strays.get().is_some()) else { return };
+    let Some(_lock) = index.unused.lock_unless_held() else { return };
+    for entry in core::iter::successors(index.strays.get(), |entry| entry.next_stray.get()) {
+        if index.add_nodes(entry.range()).is_some() {
+            index.mark(entry.range(), Some(entry));
+            index.set_stray(entry, false);
+        }
+    }
 }
 
 impl Entry {
@@ -123,10 +143,22 @@ impl Entry {
         Some(entry)
     }
 
+    /// As `take`, but it takes no lock, and the entry already stands for `range`, as a stray.
+    pub(super) fn take_spare(range: Range<usize>) -> Option<&'static Self> {
+        let index = roots::get::<Index>()?;
+        let entry = index.spares.find(|entry| !entry.is_taken_spare.swap(true, Acquire))?;
+        entry.start.store(range.start, Relaxed);
+        entry.len.store(range.len(), Relaxed);
+        index.strays.push(entry, &entry.next_stray);
+        Some(entry)
+    }
+
     /// The caller owns the entry, which has no mapping any more.
     pub(super) fn give_back(&'static self) {
         self.record.store(record::UNUSED, Relaxed);
-        if let Some(unused) = roots::get::<Index>().and_then(|i| i.unused.lock_unless_held()) {
+        if !self.is_taken_spare.swap(false, Release)
+            && let Some(unused) = roots::get::<Index>().and_then(|i| i.unused.lock_unless_held())
+        {
             self.next_unused.set(unused.get());
             unused.set(Some(self));
         }
@@ -177,20 +209,26 @@ impl Entry {
         let is_stray =
             !range.is_empty() && (guard.is_none() || index.add_nodes(range.clone()).is_none());
         index.mark(range, Some(self));
-        let mut links =
-            core::iter::successors(Some(&index.strays), |link| Some(&link.get()?.next_stray));
-        match links.find(|link| link.get().is_some_and(|entry| core::ptr::eq(entry, self))) {
-            Some(link) if !is_stray => link.set(self.next_stray.get()),
-            None if is_stray => {
-                self.next_stray.set(index.strays.get());
-                index.strays.set(Some(self));
-            }
-            _ => {}
-        }
+        index.set_stray(self, is_stray);
     }
 }
 
 impl Index {
+    fn set_stray(&self, entry: &'static Entry, is_stray: bool) {
+        let link_to_entry = || {
+            let mut links =
+                core::iter::successors(Some(&self.strays), |it| Some(&it.get()?.next_stray));
+            links.find(|link| link.get().is_some_and(|next| core::ptr::eq(next, entry)))
+        };
+        if is_stray && link_to_entry().is_none() {
+            self.strays.push(entry, &entry.next_stray);
+        }
+        // This is tried again if a spare has just joined the chain.
+        while !is_stray && let Some(link) = link_to_entry() {
+            link.replace(Some(entry), entry.next_stray.get());
+        }
+    }
+
     fn add_nodes(&self, range: Range<usize>) -> Option<()> {
         for start in granules(range.start, range.len()) {
             let granule = self.granules.get_or_add(start)?;

@@ -44,7 +44,8 @@ pub(crate) struct Guard<'a, T> {
 
 /// What can be done with a lock without reaching its data.
 pub(crate) trait AnyLock {
-    /// Takes the lock until `unpark`, and lets this thread pass through it meanwhile.
+    /// Takes the lock until `unpark`, and lets this thread pass through it meanwhile. If a signal
+    /// interrupted this thread inside the lock, it stays as it is.
     fn park(&self);
     /// Opens the lock, if this thread parked it.
     fn unpark(&self);
@@ -54,7 +55,9 @@ pub(crate) trait AnyLock {
 
 impl<T> AnyLock for Lock<T> {
     fn park(&self) {
-        self.lock().was_parked = true;
+        if let Some(mut guard) = self.lock_unless_held() {
+            guard.was_parked = true;
+        }
     }
 
     fn unpark(&self) {
@@ -124,7 +127,7 @@ impl Word {
 
     fn open(&self) {
         if self.0.swap(OPEN, Release) & CONTENDED != 0 {
-            self.futex(libc::FUTEX_WAKE, 1);
+            wake_one(&self.0);
         }
     }
 
@@ -143,21 +146,30 @@ impl Word {
         }
         let contend = |word: usize| Some(if word == OPEN { me } else { word } | CONTENDED);
         while let Ok(word @ 1..) = self.0.fetch_update(Acquire, Relaxed, contend) {
-            self.futex(libc::FUTEX_WAIT, (word | CONTENDED) as u32);
+            sleep(&self.0, word | CONTENDED, NAP_NANOSECONDS);
         }
         false
     }
+}
 
-    /// The futex is the word's low half, which has the flags.
-    #[cold]
-    fn futex(&self, operation: i32, value: u32) {
-        let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
-        let half = self.0.as_ptr() as usize + if cfg!(target_endian = "big") { 4 } else { 0 };
-        let nap = libc::timespec { tv_sec: 0, tv_nsec: NAP_NANOSECONDS };
-        let arguments = [half, operation, value as usize, &raw const nap as usize, 0, 0];
-        // SAFETY: the kernel only reads the word and the time. A failure is a spurious wake-up.
-        let _ = unsafe { syscall(libc::SYS_futex, arguments) };
-    }
+/// Sleeps for up to that long, unless the low half of `word` is no longer that of `value`.
+#[cold]
+pub(super) fn sleep(word: &AtomicUsize, value: usize, nanoseconds: i64) {
+    futex(word, libc::FUTEX_WAIT, value as u32, nanoseconds);
+}
+
+#[cold]
+pub(super) fn wake_one(word: &AtomicUsize) {
+    futex(word, libc::FUTEX_WAKE, 1, 0);
+}
+
+fn futex(word: &AtomicUsize, operation: i32, value: u32, nanoseconds: i64) {
+    let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let half = word.as_ptr() as usize + if cfg!(target_endian = "big") { 4 } else { 0 };
+    let nap = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds };
+    let arguments = [half, operation, value as usize, &raw const nap as usize, 0, 0];
+    // SAFETY: the kernel only reads the word and the time. A failure is a spurious wake-up.
+    let _ = unsafe { syscall(libc::SYS_futex, arguments) };
 }
 
 impl<T> Deref for Guard<'_, T> {

@@ -38,8 +38,8 @@ pub(crate) enum Purpose {
     Moving = 10_240,
     /// The same, for a block so long that a copy would be dear.
     MovingLong = 12_288,
-    /// A range that a block has moved from. The hold keeps those few.
-    Holding = 1 << 30,
+    /// One of a few: a range that a block has moved from, or a block that is served aside.
+    Rare = 1 << 30,
 }
 
 /// A range's part in [`OWN`].
@@ -97,7 +97,7 @@ impl Mapping {
 
     /// Takes a range that was just vacated, unless another thread was first. It is inaccessible.
     pub(super) fn reserve(range: Range<usize>) -> Option<Self> {
-        let own = Own::new(Purpose::Holding)?;
+        let own = Own::new(Purpose::Rare)?;
         memory::map_at(range.start, range.len(), Access::None).ok()?;
         Some(Self::bare(range.start, range.len(), Some(own)))
     }

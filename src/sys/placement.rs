@@ -43,7 +43,7 @@ unsafe impl Rooted for Lock<Placement> {
 
 /// Gives later regions addresses that are unrelated to those of earlier ones.
 pub(super) fn leave_window() {
-    if let Some(mut placement) = roots::get::<Lock<Placement>>().map(Lock::lock) {
+    if let Some(mut placement) = roots::get::<Lock<Placement>>().and_then(Lock::lock_unless_held) {
         (placement.window, placement.ends) = (0, [0; 2]);
     }
 }

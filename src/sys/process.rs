@@ -78,31 +78,14 @@ static AT_END: extern "C" fn() = {
 };
 
 /// Has the floor above told of each fork. It may allocate.
-///
-/// glibc locks its list of streams after the handlers. A thread in `fflush(NULL)` holds that lock
-/// while it waits for a stream whose owner may wait for one of our locks, so we take it first.
 pub(crate) fn watch_forks() {
-    // SAFETY: the lock is recursive. Only these handlers use it, and libc follows the first by one of
-    // the other two, of which the last runs in the only thread of the child.
-    #[cfg(target_env = "gnu")]
-    unsafe extern "C" {
-        safe fn _IO_list_lock();
-        safe fn _IO_list_unlock();
-        safe fn _IO_list_resetlock();
-    }
     extern "C" fn prepare() {
-        #[cfg(target_env = "gnu")]
-        _IO_list_lock();
         Above::before_fork();
     }
     extern "C" fn in_parent() {
         Above::after_fork(false);
-        #[cfg(target_env = "gnu")]
-        _IO_list_unlock();
     }
     extern "C" fn in_child() {
-        #[cfg(target_env = "gnu")]
-        _IO_list_resetlock();
         Above::after_fork(true);
     }
     host::at_fork(prepare, in_parent, in_child);

@@ -192,7 +192,7 @@ pub(in crate::inspect) fn holds_no_lock() -> bool {
 
 pub(in crate::inspect) fn after_fork(in_child: bool) {
     locks().for_each(AnyLock::unpark);
-    if in_child && STARTED.was_ever_set() {
+    if in_child && STARTED.was_ever_set() && holds_no_lock() {
         start();
     }
 }
