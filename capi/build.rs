@@ -5,8 +5,12 @@ use std::env;
 fn main() {
     let is = |key: &str, wanted: &[&str]| env::var(key).is_ok_and(|v| wanted.contains(&&*v));
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(native_asm)");
-    if is("CARGO_CFG_TARGET_ARCH", &["x86_64", "aarch64"])
+    println!("cargo::rustc-check-cfg=cfg(native_asm, has_wrappers, shared)");
+    let has_stubs = is("CARGO_CFG_TARGET_ARCH", &["x86_64", "aarch64"]);
+    if has_stubs {
+        println!("cargo::rustc-cfg=has_wrappers");
+    }
+    if has_stubs
         && is("CARGO_CFG_TARGET_ENV", &["gnu"])
         && env::var_os("CARGO_FEATURE_PORTABLE").is_none()
     {
@@ -18,6 +22,11 @@ fn main() {
     if flags.contains("cf-protection") || flags.contains("branch-protection") {
         println!("cargo::rustc-cfg=landing_pads");
     }
+    // The package in `archive` compiles the same source.
+    if !is("CARGO_PKG_NAME", &["slimguard-capi"]) {
+        return;
+    }
+    println!("cargo::rustc-cfg=shared");
     // The note in runtime.rs is lost if any other input lacks one, as Rust's own objects do. They
     // leave return addresses alone too. gold has no such flag.
     if is("CARGO_CFG_TARGET_ARCH", &["x86_64"]) && !flags.contains("=gold") {

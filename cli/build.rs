@@ -5,6 +5,7 @@
 //! serve a checkout, a git install and a published crate. The manifests there have other names
 //! because cargo leaves any folder with a `Cargo.toml` out of a package.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -37,7 +38,8 @@ fn main() -> Result {
 
     let soname = concat!("libslimguard.so.", env!("CARGO_PKG_VERSION_MAJOR"));
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(["build", "--release", "--package", "slimguard-capi", "--target", &target]);
+    cargo.args(["build", "--release", "--target", &target]);
+    cargo.args(["--package", "slimguard-capi", "--package", "slimguard-archive"]);
     cargo.arg("--manifest-path").arg(workspace.join("Cargo.toml"));
     // Sharing the outer build's folders would deadlock on their locks.
     cargo.envs(["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"].map(|key| (key, out.join("target"))));
@@ -46,12 +48,22 @@ fn main() -> Result {
     run(cargo.env("CARGO_ENCODED_RUSTFLAGS", compiler_flags(soname)?))?;
 
     let built = out.join("target").join(&target).join("release");
-    let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--target", &target]);
-    run(rustc.arg("library/keep.rs").arg("--out-dir").arg(&built))?;
+    let wrappers = wrappers_in(&fs::read(built.join("libslimguard.a"))?);
+    for object in ["library/keep.rs", "library/copies.rs"] {
+        let mut rustc = Command::new(env::var("RUSTC")?);
+        rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--target", &target]);
+        run(rustc.arg(object).arg("--out-dir").arg(&built).env("WRAPPERS", &wrappers))?;
+    }
     println!("cargo::rustc-env=SLIMGUARD_BUILT={}", built.display());
     println!("cargo::rustc-env=SLIMGUARD_SONAME={soname}");
     Ok(())
+}
+
+/// The names of libc's that the archive has a function for, with commas between them.
+fn wrappers_in(archive: &[u8]) -> String {
+    let symbols = archive.split(|&byte| byte == 0).filter_map(|text| str::from_utf8(text).ok());
+    let names = symbols.filter_map(|symbol| symbol.strip_prefix("slimguard_wrapper_"));
+    Vec::from_iter(BTreeSet::from_iter(names)).join(",")
 }
 
 /// Makes `to` a folder of links to what `from` has, with the manifests under their real name.
@@ -63,7 +75,7 @@ fn link_package(from: &Path, to: &Path) -> Result {
     for entry in fs::read_dir(from)? {
         let (source, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
         match name.to_str() {
-            Some("capi") => link_package(&source, &to.join(name))?,
+            Some("capi" | "archive") => link_package(&source, &to.join(name))?,
             Some("manifest.toml") => symlink(source, to.join("Cargo.toml"))?,
             _ => symlink(source, to.join(name))?,
         }

@@ -66,6 +66,10 @@ impl Function {
         matches!(self, Self::Calloc | Self::RustAllocZeroed)
     }
 
+    pub(crate) fn is_rusts(self) -> bool {
+        matches!(self, Self::RustAlloc | Self::RustAllocZeroed) || self.has_layout()
+    }
+
     /// Whether it is given a `Layout`, which is always checked.
     pub(crate) fn has_layout(self) -> bool {
         matches!(self, Self::RustDealloc | Self::RustRealloc)

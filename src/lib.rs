@@ -14,7 +14,8 @@ compile_error!(
 #[cfg(any(test, fuzzing))]
 extern crate std;
 
-#[cfg(all(feature = "override", not(feature = "_capi")))]
+#[cfg(not(feature = "_capi"))]
+#[cfg(any(feature = "override", not(any(test, fuzzing, miri))))]
 extern crate alloc;
 #[cfg(all(feature = "override", not(feature = "_capi")))]
 extern crate self as allocator;
@@ -50,6 +51,10 @@ mod named;
 pub mod query;
 
 // Floor 5: diagnostics, and what the C library needs of them and of the interface.
+#[cfg(not(feature = "_capi"))]
+#[cfg(any(feature = "override", not(any(test, fuzzing, miri))))]
+#[expect(unsafe_code, reason = "calls the global allocator")]
+mod first_call;
 mod inspect;
 #[doc(hidden)]
 #[expect(unsafe_code, reason = "offers calls that free blocks")]

@@ -11,14 +11,17 @@ use crate::fault::{Detail, Fault, FaultKind};
 pub use crate::heap::calls::Pending;
 pub use crate::heap::process::prefault;
 use crate::heap::{self, Given, Handle, Request, calls, diagnose, process};
-pub use crate::inspect::interpose::family::{
-    is_defined_earlier, next_definition, redirect_libc, with_own_data_writable,
-};
 #[cfg(native_asm)]
 pub use crate::inspect::interpose::fork::{ForkHandler, register_atfork};
-pub use crate::inspect::interpose::{Hook, interpose};
+pub use crate::inspect::interpose::lookup::{
+    is_defined_earlier, next_definition, next_definitions,
+};
+pub use crate::inspect::interpose::pages::with_own_data_writable;
+pub use crate::inspect::interpose::redirect::redirect_libc;
 pub use crate::inspect::os::sandbox::enter_sandbox;
+pub use crate::inspect::stack::module::program_has_the_crates_malloc;
 pub use crate::inspect::stack::symbol::for_each_definition;
+use crate::inspect::startup;
 pub use crate::inspect::startup::{PRESETS, option_table, read_config};
 pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
 use crate::inspect::text::Message;
@@ -27,13 +30,39 @@ use crate::named::Heap;
 use crate::options::BUILT_IN;
 use crate::sync::{AtomicBool, Relaxed};
 pub use crate::sys::process::boundary;
-use crate::sys::{Untrusted, Width, large, region};
+use crate::sys::{self, Untrusted, Width, large, region};
 
 static OPTIONS: crate::Options = BUILT_IN;
 
 /// Starts the default heap, if no call has yet.
 pub fn start() {
     process::start(&OPTIONS);
+}
+
+/// The same, from the C library's constructor, which knows whether the program's `malloc` comes here.
+pub fn start_library(is_served: bool) {
+    startup::IS_UNSERVED.store(!is_served, Relaxed);
+    start();
+    startup::tell_if_unserved();
+}
+
+/// Makes the whole pages of a static read-only, if the system allows.
+///
+/// # Safety
+/// Nothing writes to it again.
+pub unsafe fn make_read_only<T>(value: &'static T) {
+    // SAFETY: as the caller promised.
+    unsafe { sys::roots::seal(value) }
+}
+
+/// Runs `work` and restores `errno` afterwards.
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    sys::keeping_errno(work)
+}
+
+/// The handler of `SIGSEGV`, for the functions that would displace it.
+pub mod segv {
+    pub use crate::inspect::os::signal::segv::{displaced_by, go_in_front};
 }
 
 /// Writes one line to the log.
@@ -118,7 +147,8 @@ pub fn surely_fits(address: usize, len: usize) -> bool {
 /// It returns only in report mode.
 #[cold]
 pub fn report_range(function: &'static str, at: usize, len: usize, is_write: bool, caller: usize) {
-    let (detail, block) = (Detail::Range { function, len, is_write }, diagnose::block_near(at));
+    let (detail, block) =
+        (Detail::Range { function, len, is_write }, diagnose::block_meant(at, len));
     let fault = match block {
         Some(block) if !block.is_live() => block.fault_at(FaultKind::UseAfterFree, at, detail),
         Some(block) if at < block.address => block.fault_at(FaultKind::Underflow, at, detail),

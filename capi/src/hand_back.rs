@@ -22,7 +22,7 @@ static IS_DISPLACED: AtomicBool = AtomicBool::new(false);
 
 macro_rules! family {
     ($($name:ident)*) => {
-        /// A function of glibc's allocator that this library displaces.
+        /// A function of glibc's allocator, or of jemalloc, that this library displaces.
         #[derive(Clone, Copy)]
         #[allow(non_camel_case_types, dead_code, reason = "some are only names in `FAMILY`")]
         pub(crate) enum Name { $($name,)* }
@@ -37,6 +37,7 @@ family! {
     mallinfo mallinfo2 malloc_trim malloc_stats malloc_info mallopt
     __libc_malloc __libc_free __libc_calloc __libc_realloc __libc_memalign __libc_valloc
     __libc_pvalloc __libc_mallinfo __libc_mallopt
+    mallocx rallocx xallocx sallocx dallocx sdallocx nallocx
 }
 
 struct Table(UnsafeCell<[usize; FAMILY.len()]>);
@@ -88,7 +89,7 @@ fn decide() {
     STATE.store(SERVING, Relaxed);
     IS_DISPLACED.store(raw::is_defined_earlier("free"), Relaxed);
     if raw::read_config() {
-        let table = FAMILY.map(|name| raw::next_definition(name).unwrap_or(0));
+        let table = raw::next_definitions(&FAMILY).map(|next| next.map_or(0, |next| next.address));
         // SAFETY: there is no other thread.
         if raw::with_own_data_writable(|| unsafe { NEXT.0.get().write_volatile(table) }) {
             raw::forgo_caches();

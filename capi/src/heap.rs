@@ -291,6 +291,10 @@ unsafe extern "C" fn realloc_in(
     if block.is_null() {
         let call = caller.of(Function::Realloc);
         raw::allocate_in(heap, size, MALLOC_ALIGN, call).cast()
+    } else if size == 0 && existing(heap).is_some() {
+        // SAFETY: the program gives the block up.
+        unsafe { free_from(block, caller) };
+        core::ptr::null_mut()
     } else if existing(heap).is_some() {
         // SAFETY: the contract is the same.
         unsafe { realloc_from(block, size, caller) }

@@ -16,6 +16,21 @@ macro_rules! weak {
     };
 }
 
+/// The name that a function of [`wrapped`] is exported under.
+#[cfg(all(has_wrappers, shared))]
+macro_rules! wrapper_name {
+    ($name:ident) => {
+        stringify!($name)
+    };
+}
+
+#[cfg(all(has_wrappers, not(shared)))]
+macro_rules! wrapper_name {
+    ($name:ident) => {
+        concat!("slimguard_wrapper_", stringify!($name))
+    };
+}
+
 #[macro_use]
 mod stub;
 /// cbindgen:ignore
@@ -26,11 +41,8 @@ mod hand_back;
 #[cfg(target_env = "gnu")]
 mod aliases;
 /// cbindgen:ignore
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(has_wrappers)]
 mod copies;
-/// cbindgen:ignore
-#[cfg(target_env = "gnu")]
-mod deepbind;
 /// cbindgen:ignore
 mod errno;
 /// cbindgen:ignore
@@ -40,22 +52,36 @@ mod fault;
 #[cfg(native_asm)]
 mod fork;
 mod heap;
+/// cbindgen:ignore
+mod jemalloc;
 mod leaks;
+/// cbindgen:ignore
+#[cfg(target_env = "gnu")]
+mod loader;
 /// cbindgen:ignore
 mod malloc;
 /// cbindgen:ignore
 #[cfg(native_asm)]
 mod operators;
+/// cbindgen:ignore
+#[cfg(all(shared, not(native_asm)))]
+mod portable_new;
 mod profile;
 mod query;
 /// cbindgen:ignore
 mod runtime;
+/// cbindgen:ignore
+#[cfg(has_wrappers)]
+mod signals;
 mod stats;
 /// cbindgen:ignore
 mod stream;
 /// cbindgen:ignore
 mod system;
 mod trace;
+/// cbindgen:ignore
+#[cfg(has_wrappers)]
+mod wrapped;
 
 // The crate `slimguard` compiles the files that replace libc's functions too, for its feature
 // `override`. They therefore reach each other, and `raw`, through `super`.

@@ -48,7 +48,7 @@ pub unsafe extern "C" fn free_sized(block: *mut c_void, size: usize) {
     with_caller!(free_sized_from(block, size))
 }
 
-unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: Caller) {
+pub(crate) unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: Caller) {
     if hand_back::is_displaced() {
         // SAFETY: the contract is the same. The pointer is the one that the loader chose.
         return unsafe { black_box(free as unsafe extern "C" fn(_))(block) };
@@ -112,7 +112,8 @@ extern "C" fn realloc_null(size: usize, caller: Caller) -> *mut c_void {
 unsafe extern "C" fn realloc_block(block: *mut c_void, size: usize, caller: Caller) -> *mut c_void {
     hand_back!(realloc(block: *mut c_void, size: usize) -> *mut c_void, unless ours block);
     let call = caller.of(Function::Realloc);
-    if size == 0 {
+    // musl's gives an empty block.
+    if size == 0 && cfg!(not(target_env = "musl")) {
         // SAFETY: the program gives the block up.
         unsafe { free_from(block, caller) };
         null_mut()

@@ -1,14 +1,42 @@
 //! What a library without std has to bring itself.
 
+use core::ffi::c_void;
+use core::hint::black_box;
+
+use allocator::raw;
+
+use crate::hand_back;
+
+type Malloc = unsafe extern "C" fn(usize) -> *mut c_void;
+type Free = unsafe extern "C" fn(*mut c_void);
+
 /// Starts the allocator even in a program that never allocates, so that `verbose` and `help` answer.
 /// The priority is just before any that a program may give to one that registers fork handlers.
 #[used]
 #[unsafe(link_section = ".init_array.00100")]
-static START: extern "C" fn() = start;
+static START: extern "C" fn() = at_start;
 
-pub(crate) extern "C" fn start() {
-    if crate::hand_back::is_serving() {
-        allocator::raw::start();
+extern "C" fn at_start() {
+    if hand_back::is_serving() {
+        raw::start_library(has_our_malloc());
+    }
+    #[cfg(has_wrappers)]
+    crate::wrapped::seal();
+}
+
+/// An earlier `malloc` may be a wrapper that comes on to ours, which only a call can show.
+fn has_our_malloc() -> bool {
+    if !raw::is_defined_earlier("malloc") || raw::program_has_the_crates_malloc() {
+        return true;
+    }
+    // The pointers are those that the loader chose.
+    let (malloc, free) = black_box((libc::malloc as Malloc, libc::free as Free));
+    // SAFETY: the block goes back to where it came from.
+    unsafe {
+        let block = malloc(1);
+        let is_ours = hand_back::is_ours(block);
+        free(block);
+        is_ours
     }
 }
 
@@ -17,7 +45,7 @@ pub(crate) extern "C" fn start() {
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo) -> ! {
     let (file, line) = info.location().map_or(("", 0), |place| (place.file(), place.line()));
-    allocator::raw::log(format_args!("internal error at {file}:{line}: {}", info.message()));
+    raw::log(format_args!("internal error at {file}:{line}: {}", info.message()));
     // SAFETY: it has no preconditions.
     unsafe { libc::abort() }
 }

@@ -30,8 +30,9 @@ impl Caller {
 /// its [`Caller`].
 #[cfg(native_asm)]
 macro_rules! with_caller {
-    ($inner:ident($($argument:ident),*)) => {
+    ($inner:ident($($argument:ident),*) $(, weak $name:ident)?) => {
         core::arch::naked_asm!(
+            $(concat!(".weak ", stringify!($name)),)?
             start_of_stub!(),
             by_arch!("movq xmm0, [rsp]; jmp {}", "fmov d0, x30; b {}"),
             ".cfi_endproc",
@@ -43,7 +44,7 @@ macro_rules! with_caller {
 /// Without assembly, the core finds the caller by unwinding.
 #[cfg(not(native_asm))]
 macro_rules! with_caller {
-    ($inner:ident($($argument:ident),*)) => {{
+    ($inner:ident($($argument:ident),*) $(, weak $name:ident)?) => {{
         #[allow(unused_unsafe, reason = "only some of the inner functions are unsafe")]
         // SAFETY: the entry point and the inner function have the same contract.
         unsafe {
@@ -52,14 +53,16 @@ macro_rules! with_caller {
     }};
 }
 
-#[cfg(all(native_asm, target_arch = "x86_64"))]
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_macros, reason = "the portable code of a Rust program has no stubs")]
 macro_rules! by_arch {
     ($x86_64:expr, $aarch64:expr) => {
         $x86_64
     };
 }
 
-#[cfg(all(native_asm, target_arch = "aarch64"))]
+#[cfg(target_arch = "aarch64")]
+#[allow(unused_macros, reason = "the portable code of a Rust program has no stubs")]
 macro_rules! by_arch {
     ($x86_64:expr, $aarch64:expr) => {
         $aarch64
@@ -67,14 +70,16 @@ macro_rules! by_arch {
 }
 
 /// The first lines of every naked function.
-#[cfg(all(native_asm, not(landing_pads)))]
+#[cfg(not(landing_pads))]
+#[allow(unused_macros, reason = "only some builds have stubs")]
 macro_rules! start_of_stub {
     () => {
         ".cfi_startproc"
     };
 }
 
-#[cfg(all(native_asm, landing_pads))]
+#[cfg(landing_pads)]
+#[allow(unused_macros, reason = "only some builds have stubs")]
 macro_rules! start_of_stub {
     () => {
         by_arch!(".cfi_startproc; endbr64", ".cfi_startproc; bti c")

@@ -13,6 +13,7 @@ use crate::logs::{self, Logs, Receiver};
 use crate::os::{self, Child, Exit};
 use crate::{library, preload, text};
 
+const UNSERVED: &str = "slimguard: this program is not served (pid ";
 const POLL: Duration = Duration::from_millis(100);
 /// Long enough for a background job to end, and no burden where a build leaves a daemon behind.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(2);
@@ -68,6 +69,8 @@ pub struct Finished {
     pub aborts_on_fault: bool,
     /// Whether [`Plan::only`] is known to have left out every program.
     pub none_matched: bool,
+    /// Whether the program, or one that `only` names, has a `malloc` of its own.
+    pub is_unserved: bool,
 }
 
 /// The options in our own environment, which those on the command line override.
@@ -140,6 +143,12 @@ impl Launch {
             os::adopt_orphans();
         }
         let child = Child::spawn(command.env(preload::OPTIONS, options))?;
+        let (own, mut is_unserved) = (format!("{UNSERVED}{})", child.pid), false);
+        let start = if plan.only.is_empty() { &own } else { UNSERVED };
+        let receive: Receiver = &mut |lines, symbols| {
+            is_unserved |= lines.iter().any(|line| line.starts_with(start));
+            receive(lines, symbols);
+        };
         let exit = child.wait(POLL, || logs.read(false, receive))?.exit;
         if plan.awaits_orphans {
             await_orphans();
@@ -149,7 +158,7 @@ impl Launch {
         if none_matched {
             text::warn("no program matched --only, so nothing was checked");
         }
-        Ok(Finished { pid: child.pid, exit, aborts_on_fault, none_matched })
+        Ok(Finished { pid: child.pid, exit, aborts_on_fault, none_matched, is_unserved })
     }
 
     /// The user's options, and then the defaults for those that they left out.

@@ -17,47 +17,31 @@ mod hand_back;
 
 #[cfg(target_env = "gnu")]
 mod aliases;
-#[cfg(target_env = "gnu")]
-mod deepbind;
 mod errno;
 mod extras;
+#[cfg(target_env = "gnu")]
+mod loader;
 mod malloc;
 #[expect(dead_code, reason = "the rest serves the functions of slimguard.h")]
 mod stream;
 mod system;
 
+/// An ELF note, which tells a preloaded library that the program's own `malloc` is no cause for a warning.
+#[repr(C)]
+struct Note([u32; 3], [u8; 12], u32);
+
+#[used]
+#[unsafe(link_section = ".note.slimguard")]
+static NOTE: Note = Note([10, 4, 1], *b"slimguard\0\0\0", 1);
+
 /// The calls of [`crate::raw`], but the heap starts with the global allocator's options.
 mod raw {
-    use core::alloc::Layout;
-    use core::sync::atomic::AtomicBool;
-    use core::sync::atomic::Ordering::Relaxed;
-
     pub(super) use crate::raw::*;
 
-    static ASKED: AtomicBool = AtomicBool::new(false);
-
+    /// libc may call `malloc` before any constructor.
     #[inline(always)]
     pub(super) fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
-        if !ASKED.load(Relaxed) {
-            let_the_global_allocator_start();
-        }
+        crate::first_call::make();
         crate::raw::allocate_other(size, align, call)
-    }
-
-    /// The first call decides the options, and libc calls `malloc` before any Rust code runs.
-    #[cold]
-    fn let_the_global_allocator_start() {
-        // The global allocator may be one that calls `malloc`, or may be starting the heap just now.
-        if ASKED.swap(true, Relaxed) || crate::inspect::startup::process().is_some() {
-            return;
-        }
-        let layout = Layout::new::<u8>();
-        // SAFETY: the size is not zero, and the block goes back with its own layout.
-        unsafe {
-            let block = core::hint::black_box(alloc::alloc::alloc(layout));
-            if !block.is_null() {
-                alloc::alloc::dealloc(block, layout);
-            }
-        }
     }
 }

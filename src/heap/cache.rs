@@ -115,28 +115,36 @@ impl Cache {
     pub(super) fn refill(&mut self, route: Route, arena: usize) -> Option<()> {
         let (heap, class) = (self.heap, route.class);
         let arena = heap.arenas.choose(arena, class);
-        let lens = self.with_lists(class, |lists| (lists.drawn.len(), lists.drawn.capacity()));
-        let (0, batch) = lens.unwrap_or((0, 0)) else { return Some(()) };
+        let look =
+            |Lists { drawn, freed }: &mut Lists| (drawn.len(), drawn.capacity(), freed.last_base());
+        let (0, batch, newest) = self.with_lists(class, look).unwrap_or((0, 0, None)) else {
+            return Some(());
+        };
         self.adjust(class, batch);
         // The batch may be recalled before its first slot is used, and the next draw must know this too.
-        let newest = self.with_lists(class, |lists| lists.freed.last_base())?;
-        newest.inspect(|&base| self.note_put(class, base));
+        if let Some(base) = newest {
+            self.note_put(class, base);
+        }
         let avoid = newest.or_else(|| self.last_put(class));
-        self.with_lists(class, |lists| {
-            if lists.drawn.capacity() == 0 {
-                return None;
-            }
-            // Two threads that share an arena's slots would write to the same cache lines.
-            if arena != 0 || heap.arenas.is_spread(class) {
-                let own = lists.freed.gather(arena, false);
-                heap.put_back(&mut lists.freed, own);
-            }
-            let rise = heap.with_bin((arena, class), |bin| bin.draw(lists, avoid))??;
-            if class != route.tight {
-                heap.note_draw(route, rise, &lists.drawn);
-            }
-            Some(())
-        })?
+        self.with_lists(
+            class,
+            #[inline(always)]
+            |lists| {
+                if lists.drawn.capacity() == 0 {
+                    return None;
+                }
+                // Two threads that share an arena's slots would write to the same cache lines.
+                if arena != 0 || heap.arenas.is_spread(class) {
+                    let own = lists.freed.gather(arena, false);
+                    heap.put_back(&mut lists.freed, own);
+                }
+                let rise = heap.with_bin((arena, class), |bin| bin.draw(lists, avoid))??;
+                if class != route.tight {
+                    heap.note_draw(route, rise, &lists.drawn);
+                }
+                Some(())
+            },
+        )?
     }
 
     /// Takes a freed slot, if there is room for it.

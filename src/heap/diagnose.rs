@@ -1,12 +1,13 @@
 //! From a refusal to a fault: the one cold path that looks again, and has the report written.
 
-use super::observer::{Inspector, Observer};
+use super::observer::{Inspector, Observer, Site};
+use super::request::FAMILIES_ARE_MIXED;
 use super::state::{HeapState, Name};
 use super::steps::Refused;
 use super::thread::Process;
 use super::watch::Attempt;
 use crate::block::{self, Block, DESTROYED};
-use crate::call::{Call, Function};
+use crate::call::{Call, Family, Function};
 use crate::fault::{Detail, Fault, FaultKind};
 use crate::logic::geometry::FIRST_SLOT;
 use crate::logic::record;
@@ -27,6 +28,30 @@ pub(crate) fn block_near(address: usize) -> Option<Block> {
         Some(region) => region.any().place(address)?.block(),
         None => large::find(address)?.block(),
     }
+}
+
+/// How far from a live block a range may start, and still be put down to it.
+const NEARBY: usize = 4096;
+
+/// The block that a range which doesn't fit at `start` was most likely meant for.
+pub(crate) fn block_meant(start: usize, len: usize) -> Option<Block> {
+    let own = block_near(start);
+    if own.is_some_and(|block| {
+        start <= block.address + block.size && (block.is_live() || start >= block.address)
+    }) {
+        return own;
+    }
+    // It starts between blocks. One that it runs into comes first, and else the nearest.
+    let steps = || (0..=NEARBY).step_by(8);
+    let live = |address| block_near(address).filter(Block::is_live);
+    let after = steps().filter_map(|step| live(start + step)).find(|block| block.address > start);
+    let before = steps()
+        .filter_map(|step| live(start.checked_sub(step)?))
+        .find(|block| block.address <= start);
+    let distance =
+        |block: &Block| start.abs_diff(start.clamp(block.address, block.address + block.size));
+    let nearest = || [after, before].into_iter().flatten().min_by_key(distance);
+    after.filter(|block| distance(block) < len).or(own).or_else(nearest)
 }
 
 /// What an address is in.
@@ -115,6 +140,10 @@ impl Attempt<'_> {
             _ if address != block.address => (FaultKind::InvalidFree, Detail::Interior),
             _ if !block.is_live() => (FaultKind::DoubleFree, Detail::None),
             (Some(own), _) if expected.family.is_some_and(|claimed| claimed != own) => {
+                if self.may_be_private_operator(&block, own) {
+                    FAMILIES_ARE_MIXED.store(true, Relaxed);
+                    return None;
+                }
                 let allocators = [Function::Malloc, Function::New, Function::NewArray];
                 (FaultKind::WrongFamily, Detail::AllocatedBy(allocators[own as usize].name()))
             }
@@ -124,6 +153,17 @@ impl Attempt<'_> {
             _ => return None,
         };
         Some(block.fault_at(kind, address, detail))
+    }
+
+    /// Whether this call and the block's family may differ only because a module has operators of its own.
+    fn may_be_private_operator(&self, block: &Block, own: Family) -> bool {
+        match (own, self.call.function.family()) {
+            (Family::Malloc, _) => {
+                Inspector::may_be_private_operator(Site::Recorded(block.history.allocated_at))
+            }
+            (_, Family::Malloc) => Inspector::may_be_private_operator(Site::Now(self.call)),
+            _ => false,
+        }
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<us
     thread.process.wide_routes.learn(request, route.class, mode);
     supply::refill(thread, route)?;
     thread.process.settle_suspicion(thread.heap, Some(thread), call);
-    Inspector::call_ended();
+    Inspector::call_ended(call);
     Some(route.class)
 }
 
@@ -82,7 +82,7 @@ impl Job {
             };
             let Some(process) = process::start_for(self.request.is_some(), options) else { break };
             outcome = tls::with(|thread| self.attempt(process, thread));
-            Inspector::call_ended();
+            Inspector::call_ended(self.call);
         }
         outcome.unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::out_of_memory()))
     }

@@ -14,6 +14,10 @@ impl Upper for Above {
     type Cache = Cache;
     type Own = Own;
 
+    fn libc_function(name: &str) -> Option<usize> {
+        Inspector::libc_function(name)
+    }
+
     fn thread_ended(thread: &Thread) {
         thread.end();
     }

@@ -1,7 +1,7 @@
 //! Inspection: statistics, the trace, the profile and leaks.
 
 mod config;
-#[expect(unsafe_code, reason = "rewrites the bindings that the loader made")]
+#[expect(unsafe_code, reason = "reads the loader's tables, and changes libc's")]
 pub(crate) mod interpose;
 pub mod leaks;
 mod observer;

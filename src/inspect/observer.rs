@@ -1,12 +1,15 @@
 //! What diagnostics do with each thing that the allocator tells them.
 
+use super::interpose::redirect::REDIRECTING;
+use super::interpose::{lookup, operators};
 use super::trace::recorder;
 use super::{leaks, os, profile, report, requests, stack, startup, stats};
 use crate::call::Call;
 use crate::fault::{Fault, StackId};
-use crate::heap::observer::{Inspector, Observer};
+use crate::heap::observer::{Inspector, Observer, Site};
 use crate::heap::{Event, Handle, process};
 use crate::options::{OnFault, Options};
+use crate::sys::AnyLock;
 
 impl Observer for Inspector {
     fn settle(base: &Options) -> Options {
@@ -14,7 +17,9 @@ impl Observer for Inspector {
     }
 
     fn started() {
-        os::signal::follow_installers();
+        if startup::process().is_some_and(Options::explains_segv) {
+            report::install_segv_handler(false);
+        }
         requests::started();
         profile::hooks::started();
         recorder::remember_file();
@@ -26,13 +31,13 @@ impl Observer for Inspector {
 
     fn configured(options: &Options) {
         if options.explain_segv {
-            report::install_segv_handler();
+            report::install_segv_handler(true);
         }
     }
 
     #[inline(always)]
-    fn call_ended() {
-        os::signal::keep_segv();
+    fn call_ended(call: Call) {
+        os::signal::keep_segv(call);
         requests::answer_if_waiting();
     }
 
@@ -65,16 +70,29 @@ impl Observer for Inspector {
         profile::heap_cleared(heap);
     }
 
+    fn libc_function(name: &str) -> Option<usize> {
+        lookup::libc_definition(name)
+    }
+
+    fn may_be_private_operator(site: Site) -> bool {
+        operators::may_be_private(match site {
+            Site::Now(call) => Some(call.caller).filter(|&caller| stack::is_return_address(caller)),
+            Site::Recorded(id) => stack::frames(id).first().copied(),
+        })
+    }
+
     fn holds_lock() -> bool {
         requests::holds_own_lock()
     }
 
     fn before_fork() {
+        REDIRECTING.park();
         recorder::before_fork();
         profile::hooks::before_fork();
     }
 
     fn after_fork(in_child: bool) {
+        REDIRECTING.unpark();
         if in_child {
             report::after_fork_in_child();
         }

@@ -8,12 +8,16 @@ use crate::inspect::{config, program};
 use crate::options::kind::Kind;
 use crate::options::parse::Parser;
 use crate::options::{IDS, Id, OnFault, Options};
+use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{self, SetOnce};
 
 /// The second is set if a named heap was used before a global allocator with options of its own.
 static PROCESS: [SetOnce<Options>; 2] = [const { SetOnce::new() }; 2];
 /// The built-in options, as the machine's file changes them for this program.
 static CONFIGURED: SetOnce<Options> = SetOnce::new();
+
+/// Set in a program whose `malloc` is its own, or an earlier library's.
+pub(crate) static IS_UNSERVED: AtomicBool = AtomicBool::new(false);
 
 /// Reads the machine's file, before the heap starts, and returns whether it hands this program back.
 /// It governs the shared C library, and not a copy that was linked into an executable.
@@ -42,13 +46,14 @@ pub fn read_config() -> bool {
 pub(crate) fn for_process(base: Options) -> Options {
     let base = CONFIGURED.get().copied().unwrap_or(base);
     identity::start();
+    text::remember_standard_error();
     crate::inspect::stack::start();
     // Whoever starts a set-uid program must not weaken it, or have it write to their choice of file.
     if !base.environment || environment::is_secure() {
         settle(base, b"")
     } else if program::is_left_out() {
         // Its faults are blocked, but neither stop it nor show among those of the checked programs.
-        settle(base, b"on_fault=report,log=/dev/null")
+        settle(base, b"on_fault=report,log=/dev/null,explain_segv=off")
     } else {
         environment::with_variable("SLIMGUARD_OPTIONS", |text| settle(base, text))
     }
@@ -85,7 +90,7 @@ fn settle(mut options: Options, text: &[u8]) -> Options {
     while mistakes && let Err(error) = parser.run(&mut options) {
         let _ = writeln!(Message::new(), "slimguard: SLIMGUARD_OPTIONS: {error}");
     }
-    if options.verbose {
+    if options.verbose && !IS_UNSERVED.load(Relaxed) {
         let _ = write_banner(&mut Message::new(), &options);
     }
     if options.help {
@@ -111,6 +116,21 @@ fn protect_the_program(options: &Options, writes_at_exit: bool, mistakes: bool) 
         && !sandbox::may_be_filtered()
     {
         quiet::enable();
+    }
+}
+
+/// Whoever has asked for any diagnostics would take their silence for good news.
+pub(crate) fn tell_if_unserved() {
+    let is_watched = |options: &Options| {
+        let has_file = options.log().is_some() || options.trace_file().is_some() || options.profile;
+        options.verbose || options.stats || options.leaks || options.check_at_exit || has_file
+    };
+    if IS_UNSERVED.load(Relaxed) && process().is_some_and(is_watched) {
+        let pid = identity::process_id();
+        let _ = writeln!(
+            Message::new(),
+            "slimguard: this program is not served (pid {pid}): it has a malloc of its own, whose heap is not checked"
+        );
     }
 }
 

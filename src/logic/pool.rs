@@ -73,7 +73,7 @@ pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
 //@ requires batch <= BATCH_SLOTS && is_slot_size(slot_size)
 //@ ensures batch <= result && result <= BATCH_SLOTS && cache_bytes(result - batch, slot_size) <= room
 pub(crate) fn next_batch(batch: usize, slot_size: usize, room: usize) -> usize {
-    let longest = (BATCH_BYTES / slot_size).min(BATCH_SLOTS).max(1);
+    let longest = (BATCH_BYTES.max(slot_size) / slot_size).min(BATCH_SLOTS);
     let double = (2 * batch).max(1).min(longest).max(batch);
     if cache_bytes(double - batch, slot_size) <= room { double } else { batch }
 }

@@ -62,6 +62,18 @@ pub enum CheckCopies {
     Writes,
     /// Those that are read, too.
     All,
+    /// Those that are written, those of over 32 bytes that are read, and all that are output.
+    Most,
+}
+
+/// A switch that is no option itself, and so doesn't make two sets of options differ.
+#[derive(Clone, Copy, Debug, Eq)]
+struct Uncompared(bool);
+
+impl PartialEq for Uncompared {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// When an option can be set.
@@ -92,7 +104,7 @@ macro_rules! narrow {
         if $n == OnFault::Abort as usize { OnFault::Abort } else { OnFault::Report }
     };
     (CheckCopies, $n:expr) => {
-        [CheckCopies::Off, CheckCopies::Writes, CheckCopies::All][$n % 3]
+        [CheckCopies::Off, CheckCopies::Writes, CheckCopies::All, CheckCopies::Most][$n % 4]
     };
     (Preset, $n:expr) => {
         [Preset::Light, Preset::Default, Preset::Strict, Preset::Debug, Preset::Fast][$n % 5]
@@ -130,6 +142,8 @@ macro_rules! options {
         pub struct Options {
             $(pub(crate) $name: $type,)*
             $(pub(crate) $path: Path,)*
+            /// Whether `explain_segv` was set by name, and not only by a preset.
+            names_explain_segv: Uncompared,
         }
 
         /// An index into `KEYS`.
@@ -153,6 +167,7 @@ macro_rules! options {
             pub(crate) const DEFAULT: Self = Self {
                 $($name: $default,)*
                 $($path: Path::new($file).unwrap(),)*
+                names_explain_segv: Uncompared(false),
             };
 
             $(
@@ -170,6 +185,7 @@ macro_rules! options {
                             concat!("slimguard: ", stringify!($name), " is out of range"),
                         );
                         self.$name = value;
+                        self.names_explain_segv.0 |= matches!(Id::$name, Id::explain_segv);
                         self
                     }
                 )?
@@ -209,6 +225,7 @@ macro_rules! options {
                         None => return false,
                     },)*
                 }
+                self.names_explain_segv.0 |= matches!(id, Id::explain_segv);
                 true
             }
         }
@@ -244,7 +261,7 @@ options! {
         /// In C and C++, check the size and the family (malloc, new or new array) at each free.
         check_delete, with_check_delete: bool = false, Kind::Switch, Live;
         /// In C and C++, stop a call such as memcpy or read that would leave its block.
-        check_copies, with_check_copies: CheckCopies = CheckCopies::Writes, Kind::COPIES, Process;
+        check_copies, with_check_copies: CheckCopies = CheckCopies::Most, Kind::COPIES, Process;
         /// Return empty pages to the kernel.
         release, with_release: bool = true, Kind::Switch, Live;
         /// Blocks of this size or more get a guarded mapping of their own.
@@ -374,6 +391,13 @@ impl Options {
     pub fn get(&self, key: &str) -> Result<impl fmt::Display + '_, OptionError> {
         let unknown = OptionError::new(Problem::UnknownKey, key.as_bytes());
         Ok(self.value(Id::find(key.as_bytes()).ok_or(unknown)?))
+    }
+
+    /// Whether a process that starts with these options explains a `SIGSEGV`. One that collects its faults
+    /// does unless it was told not to, since a guard page would otherwise end it without a word.
+    pub(crate) fn explains_segv(&self) -> bool {
+        let collects_faults = self.on_fault == OnFault::Report || self.log().is_some();
+        self.explain_segv || collects_faults && !self.names_explain_segv.0
     }
 
     /// Whether a live heap with these options may switch to `new`.

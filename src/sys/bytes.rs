@@ -1,5 +1,8 @@
 //! Wiping and verifying memory.
 
+use core::mem::transmute;
+
+use super::roots::{self, EXPORTS_COPIES, Unchecked};
 use super::vector::{VECTOR, Vector};
 use crate::mode::usually;
 
@@ -153,6 +156,48 @@ pub(super) unsafe fn for_each_written(start: *const u8, len: usize, visit: impl 
     visit(from, len - from);
 }
 
+/// `memset`, for bytes of a block that is not live, which a checked copy would refuse.
+///
+/// # Safety
+/// The range is writable, and the caller's alone.
+#[inline(always)]
+pub(super) unsafe fn set(start: *mut u8, byte: u8, len: usize) {
+    type Memset = unsafe extern "C" fn(*mut u8, i32, usize) -> *mut u8;
+    // SAFETY: as the caller promised, and that is the function's type.
+    unsafe {
+        match EXPORTS_COPIES {
+            true => {
+                _ = transmute::<*mut (), Memset>(roots::unchecked(Unchecked::Memset))(
+                    start,
+                    byte.into(),
+                    len,
+                )
+            }
+            false => start.write_bytes(byte, len),
+        }
+    }
+}
+
+/// `memmove`, likewise.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    type Memmove = unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8;
+    // SAFETY: as the caller promised, and that is the function's type.
+    unsafe {
+        match EXPORTS_COPIES {
+            true => {
+                _ = transmute::<*mut (), Memmove>(roots::unchecked(Unchecked::Memmove))(
+                    to, from, len,
+                )
+            }
+            false => to.copy_from(from, len),
+        }
+    }
+}
+
 /// Zeroes a range.
 ///
 /// # Safety
@@ -162,10 +207,10 @@ pub(super) unsafe fn wipe(start: *mut u8, len: usize) {
     #[inline(never)]
     unsafe fn wipe_long(start: *mut u8, len: usize) {
         // SAFETY: each part lies inside the range.
-        unsafe { for_each_written(start, len, |at, len| start.add(at).write_bytes(0, len)) }
+        unsafe { for_each_written(start, len, |at, len| set(start.add(at), 0, len)) }
     }
     // SAFETY: as the caller promised.
-    unsafe { if len < 2 * PAGE { start.write_bytes(0, len) } else { wipe_long(start, len) } }
+    unsafe { if len < 2 * PAGE { set(start, 0, len) } else { wipe_long(start, len) } }
 }
 
 /// Asks for the cache line of an address, which need not be valid.

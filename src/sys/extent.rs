@@ -259,7 +259,7 @@ impl Extent {
     pub(crate) fn fill(&self, from: usize, byte: u8) {
         if from < self.size {
             // SAFETY: the range lies inside the block.
-            unsafe { self.block.add(from).write_bytes(byte, self.size - from) };
+            unsafe { bytes::set(self.block.as_ptr().add(from), byte, self.size - from) };
         }
     }
 
@@ -269,7 +269,7 @@ impl Extent {
         let (from, len) = (other.block.as_ptr(), self.size.min(other.size));
         // SAFETY: both blocks are ours, and at least this long.
         unsafe {
-            let copy = |at: usize, len| self.block.as_ptr().add(at).copy_from(from.add(at), len);
+            let copy = |at: usize, len| bytes::copy(self.block.as_ptr().add(at), from.add(at), len);
             match self.contents {
                 Contents::Zero if len > bytes::PAGE => bytes::for_each_written(from, len, copy),
                 _ => copy(0, len),

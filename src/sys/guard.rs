@@ -104,12 +104,11 @@ pub(super) unsafe fn close_regardless(start: usize, len: usize) -> Fence {
 pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
     let charge = |splits: usize| (splits < BUDGET).then_some(splits + 1);
     if is_due() && SPLITS.fetch_update(Relaxed, Relaxed, charge).is_ok() {
-        // SAFETY: the caller owns the range. A failure may have closed a part of it, and while
-        // that can't be undone the fence counts as made, so that nobody uses the range.
-        if unsafe {
-            memory::protect(start, len, Access::None)
-                || len > page_size() && !memory::protect(start, len, Access::ReadWrite)
-        } {
+        // SAFETY: the caller owns the range.
+        let undo = || unsafe { memory::protect(start, len, Access::ReadWrite) };
+        // SAFETY: likewise.
+        if unsafe { memory::protect(start, len, Access::None) } || is_left_closed(start, len, undo)
+        {
             return Fence::Protected;
         }
         Fence::Protected.forget();
@@ -124,13 +123,17 @@ pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
 /// # Safety
 /// The caller owns the range, and doesn't need its contents.
 pub(super) unsafe fn install_region(start: usize, len: usize) -> bool {
-    // SAFETY: the caller gave up the contents. The kernel refuses a locked part only after it has
-    // guarded what comes before, and while that can't be undone the region counts as made.
+    // SAFETY: the caller owns the range, and gave up the contents.
+    let advise = |advice| unsafe { memory::advise(start, len, advice) }.is_ok();
     regions_work()
-        && unsafe {
-            memory::advise(start, len, MADV_GUARD_INSTALL).is_ok()
-                || len > page_size() && memory::advise(start, len, MADV_GUARD_REMOVE).is_err()
-        }
+        && (advise(MADV_GUARD_INSTALL) || is_left_closed(start, len, || advise(MADV_GUARD_REMOVE)))
+}
+
+/// Follows a call that failed to close a range. The kernel may have closed its first pages, and if `undo`
+/// can't open them, the fence counts as made so that nobody uses the range. A sandbox that refuses both calls
+/// has closed nothing, which only a look at the first page shows.
+fn is_left_closed(start: usize, len: usize, undo: impl FnOnce() -> bool) -> bool {
+    len > page_size() && !undo() && !memory::is_readable(start)
 }
 
 /// Removes any guard regions from a range, such as the program may have put there.

@@ -3,7 +3,7 @@
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::store;
+use super::{bytes, store};
 use crate::mode::usually;
 
 /// Like `Vec<T>`, without an allocator.
@@ -130,7 +130,11 @@ impl<T, const FIRST_BYTES: usize> MappedVec<T, FIRST_BYTES> {
         // SAFETY: those were elements of `other`, and there is room for them.
         unsafe {
             other.end = other.end.sub(count);
-            other.end.copy_to_nonoverlapping(self.end, count);
+            bytes::copy(
+                self.end.as_ptr().cast(),
+                other.end.as_ptr().cast(),
+                count * size_of::<T>(),
+            );
             self.end = self.end.add(count);
         }
     }

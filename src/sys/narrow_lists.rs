@@ -44,6 +44,7 @@ impl NarrowLists {
         /// It also acts if `work` unwinds.
         struct Loan<'a>(&'a mut Lists, Shape);
         impl Drop for Loan<'_> {
+            #[inline(always)]
             fn drop(&mut self) {
                 if self.0.drawn.shape() != self.1 || self.0.freed.shape() != self.1 {
                     *self.0 = Lists::NONE;

@@ -14,20 +14,25 @@ use super::host::{self, syscall};
 use super::lock::Lock;
 use super::page_map::PageMap;
 use super::region::Region;
-use super::upper::Process;
+use super::upper::{Above, Process, Upper};
 use super::{ClockFunction, metadata, process};
 use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
+
+/// Whether `memset` and `memmove` may be the C library's checked ones.
+pub(super) const EXPORTS_COPIES: bool = cfg!(feature = "_capi");
 
 /// It fills the largest page that the processor may have.
 #[repr(C)]
 #[cfg_attr(target_arch = "x86_64", repr(align(4096)))]
 #[cfg_attr(not(target_arch = "x86_64"), repr(align(65536)))]
 struct Roots {
-    /// These four are written before `hidden`, and only read after it. The keys are the canaries'.
+    /// These five are written before `hidden`, and only read after it. The keys are the canaries'.
     keys: Keys,
     has_aes: AtomicBool,
     single_threaded: atomic::AtomicPtr<AtomicU8>,
     clock: atomic::AtomicPtr<()>,
+    /// libc's own `memset` and `memmove`, where this library exports checked ones.
+    unchecked: [atomic::AtomicPtr<()>; 2],
     hidden: AtomicPtr<u8>,
     /// It is never null, so that a lookup need not ask whether anything has started.
     regions: AtomicPtr<RegionMap>,
@@ -47,6 +52,10 @@ static ROOTS: Roots = Roots {
     has_aes: AtomicBool::new(false),
     single_threaded: atomic::AtomicPtr::new((&raw const MAY_HAVE_THREADS).cast_mut()),
     clock: atomic::AtomicPtr::new(core::ptr::null_mut()),
+    unchecked: [
+        atomic::AtomicPtr::new(libc::memset as _),
+        atomic::AtomicPtr::new(libc::memmove as _),
+    ],
     hidden: AtomicPtr::new(core::ptr::null_mut()),
     regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut()),
 };
@@ -130,6 +139,18 @@ pub(super) fn keys() -> &'static Keys {
     &ROOTS.keys
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Unchecked {
+    Memset,
+    Memmove,
+}
+
+/// The address of a function that doesn't ask for a live block.
+#[inline(always)]
+pub(super) fn unchecked(which: Unchecked) -> *mut () {
+    ROOTS.unchecked[which as usize].load(Relaxed)
+}
+
 /// Whether the processor has AES. It is false if there is no memory to start.
 pub(crate) fn has_aes() -> bool {
     get_or_start::<Draws>().is_some() && ROOTS.has_aes.load(Relaxed)
@@ -179,14 +200,27 @@ fn start() -> Option<()> {
     let flag = process::single_threaded_flag().unwrap_or(&MAY_HAVE_THREADS);
     ROOTS.single_threaded.store(core::ptr::from_ref(flag).cast_mut(), Relaxed);
     ROOTS.clock.store(host::clock().map_or(core::ptr::null_mut(), |f| f as _), Relaxed);
+    for (root, name) in ROOTS.unchecked.iter().zip(["memset", "memmove"]) {
+        if EXPORTS_COPIES && let Some(address) = Above::libc_function(name) {
+            root.store(address as _, Relaxed);
+        }
+    }
     ROOTS.regions.store(hidden.as_ptr().wrapping_add(part::REGION_MAP.0).cast(), Release);
     ROOTS.hidden.store(hidden.as_ptr(), Release);
-    let start = &raw const ROOTS as usize;
-    if page <= size_of::<Roots>() && start.is_multiple_of(page) {
-        // SAFETY: the page holds nothing else, and nothing writes to it again.
-        let _ = unsafe {
-            syscall(libc::SYS_mprotect, [start, page, libc::PROT_READ as usize, 0, 0, 0])
-        };
-    }
+    // SAFETY: nothing writes to it again.
+    unsafe { seal(&ROOTS) };
     Some(())
+}
+
+/// Makes a static read-only, if it fills whole pages and the system allows.
+///
+/// # Safety
+/// Nothing writes to it again.
+pub(crate) unsafe fn seal<T>(value: &'static T) {
+    let (start, len) = (core::ptr::from_ref(value).addr(), size_of::<T>());
+    if (start | len).is_multiple_of(process::page_size()) {
+        // SAFETY: the pages hold nothing else.
+        let _ =
+            unsafe { syscall(libc::SYS_mprotect, [start, len, libc::PROT_READ as usize, 0, 0, 0]) };
+    }
 }

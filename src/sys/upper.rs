@@ -27,6 +27,8 @@ pub(crate) trait Upper {
     type Cache: Send + 'static;
     type Own: 'static;
 
+    /// The address of libc's own function, if the program is dynamic.
+    fn libc_function(name: &str) -> Option<usize>;
     fn thread_ended(thread: &State<Self::Cache, Self::Own>);
     /// Runs when the process exits, or when a library that has this code in it is unloaded.
     fn process_ending();

@@ -14,6 +14,8 @@ cases!("copies.c" with CHECKING =>
     reads_can_be_cancelled,
     copies_in_a_signal_handler,
     the_pointers_are_read_only,
+    libc_is_as_it_was,
+    a_text_is_made_once,
 );
 
 /// Runs a case's correct twin, which must be clean, and then the case with its bug.
@@ -33,9 +35,7 @@ fn calls() -> Run {
 /// The checked functions that this libc has, of the `writers` or the `readers`.
 fn functions(which: &str) -> Vec<String> {
     let listing = calls().arg(which).run();
-    let is_variadic = |name: &str| name.contains("printf") && !name.contains('v');
-    let names = listing.clean().stdout.lines().filter(|name| !(portable() && is_variadic(name)));
-    let names: Vec<_> = names.map(String::from).collect();
+    let names: Vec<_> = listing.clean().stdout.lines().map(String::from).collect();
     assert!(names.len() > 25, "{names:?}");
     names
 }
@@ -95,9 +95,66 @@ fn tcp_discards_without_writing() {
 }
 
 #[test]
-fn only_all_checks_reads() {
+fn each_level_checks_the_reads_that_it_names() {
+    let cases = [("over_read", 31), ("output", 1), ("over_read", 32), ("over_read", 300_001)];
+    for (options, first_checked) in [("check_copies=all", 0), ("", 1), ("check_copies=writes", 4)] {
+        for (at, (case, size)) in cases.into_iter().enumerate() {
+            let outcome = commit(under(options), case, size);
+            _ = if at >= first_checked {
+                outcome.aborted_with("overflow")
+            } else {
+                outcome.clean()
+            };
+        }
+    }
     commit(under("check_copies=all"), "out_of_freed", 21).aborted_with("use after free");
-    commit(under("check_copies=writes"), "out_of_freed", 21).clean();
+    commit(under(""), "out_of_freed", 33).aborted_with("use after free");
+}
+
+#[test]
+fn default_checks_the_long_reads_of_every_function_but_a_format() {
+    for name in functions("readers").iter().filter(|name| !name.contains("printf")) {
+        let run = |bug: u8| calls().arg("out_of_block").arg(200).arg(bug).arg(name).run();
+        run(0).clean();
+        run(1).aborted_with("overflow").says(&format!("    {name} would read "));
+    }
+}
+
+#[test]
+fn a_range_that_starts_between_blocks_is_put_down_to_the_nearest() {
+    for (size, len) in [(24, 24), (100, 8), (100, 100), (5000, 40), (300_000, 100)] {
+        for _ in 0..10 {
+            let run = under("")().arg("well_before_the_start").arg(size).arg(1).arg(len);
+            run.run().aborted_with("underflow").says("offset -32");
+        }
+    }
+}
+
+#[test]
+fn a_read_is_checked_without_memory_for_a_spare_buffer() {
+    for size in [21, 5000, 300_001] {
+        let run = |bug: u8| under("")().arg("read_without_memory").arg(size).arg(bug).run();
+        if !run(0).skipped() {
+            run(0).clean();
+            run(1).aborted_with("overflow").says("read would write");
+        }
+    }
+}
+
+#[test]
+fn a_text_that_is_appended_to_is_checked() {
+    for size in SIZES.into_iter().filter(|_| !musl()) {
+        commit(under(""), "appended", size).aborted_with("overflow").says("sprintf would write");
+    }
+}
+
+#[test]
+fn a_constructor_that_runs_first_is_checked_and_keeps_its_pointers() {
+    let early = fixture_with("copy_wrapper.c", &["-shared", "-DEARLY"]);
+    let run = |options| under(options)().preload(&early).arg("a_library_keeps_its_pointers");
+    run("").run().clean();
+    run("").env("BUG", "1").run().aborted_with("overflow").says("memset would write");
+    run("check_copies=off").env("BUG", "1").run().clean();
 }
 
 #[test]
@@ -113,10 +170,8 @@ fn a_report_names_the_call_the_block_and_its_origin() {
     first_frame(&outcome, "detected in memcpy, called from:", "(store_reply+");
     first_frame(&outcome, "allocated at:", "(make_buffer+");
     first_frame(&commit(under(""), "past_the_end", 24), "called from:", "(store_reply+");
-    if !portable() {
-        let outcome = commit(under("preset=debug"), "printed", 24);
-        first_frame(outcome.says("(main+"), "detected in sprintf, called from:", "(print_reply+");
-    }
+    let outcome = commit(under("preset=debug"), "printed", 24);
+    first_frame(outcome.says("(main+"), "detected in sprintf, called from:", "(print_reply+");
 }
 
 #[test]
@@ -127,16 +182,19 @@ fn named_heaps_are_checked() {
 #[test]
 fn off_leaves_the_calls_to_libc_and_the_overflow_to_the_canary() {
     for options in ["check_copies=off", "preset=light"] {
-        under(options)().arg("calls_go_straight_to_libc").run().clean();
+        under(options)().arg("formats_keep_their_arguments").run().clean();
         commit(under(options), "string_then_free", 21).aborted_with("overflow").says("in free");
     }
 }
 
 #[test]
-fn start_up_leaves_every_mapping_as_protected_as_it_was() {
-    let [on, off] = ["", "check_copies=off"].map(|o| under(o)().arg("protections").run());
-    if !on.skipped() {
-        assert_eq!(on.clean().stdout, off.clean().stdout);
+fn libc_gets_back_the_protection_that_it_had() {
+    let plain = program(fixture("copies.c")).args(["protections", "0"]).run();
+    for opens in ["0", "1"] {
+        let outcome = under("")().args(["protections", opens]).run();
+        if !outcome.skipped() {
+            assert_eq!(outcome.clean().stdout, plain.clean().stdout);
+        }
     }
 }
 
@@ -165,22 +223,16 @@ fn copies_are_checked_beside_a_library_that_wraps_them() {
     let wrapper = fixture_with("copy_wrapper.c", &["-shared", "-DWRAP"]);
     for [first, second] in [[library(), wrapper.clone()], [wrapper, library()]] {
         let run = || program(fixture("copies.c")).preload(&first).preload(&second);
+        run().options("preset=fast").args(["through_a_wrapper", "21", "0"]).run().clean();
         commit(run, "through_a_wrapper", 21).aborted_with("overflow").says("memset would write");
     }
 }
 
 #[test]
-fn a_system_that_refuses_the_binding_still_runs_the_program() {
-    if portable() && !musl() {
-        return skip("the portable build rebinds malloc at start-up too, and complains of that");
-    }
+fn the_checks_need_no_change_to_any_protection() {
     let refuser = fixture_with("copy_wrapper.c", &["-shared", "-DREFUSE"]);
-    for allowed in ["0", "1", "2"] {
-        let run = |options| under(options)().preload(&refuser).env("ALLOWED", allowed);
-        commit(|| run("preset=strict"), "string_then_free", 21).aborted_with("overflow");
-        let outcome = run("verbose=on").arg("the_allocator_is_not_checked").run();
-        outcome.succeeded().says("some calls go unchecked");
-    }
+    let run = under("")().preload(&refuser).args(["past_the_end", "21", "1"]);
+    run.run().killed_by(libc::SIGABRT).says("memcpy would write");
 }
 
 #[test]
@@ -192,10 +244,10 @@ fn a_plugin_that_holds_the_archive_leaves_nothing_behind() {
 }
 
 #[test]
-fn the_archive_checks_a_dynamic_program() {
+fn the_archive_alone_leaves_the_calls_to_libc() {
     let path = fixture_with("copies.c", &[static_library().to_str().unwrap()]);
     let run = || program(&path).options("preset=strict");
-    commit(run, "string_then_free", 21).aborted_with("overflow").says("strcpy would write");
+    commit(run, "string_then_free", 21).aborted_with("overflow").says("in free");
     run().arg("the_allocator_is_not_checked").run().clean();
     let wrapper = fixture_with("copy_wrapper.c", &["-shared", "-DWRAP"]);
     run().preload(wrapper).args(["through_a_wrapper", "21", "0"]).run().clean();

@@ -81,8 +81,26 @@ fn bad_alloc_reaches_a_library_that_a_c_program_loaded_privately() {
 #[test]
 fn the_portable_build_serves_cxx() {
     let portable = library_with("portable", &[]).join("libslimguard.so");
-    for case in ["every_form", "failure_throws_or_gives_null"] {
+    for case in ["every_form", "failure_throws_or_gives_null", "aligned_sizes_near_the_limit_fail"]
+    {
         let run = program(fixture("operators.cc")).preload(&portable);
         run.arg(case).options("preset=strict").run().clean();
+    }
+}
+
+#[test]
+fn a_library_with_private_operators_is_not_reported() {
+    let script = scratch("private-new").join("exports");
+    std::fs::write(&script, "{ global: make*; destroy*; local: *; };").unwrap();
+    let hides = format!("-Wl,--version-script={}", script.display());
+    for way in [["-static-libstdc++", "-O0"], ["-static-libstdc++", "-O2"], ["-DBY_HAND", "-O0"]] {
+        let module =
+            fixture_with("private_new.cc", &["-shared", "-DLIBRARY", &hides, way[0], way[1]]);
+        let host = fixture_with("private_new.cc", &[module.to_str().unwrap()]);
+        for options in ["preset=strict", "preset=debug"] {
+            for case in ["from_the_library", "to_the_library"] {
+                preloaded(&host).arg(case).options(options).run().clean();
+            }
+        }
     }
 }

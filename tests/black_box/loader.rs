@@ -32,6 +32,17 @@ fn a_deeply_bound_module_shares_the_heap_and_keeps_its_other_symbols() {
 }
 
 #[test]
+fn no_lookup_finds_glibc_s_heap() {
+    if has_glibc() {
+        for module in ["libc.so.6".into(), module("-DPLUGIN")] {
+            preloaded(fixture("loader.c")).arg("uses_a_handle").args([module]).run().clean();
+        }
+        let host = preloaded(fixture("loader.c")).preload(module("-DWRAPPER"));
+        host.arg("frees_through_a_later_library").run().clean();
+    }
+}
+
+#[test]
 fn a_deeply_bound_module_trades_cxx_objects() {
     let plugin = fixture_with("deepbind.cc", &["-shared", "-DPLUGIN"]);
     for options in PRESETS {
@@ -63,10 +74,22 @@ fn a_program_with_its_own_allocator_keeps_the_functions_that_are_built_on_it() {
 }
 
 #[test]
-fn a_fork_handler_from_before_the_first_malloc_may_wait_for_an_allocation() {
-    if portable() {
-        return skip("the portable build doesn't see other fork handlers");
+fn a_program_with_its_own_allocator_is_told_that_it_is_not_served() {
+    let outcome = preloaded(fixture("own_malloc.c")).options("verbose=on,leaks=on").run();
+    outcome.succeeded().says("is not served").never_says("is in use").never_says("lost:");
+    if has_glibc() {
+        let wrapped = program(fixture("loader.c")).preload(module("-DWRAPPER")).preload(library());
+        wrapped
+            .arg("is_wrapped")
+            .options("verbose=on")
+            .run()
+            .says("is in use")
+            .never_says("not served");
     }
+}
+
+#[test]
+fn a_fork_handler_from_before_the_first_malloc_may_wait_for_an_allocation() {
     // Constructors run in the reverse of this order.
     let host = preloaded(fixture("loader.c")).preload(module("-DEARLY"));
     host.arg("forks_under_an_early_handler").run().clean();

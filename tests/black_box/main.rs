@@ -17,6 +17,7 @@ macro_rules! cases {
     )+};
 }
 
+mod audience;
 mod config;
 mod contract;
 mod copies;
@@ -24,8 +25,10 @@ mod cxx;
 mod defences;
 mod examples;
 mod extras;
+mod forks;
 mod hardship;
 mod heaps;
+mod jemalloc;
 mod kernels;
 mod large;
 mod leaks;

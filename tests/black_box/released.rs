@@ -114,6 +114,8 @@ fn assert_shows(run: Run, expected: &[&str]) -> Outcome {
 #[test]
 fn every_preset_gives_the_values_that_it_did() {
     for line in released("8577fcf", "presets.txt").lines() {
+        // `default` has gained the checks of long reads.
+        let line = line.replace("check_copies=writes", "check_copies=most");
         let words: Vec<_> = line.split(' ').collect();
         let run = program(built("8577fcf")).options(format!("preset={}", words[0]));
         assert_shows(run, &words[1..]).clean();

@@ -109,6 +109,16 @@ fn explain_segv_names_the_cause_and_passes_the_signal_on() {
 }
 
 #[test]
+fn a_process_that_collects_its_faults_explains_a_segv_unless_told_not_to() {
+    let log = scratch("segv-log").join("log");
+    let read_past = |options: &str| commit("heartbleed", 200_001, options);
+    read_past("preset=strict,on_fault=report").killed_by(SIGSEGV).reported("guard page hit");
+    read_past("on_fault=report,explain_segv=off").killed_by(SIGSEGV).never_says("slimguard:");
+    read_past(&format!("log={log:?}")).killed_by(SIGSEGV);
+    assert!(std::fs::read_to_string(log).unwrap().contains("guard page hit"));
+}
+
+#[test]
 fn explain_segv_leaves_other_crashes_alone() {
     for case in ["null_dereference", "raised_segv"] {
         run(case, "explain_segv=on").killed_by(SIGSEGV).never_says("slimguard:");

@@ -60,7 +60,9 @@ fn use_after_free_is_stopped() {
 /// `std` installs a handler of its own just after the first allocation.
 #[test]
 fn explain_segv_works_beside_the_handler_of_std() {
-    for (size, options) in [(32, "preset=debug"), (200_001, "explain_segv=on")] {
+    for (size, options) in
+        [(32, "preset=debug"), (200_001, "explain_segv=on"), (200_001, "on_fault=report")]
+    {
         run("write_after_free", size, 1, options)
             .killed_by(libc::SIGSEGV)
             .reported("use after free");
@@ -69,8 +71,10 @@ fn explain_segv_works_beside_the_handler_of_std() {
     outcome.reported("use after free").says("`slimguard symbolize`");
     outcome.check(outcome.status.code() == Some(9), "the status of the program's handler");
     if !emulated() {
-        let outcome = run("stack_overflow", 0, 0, "explain_segv=on");
-        outcome.says("has overflowed its stack").never_says("slimguard:");
+        for options in ["explain_segv=on", "on_fault=report"] {
+            let outcome = run("stack_overflow", 0, 0, options);
+            outcome.says("has overflowed its stack").never_says("slimguard:");
+        }
     }
 }
 
@@ -98,8 +102,10 @@ fn a_no_std_program_works_and_can_refuse_the_variable() {
 #[test]
 fn a_named_heap_that_comes_first_leaves_the_global_options_in_force() {
     let run = program(rust_fixture("bare")).arg("named_heap_first");
-    let outcome = run.options("on_fault=abort").run();
+    let log = scratch("named-heap-first").join("log");
+    let outcome = run.options(format!("on_fault=abort,verbose=on,log={log:?}")).run();
     assert_eq!(outcome.succeeded().reported("double free").stdout, "499500\n");
+    outcome.never_says("is in use").check(!log.exists(), "the variable to go unread");
 }
 
 #[test]

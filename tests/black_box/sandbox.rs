@@ -81,6 +81,13 @@ fn a_sandbox_costs_only_the_diagnostics_that_it_forbids() {
 }
 
 #[test]
+fn guards_survive_a_filter_that_refuses_their_advice() {
+    for options in PRESETS {
+        case("guards_without_the_advice").options(options).run().clean_or_skipped();
+    }
+}
+
+#[test]
 fn man_formats_a_page() {
     if !native() || !installed("man") || !installed("groff") {
         return;

@@ -20,21 +20,23 @@ pub fn library() -> PathBuf {
 
 /// `target/release/libslimguard.a`, built from the current sources.
 pub fn static_library() -> PathBuf {
-    library_with("", &[]).join("libslimguard.a")
+    c_library(["slimguard-archive", "libslimguard.a"], "", &[]).join("libslimguard.a")
 }
 
-/// The folder of both libraries, built with more cargo features and with variables set.
+/// The folder of the shared library, built with more cargo features and with variables set.
 pub fn library_with(features: &str, variables: &[(&str, &str)]) -> PathBuf {
-    once(&unique("library", (features, variables)), |folder| {
+    c_library(["slimguard-capi", "libslimguard.so"], features, variables)
+}
+
+fn c_library([package, file]: [&str; 2], features: &str, variables: &[(&str, &str)]) -> PathBuf {
+    once(&unique(package, (features, variables)), |folder| {
         let features = format!("{features} {}", setting("FEATURES").unwrap_or_default());
         let _lock = lock("library");
         let mut cargo = cargo(root(), "library");
-        cargo.args(["--package", "slimguard-capi", "--features", &features]);
+        cargo.args(["--package", package, "--features", &features]);
         succeed(cargo.envs(variables.iter().copied()));
         fs::create_dir_all(folder).unwrap();
-        for name in ["libslimguard.so", "libslimguard.a"] {
-            publish(&folder.join(name), |to| copy(&products("library").join(name), to));
-        }
+        publish(&folder.join(file), |to| copy(&products("library").join(file), to));
     })
 }
 

@@ -1,39 +1,16 @@
 //! `sprintf` and its relatives, whose length is known only once the text has been made.
+//!
+//! Where a call could leave its block, the text is made once, by `vsnprintf` with the block's room as the
+//! bound, and the length that it returns shows whether all of it fitted.
 
-use core::ffi::c_int;
-use core::mem::MaybeUninit;
+use core::ffi::{CStr, c_int};
 
-use super::table::Id;
-use super::{Call, checks_reads, original, refusal, room};
-
-/// A text that is shorter than this is made only once.
-const DRAFT: usize = 512;
-
-/// A `va_list`, as the ABI lays it out. Functions get a pointer to it, and a copy is a `va_copy`.
-#[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct List {
-    pub(super) general_offset: u32,
-    pub(super) vector_offset: u32,
-    pub(super) stack: *const u8,
-    pub(super) registers: *const u8,
-}
-
-/// A `va_list`, as the ABI lays it out. Functions get a pointer to it, and a copy is a `va_copy`.
-#[cfg(target_arch = "aarch64")]
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct List {
-    pub(super) stack: *const u8,
-    pub(super) general_end: *const u8,
-    pub(super) vector_end: *const u8,
-    pub(super) general_offset: i32,
-    pub(super) vector_offset: i32,
-}
+use super::list::List;
+use super::{Call, Level, level, refusal, room};
+use crate::wrapped::{Id, is_wrapped, next};
 
 /// Which arguments a function has between its buffer and its format.
-pub(super) trait Form {
+pub(crate) trait Form {
     /// The most bytes to write.
     const BOUNDED: bool;
     /// glibc's flag, and the size of the object as the compiler knew it.
@@ -42,11 +19,11 @@ pub(super) trait Form {
     const NAMED: usize = 2 + Self::BOUNDED as usize + 2 * Self::FORTIFIED as usize;
 }
 
-pub(super) struct Has<const BOUNDED: bool, const FORTIFIED: bool>;
-pub(super) type Unbounded = Has<false, false>;
-pub(super) type Bounded = Has<true, false>;
-pub(super) type FortifiedUnbounded = Has<false, true>;
-pub(super) type FortifiedBounded = Has<true, true>;
+pub(crate) struct Has<const BOUNDED: bool, const FORTIFIED: bool>;
+pub(crate) type Unbounded = Has<false, false>;
+pub(crate) type Bounded = Has<true, false>;
+pub(crate) type FortifiedUnbounded = Has<false, true>;
+pub(crate) type FortifiedBounded = Has<true, true>;
 
 impl<const BOUNDED: bool, const FORTIFIED: bool> Form for Has<BOUNDED, FORTIFIED> {
     const BOUNDED: bool = BOUNDED;
@@ -64,7 +41,7 @@ pub(super) struct Print {
 }
 
 /// `vsprintf` and the other forms that take a `va_list`.
-pub(super) unsafe extern "C" fn with_list<const ID: usize, F: Form>(
+pub(crate) unsafe extern "C" fn with_list<const ID: usize, F: Form>(
     first: usize,
     second: usize,
     third: usize,
@@ -76,7 +53,9 @@ pub(super) unsafe extern "C" fn with_list<const ID: usize, F: Form>(
     // SAFETY: the list follows the format, and the arguments are the caller's.
     unsafe {
         let list = *(arguments[F::NAMED] as *const List);
-        Print::new::<F>(&arguments, list).run(Call::here(ID))
+        type Next = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_int;
+        let forward = || next::<Next>(ID)(first, second, third, fourth, fifth, sixth);
+        Print::new::<F>(&arguments, list).run(Call::here(ID)).unwrap_or_else(forward)
     }
 }
 
@@ -93,70 +72,99 @@ impl Print {
         }
     }
 
+    /// The call's result, or `None` if it is to be passed on as it was made.
+    ///
     /// # Safety
     /// The arguments are those of a call of their form.
     #[inline(never)]
-    pub(super) unsafe fn run(&self, call: Call) -> c_int {
+    pub(super) unsafe fn run(&self, call: Call) -> Option<c_int> {
         let (room, bound) = (room(self.to.cast()), self.bound.unwrap_or(usize::MAX));
         let object_size = self.fortify.map_or(usize::MAX, |(_, size)| size);
-        // SAFETY: each buffer has room for what is written to it.
+        // SAFETY: the arguments are the caller's, and no more than `room` bytes go to `to`.
         unsafe {
-            if checks_reads() && call.source_length(self.format, usize::MAX).is_none() {
-                return refusal(-1);
+            if level() == Level::All && call.source_length(self.format, usize::MAX).is_none() {
+                return Some(refusal(-1));
             }
             if bound <= room {
-                return self.by_libc();
+                return None;
             }
-            // Bounding the call itself would break `sprintf(s, "%s more", s)`, which programs rely
-            // on although C forbids it: `snprintf` starts by emptying the buffer.
-            let mut draft = MaybeUninit::<[u8; DRAFT]>::uninit();
-            let draft = draft.as_mut_ptr().cast();
-            let Ok(len) = usize::try_from(self.redirected(draft, DRAFT).by_libc()) else {
-                // It will fail again, after an unknown amount of text.
-                return self.redirected(self.to, room.min(object_size)).by_libc();
+            let print = || {
+                // Another library's function has to see the call, so for its sake the text is only measured.
+                let made =
+                    (!is_wrapped(call.id)).then(|| self.in_place(room.min(object_size))).flatten();
+                let result = made.unwrap_or_else(|| self.bounded(self.to, 0));
+                match usize::try_from(result).map(|len| bound.min(len + 1)) {
+                    Ok(written) if written > room => Err(written),
+                    // libc ends the process for a fortified call that claims more than its object has.
+                    Ok(written) => {
+                        Ok(made.filter(|_| self.bound.unwrap_or(written) <= object_size))
+                    }
+                    Err(_) => Ok(Some(result)),
+                }
             };
-            let written = bound.min(len + 1);
-            if written > room {
-                call.report(self.to.cast(), written, true);
-                return refusal(-1);
-            }
-            if self.bound.is_some() || written > DRAFT.min(object_size) {
-                return self.by_libc();
-            }
-            self.to.copy_from_nonoverlapping(draft, written);
-            len as c_int
+            call.fill(self.to, room, print).unwrap_or_else(|| Some(refusal(-1)))
         }
     }
 
-    /// The same text, cut to `size` bytes at `to`.
-    fn redirected(&self, to: *mut u8, size: usize) -> Self {
-        Self { to, bound: Some(size), fortify: self.fortify.map(|(flag, _)| (flag, size)), ..*self }
+    /// Makes as much of the text as fits in `size` bytes, and returns what `sprintf` would.
+    ///
+    /// Programs rely on `sprintf(s, "%s more", s)` although C forbids it, and `vsnprintf` would start by
+    /// emptying `s`. So that is done by appending. `None` is for its rarer forms, which can't be.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and the buffer has `size` bytes.
+    unsafe fn in_place(&self, size: usize) -> Option<c_int> {
+        // SAFETY: the format is a string, and the list has what it asks for.
+        unsafe {
+            let format = CStr::from_ptr(self.format.cast()).to_bytes();
+            let mut rest = *self;
+            let begins_with_itself = self.bound.is_none()
+                && self.fortify.is_none()
+                && conversion(format).is_some_and(|(flags, kind)| {
+                    let stars = flags.iter().filter(|&&flag| flag == b'*').count();
+                    kind == b's'
+                        && (0..=stars).map(|_| rest.list.next_word()).last() == Some(self.to.addr())
+                });
+            if !begins_with_itself && self.format != self.to {
+                return Some(self.bounded(self.to, size));
+            }
+            let counts = |at| conversion(&format[at..]).is_some_and(|(_, kind)| kind == b'n');
+            if self.format == self.to || !format.starts_with(b"%s") || (0..format.len()).any(counts)
+            {
+                return None;
+            }
+            let kept = libc::strnlen(self.to.cast(), size);
+            rest.format = self.format.add(2);
+            let added = rest.bounded(self.to.add(kept), size - kept);
+            Some(if added < 0 { added } else { added.saturating_add(kept as c_int) })
+        }
     }
 
+    /// Makes the text, cut to `size` bytes at `to`.
+    ///
     /// # Safety
-    /// As for [`Self::run`], and the buffer has room.
-    unsafe fn by_libc(&self) -> c_int {
-        type Three<A, B, C> = unsafe extern "C" fn(*mut u8, A, B, C, *const u8, *mut List) -> c_int;
-        type Two<A, B> = unsafe extern "C" fn(*mut u8, A, B, *const u8, *mut List) -> c_int;
-        type One<A> = unsafe extern "C" fn(*mut u8, A, *const u8, *mut List) -> c_int;
-        type Plain = unsafe extern "C" fn(*mut u8, *const u8, *mut List) -> c_int;
-        let Self { to, format, mut list, .. } = *self;
+    /// As for [`Self::run`], and the buffer has `size` bytes.
+    unsafe fn bounded(&self, to: *mut u8, size: usize) -> c_int {
+        type Plain = unsafe extern "C" fn(*mut u8, usize, *const u8, *mut List) -> c_int;
+        type Fortified =
+            unsafe extern "C" fn(*mut u8, usize, c_int, usize, *const u8, *mut List) -> c_int;
+        // POSIX has it fail for a greater size, and no text is longer.
+        let (Self { format, mut list, .. }, size) = (*self, size.min(c_int::MAX as usize));
         // SAFETY: a libc that has one fortified form has them all.
         unsafe {
-            match (self.bound, self.fortify) {
-                (None, None) => original::<Plain>(Id::vsprintf as usize)(to, format, &mut list),
-                (Some(bound), None) => {
-                    original::<One<_>>(Id::vsnprintf as usize)(to, bound, format, &mut list)
-                }
-                (None, Some((flag, size))) => {
-                    let print = original::<Two<_, _>>(Id::__vsprintf_chk as usize);
-                    print(to, flag, size, format, &mut list)
-                }
-                (Some(bound), Some((flag, size))) => {
-                    let print = original::<Three<_, _, _>>(Id::__vsnprintf_chk as usize);
-                    print(to, bound, flag, size, format, &mut list)
-                }
+            match self.fortify {
+                None => next::<Plain>(Id::vsnprintf as usize)(to, size, format, &mut list),
+                Some((flag, _)) => next::<Fortified>(Id::__vsnprintf_chk as usize)(
+                    to, size, flag, size, format, &mut list,
+                ),
             }
         }
     }
+}
+
+/// The conversion that a format starts with: all that lies between the `%` and its letter, and that letter.
+fn conversion(format: &[u8]) -> Option<(&[u8], u8)> {
+    let rest = format.strip_prefix(b"%")?;
+    let len = rest.iter().position(|byte| !b"0123456789$-+ #'I.*hlLqjzt".contains(byte))?;
+    Some((rest.get(..len)?, *rest.get(len)?))
 }

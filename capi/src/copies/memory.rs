@@ -4,56 +4,87 @@ use core::ffi::c_int;
 
 use allocator::raw;
 
-use super::table::{Id, needs_no_lookup};
-use super::{Call, checks_reads, original};
+use super::Call;
+use super::settings::{is_quick, is_surely_off, surely_fits};
+use crate::wrapped::{Id, known_next, next};
 
-/// Up to this length, the jump to libc would cost about as much as the work.
-const SHORT: usize = 32;
+type Memmove = unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8;
+type Memset = unsafe extern "C" fn(*mut u8, c_int, usize) -> *mut u8;
 
 /// `mempcpy`, the wide copies and the fortified ones.
-pub(super) unsafe extern "C" fn copy<const ID: usize, T>(
+#[inline(never)]
+pub(crate) unsafe extern "C" fn copy<const ID: usize, T>(
     to: *mut T,
     from: *const T,
     count: usize,
     object_size: usize,
 ) -> *mut T {
-    type Original<T> = unsafe extern "C" fn(*mut T, *const T, usize, usize) -> *mut T;
+    type Next<T> = unsafe extern "C" fn(*mut T, *const T, usize, usize) -> *mut T;
     let call = Call::here(ID);
     if !(call.may_write(to, count) && call.may_read(from, count)) {
         return to;
     }
     // SAFETY: the arguments are the caller's.
-    unsafe { original::<Original<T>>(ID)(to, from, count, object_size) }
+    unsafe { next::<Next<T>>(ID)(to, from, count, object_size) }
 }
 
 /// `wmemset` and the fortified fills.
 #[inline(never)]
-pub(super) unsafe extern "C" fn fill<const ID: usize, T>(
+pub(crate) unsafe extern "C" fn fill<const ID: usize, T>(
     to: *mut T,
     value: c_int,
     count: usize,
     object_size: usize,
 ) -> *mut T {
-    type Original<T> = unsafe extern "C" fn(*mut T, c_int, usize, usize) -> *mut T;
+    type Next<T> = unsafe extern "C" fn(*mut T, c_int, usize, usize) -> *mut T;
     if !Call::here(ID).may_write(to, count) {
         return to;
     }
     // SAFETY: the arguments are the caller's.
-    unsafe { original::<Original<T>>(ID)(to, value, count, object_size) }
+    unsafe { next::<Next<T>>(ID)(to, value, count, object_size) }
 }
 
-/// `memcpy` and `memmove`. What is rare is a jump to another function, so this needs no stack frame.
-pub(super) unsafe extern "C" fn quick_copy<const ID: usize>(
-    to: *mut u8,
-    from: *const u8,
-    len: usize,
-) -> *mut u8 {
+// In these three, what is rare is a jump to another function, so they need no stack frame.
+
+#[unsafe(export_name = wrapper_name!(memcpy))]
+unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+    // SAFETY: the arguments are the caller's.
+    unsafe { copy_bytes::<{ Id::memcpy as usize }>(to, from, len) }
+}
+
+#[unsafe(export_name = wrapper_name!(memmove))]
+unsafe extern "C" fn memmove(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+    // SAFETY: the arguments are the caller's.
+    unsafe { copy_bytes::<{ Id::memmove as usize }>(to, from, len) }
+}
+
+#[unsafe(export_name = wrapper_name!(memset))]
+unsafe extern "C" fn memset(to: *mut u8, value: c_int, len: usize) -> *mut u8 {
+    const ID: usize = Id::memset as usize;
     // SAFETY: the arguments are the caller's.
     unsafe {
-        if needs_no_lookup(to.addr()) || !checks_reads() && raw::surely_fits(to.addr(), len) {
-            return move_bytes(to, from, len);
+        let passes = is_surely_off() || surely_fits(to, len);
+        match known_next(ID) {
+            _ if passes && is_quick(len) => set_short(to, value as u8, len),
+            Some(next) if passes => core::mem::transmute::<usize, Memset>(next)(to, value, len),
+            _ => fill::<ID, u8>(to, value, len, usize::MAX),
         }
-        check_both_and_copy::<ID>(to, from, len)
+    }
+}
+
+#[inline(always)]
+unsafe fn copy_bytes<const ID: usize>(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        if is_quick(len) && surely_fits(to, len) {
+            return move_short(to, from, len);
+        }
+        match known_next(ID) {
+            Some(next) if is_surely_off() => {
+                core::mem::transmute::<usize, Memmove>(next)(to, from, len)
+            }
+            _ => check_both_and_copy::<ID>(to, from, len),
+        }
     }
 }
 
@@ -63,30 +94,57 @@ unsafe extern "C" fn check_both_and_copy<const ID: usize>(
     from: *const u8,
     len: usize,
 ) -> *mut u8 {
-    let call = Call::here(ID);
-    let is_sure = raw::surely_fits(to.addr(), len) && raw::surely_fits(from.addr(), len);
-    if !(is_sure || call.may_write(to, len) && call.may_read(from, len)) {
-        return to;
-    }
     // SAFETY: the arguments are the caller's.
-    unsafe { move_bytes(to, from, len) }
+    unsafe {
+        if raw::surely_fits(to.addr(), len)
+            && raw::surely_fits(from.addr(), len)
+            && let Some(next) = known_next(ID)
+        {
+            return core::mem::transmute::<usize, Memmove>(next)(to, from, len);
+        }
+        copy::<ID, u8>(to, from, len, usize::MAX)
+    }
 }
 
-/// `memset`.
-pub(super) unsafe extern "C" fn quick_fill<const ID: usize>(
-    to: *mut u8,
-    value: c_int,
-    len: usize,
-) -> *mut u8 {
-    type Memset = unsafe extern "C" fn(*mut u8, c_int, usize) -> *mut u8;
-    // SAFETY: the arguments are the caller's, and each pair of stores lies within `len`.
-    unsafe {
-        if !needs_no_lookup(to.addr()) && !raw::surely_fits(to.addr(), len) {
-            return fill::<ID, u8>(to, value, len, usize::MAX);
+/// # Safety
+/// As for `memmove`.
+pub(super) unsafe fn copy_unchecked(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: as the caller promised.
+    unsafe { next::<Memmove>(Id::memmove as usize)(to, from, len) };
+}
+
+/// What takes the compiler's own calls while libc's functions are being looked for.
+pub(crate) fn stand_in(id: usize) -> Option<usize> {
+    // The accesses are volatile so that the compiler doesn't make the loops into calls.
+    unsafe extern "C" fn copy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+        for step in 0..len {
+            let at = if to.addr() <= from.addr() { step } else { len - 1 - step };
+            // SAFETY: both ranges have `len` bytes.
+            unsafe { to.add(at).write_volatile(from.add(at).read_volatile()) };
         }
-        let byte = value as u8;
+        to
+    }
+    unsafe extern "C" fn fill(to: *mut u8, value: c_int, len: usize) -> *mut u8 {
+        // SAFETY: the range has `len` bytes.
+        (0..len).for_each(|at| unsafe { to.add(at).write_volatile(value as u8) });
+        to
+    }
+    match id {
+        _ if id == Id::memset as usize => Some(fill as Memset as usize),
+        _ if id == Id::memcpy as usize || id == Id::memmove as usize => {
+            Some(copy as Memmove as usize)
+        }
+        _ => None,
+    }
+}
+
+/// # Safety
+/// As for `memset`, of up to 32 bytes.
+#[inline(always)]
+unsafe fn set_short(to: *mut u8, byte: u8, len: usize) -> *mut u8 {
+    // SAFETY: each pair of stores lies within `len`.
+    unsafe {
         match len {
-            _ if len > SHORT => return original::<Memset>(ID)(to, value, len),
             16.. => store_ends(to, len, [[byte; 16]; 2]),
             8.. => store_ends(to, len, [[byte; 8]; 2]),
             4.. => store_ends(to, len, [[byte; 4]; 2]),
@@ -101,16 +159,12 @@ pub(super) unsafe extern "C" fn quick_fill<const ID: usize>(
 /// It allows overlap even for `memcpy`, as the oldest version of that in glibc does.
 ///
 /// # Safety
-/// As for `memmove`.
+/// As for `memmove`, of up to 32 bytes.
 #[inline(always)]
-unsafe fn move_bytes(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
-    type Memmove = unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8;
+unsafe fn move_short(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
     // SAFETY: each pair of loads and of stores lies within `len`.
     unsafe {
         if len >= 16 {
-            if len > SHORT {
-                return original::<Memmove>(Id::memmove as usize)(to, from, len);
-            }
             store_ends(to, len, load_ends::<u128>(from, len));
         } else if len < 4 {
             if len != 0 {

@@ -1,25 +1,35 @@
 //! Checked copies: libc's functions that fill a buffer, each held to the bounds of its block.
 //!
-//! None of them is exported. At start-up, and only if `check_copies` asks for it, they are put in
-//! front of libc's own. So they cost nothing when they are off, never see the allocator's own
-//! calls, and stay out of the way of a static link.
+//! They are [exported](crate::wrapped) as ordinary symbols, and pass each call on to the next definition.
 //!
-//! Each has the contract of the function that it stands for. A refused call writes nothing. One
-//! replacement often serves a function and its fortified form, whose further arguments it passes on
+//! Each has the contract of the function that it stands for. A refused call writes nothing outside its
+//! block. One function often serves a name and its fortified form, whose further arguments it passes on
 //! unread: they are in registers, so it does no harm if the caller gave none.
 
-mod format;
-mod io;
-mod memory;
-mod strings;
-mod table;
-#[cfg(native_asm)]
-mod variadic;
+pub(crate) mod format;
+pub(crate) mod io;
+mod list;
+pub(crate) mod memory;
+mod settings;
+pub(crate) mod streams;
+pub(crate) mod strings;
+pub(crate) mod variadic;
 
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 
 use allocator::raw;
-use table::{checks_reads, hook};
+pub(crate) use settings::Settings;
+use settings::{Level, level};
+
+use crate::wrapped::NAMES;
+
+/// `check_copies=most` checks the source of a longer copy. Up to this length, the jump to libc would cost
+/// about as much as the work.
+const SHORT: usize = 32;
+
+/// The longest buffer that a refused `sprintf`, `fread` or `fgets` leaves as it was.
+const RESTORED: usize = 1024;
 
 /// One call of a checked function.
 #[derive(Clone, Copy)]
@@ -42,10 +52,18 @@ impl Call {
         self.admits(to.cast(), count.saturating_mul(size_of::<T>()), true)
     }
 
-    /// As [`Self::may_write`], if reads are checked.
+    /// Whether a copy may take `count` items from `from`.
     #[inline(always)]
     fn may_read<T>(self, from: *const T, count: usize) -> bool {
-        !checks_reads() || self.admits(from.cast(), count.saturating_mul(size_of::<T>()), false)
+        let len = count.saturating_mul(size_of::<T>());
+        let least = if len > SHORT { Level::Most } else { Level::All };
+        level() < least || self.admits(from.cast(), len, false)
+    }
+
+    /// Whether `len` bytes at `from` may leave the process.
+    #[inline(always)]
+    fn may_output(self, from: *const u8, len: usize) -> bool {
+        level() < Level::Most || self.admits(from.cast(), len, false)
     }
 
     #[inline(always)]
@@ -57,27 +75,42 @@ impl Call {
         fits
     }
 
+    /// Has `work` fill up to `room` bytes at `to`, for a call whose length shows only then. An error of
+    /// its is the length that the call needed. That is reported, and a short buffer gets its contents back.
+    ///
+    /// # Safety
+    /// `to` has that room.
+    #[inline(always)]
+    unsafe fn fill<T>(
+        self,
+        to: *mut u8,
+        room: usize,
+        work: impl FnOnce() -> Result<T, usize>,
+    ) -> Option<T> {
+        let mut saved = MaybeUninit::<[u8; RESTORED]>::uninit();
+        let (saved, len) = (saved.as_mut_ptr().cast(), if room <= RESTORED { room } else { 0 });
+        // SAFETY: both have `len` bytes.
+        let copy = |to, from| unsafe { memory::copy_unchecked(to, from, len) };
+        copy(saved, to);
+        let refuse = |&needed: &usize| {
+            copy(to, saved);
+            self.report(to.cast(), needed, true);
+        };
+        work().inspect_err(refuse).ok()
+    }
+
     #[cold]
     #[inline(never)]
     fn report(self, start: *const c_void, len: usize, is_write: bool) {
-        raw::report_range(hook(self.id).name(), start.addr(), len, is_write, self.caller);
+        raw::report_range(NAMES[self.id], start.addr(), len, is_write, self.caller);
     }
 }
 
-/// One copy of the lookup, for all but the most frequent functions.
+/// The bytes from `address` on that a call may touch. This is one copy of the lookup, for all but the most
+/// frequent functions.
 #[inline(never)]
 fn room(address: *const c_void) -> usize {
-    raw::room(address.addr())
-}
-
-/// libc's own version of a function in the table.
-///
-/// # Safety
-/// `F` is the type of a pointer to that function, and libc has the function.
-#[inline(always)]
-unsafe fn original<F: Copy>(id: usize) -> F {
-    // SAFETY: the address is stored before any replacement can be called.
-    unsafe { core::mem::transmute_copy(&hook(id).original()) }
+    if level() == Level::Off { usize::MAX } else { raw::room(address.addr()) }
 }
 
 /// What a refused call gives where it can fail: the kernel's answer to a bad buffer.

@@ -2,7 +2,8 @@
 
 use libc::wchar_t;
 
-use super::{Call, checks_reads, original, room};
+use super::{Call, Level, level, room};
+use crate::wrapped::{NAMES, next};
 
 /// No limit on a length.
 const ANY: usize = usize::MAX;
@@ -12,7 +13,7 @@ unsafe extern "C" {
 }
 
 /// A narrow or a wide character.
-pub(super) trait Character {
+pub(crate) trait Character: Default {
     /// The length of a string, or `limit` if that is less.
     ///
     /// # Safety
@@ -35,7 +36,7 @@ impl Character for wchar_t {
 }
 
 impl Call {
-    /// As [`Character::length`], of a string that the call reads. If reads are checked and the
+    /// As [`Character::length`], of a string that the call reads. If all reads are checked and the
     /// block ends first, that is reported as a read of one character more than the block has.
     ///
     /// # Safety
@@ -46,14 +47,15 @@ impl Call {
         text: *const C,
         limit: usize,
     ) -> Option<usize> {
-        let room = if checks_reads() { room(text.cast()) / size_of::<C>() } else { ANY };
+        let room = if level() == Level::All { room(text.cast()) / size_of::<C>() } else { ANY };
         // SAFETY: this reads no more than the call would.
         let length = unsafe { C::length(text, limit.min(room)) };
         if length == room && room < limit {
             self.report(text.cast(), (room + 1) * size_of::<C>(), false);
             return None;
         }
-        Some(length)
+        // With `most`, only the string's own length shows whether it is to be checked.
+        (room != ANY || self.may_read(text, limit.min(length + 1))).then_some(length)
     }
 
     /// Whether the string at `to` may grow by `count` characters and a NUL, or to `size` in all if
@@ -86,12 +88,13 @@ unsafe fn forward<C: Character, R>(
     refused: R,
     fits: impl FnOnce(Call, usize) -> bool,
 ) -> R {
-    type Original<C, R> = unsafe extern "C" fn(*mut C, *const C, usize, usize) -> R;
+    type Next<C, R> = unsafe extern "C" fn(*mut C, *const C, usize, usize) -> R;
     let call = Call::here(id);
     // SAFETY: the arguments are the caller's.
     unsafe {
-        match call.source_length(from, limit).is_some_and(|len| fits(call, len)) {
-            true => original::<Original<C, R>>(id)(to, from, third, fourth),
+        let passes = || call.source_length(from, limit).is_some_and(|len| fits(call, len));
+        match level() == Level::Off || passes() {
+            true => next::<Next<C, R>>(id)(to, from, third, fourth),
             false => refused,
         }
     }
@@ -106,7 +109,7 @@ macro_rules! functions {
         reads $limit:expr, refusal $refused:expr, $fits:expr;
     )*) => {$(
         $(#[$doc])*
-        pub(super) unsafe extern "C" fn $name<const ID: usize, C: Character>(
+        pub(crate) unsafe extern "C" fn $name<const ID: usize, C: Character>(
             $to: *mut C,
             from: *const C,
             $third: usize,
@@ -137,4 +140,35 @@ functions! {
     /// `strlcat`, in the manner of `copy_cut`.
     append_cut(to, size) -> usize:
         reads ANY, refusal size, |call, len| call.may_append(to, len, size);
+}
+
+/// What takes the calls of `strlcpy` and its relatives, which glibc lacks before 2.38. A library that is
+/// loaded later may bring its own, and is bound to ours all the same.
+pub(crate) fn stand_in(id: usize) -> Option<usize> {
+    unsafe extern "C" fn copy<C: Character>(to: *mut C, from: *const C, size: usize) -> usize {
+        // SAFETY: `from` is a string, and `to` has `size` characters.
+        unsafe {
+            let len = C::length(from, ANY);
+            if let Some(kept) = size.checked_sub(1).map(|most| most.min(len)) {
+                to.copy_from(from, kept);
+                to.add(kept).write(C::default());
+            }
+            len
+        }
+    }
+    unsafe extern "C" fn append<C: Character>(to: *mut C, from: *const C, size: usize) -> usize {
+        // SAFETY: likewise.
+        unsafe {
+            let used = C::length(to, size);
+            used + copy(to.add(used), from, size - used)
+        }
+    }
+    let function = match NAMES[id].trim_start_matches('_').trim_end_matches("_chk") {
+        "strlcpy" => copy::<u8> as *const (),
+        "wcslcpy" => copy::<wchar_t> as _,
+        "strlcat" => append::<u8> as _,
+        "wcslcat" => append::<wchar_t> as _,
+        _ => return None,
+    };
+    Some(function.addr())
 }

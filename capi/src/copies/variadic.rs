@@ -1,10 +1,10 @@
 //! The entry of `sprintf` and the other variadic forms. Stable Rust can't define such a function,
 //! so this does by hand what a C compiler does for `va_start`.
 
-use core::ffi::c_int;
-
 use super::Call;
-use super::format::{Form, List, Print};
+use super::format::{Form, Print};
+use super::list::List;
+use crate::wrapped::next;
 
 /// The registers that may hold arguments.
 #[repr(C)]
@@ -13,9 +13,17 @@ struct Registers {
     vector: [u128; 8],
 }
 
+/// What the stub does next.
+#[repr(C)]
+struct Outcome {
+    result: isize,
+    /// If not zero, the function that takes the call over, with the registers as they were.
+    next: usize,
+}
+
 /// Saves the registers, and calls [`with_registers`].
 #[unsafe(naked)]
-pub(super) unsafe extern "C" fn print<const ID: usize, F: Form>() {
+pub(crate) unsafe extern "C" fn print<const ID: usize, F: Form>() {
     core::arch::naked_asm!(
         start_of_stub!(),
         by_arch!(
@@ -34,9 +42,23 @@ pub(super) unsafe extern "C" fn print<const ID: usize, F: Form>() {
              lea rsi, [rsp + 192]
              mov rdx, [rsp + 184]
              call {}
+             mov r11, rdx
+             mov rdi, [rsp]
+             mov rsi, [rsp + 8]
+             mov rdx, [rsp + 16]
+             mov rcx, [rsp + 24]
+             mov r8, [rsp + 32]
+             mov r9, [rsp + 40]
+             .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+             movups xmm\\n, [rsp + 48 + 16 * \\n]
+             .endr
              add rsp, 184
              .cfi_adjust_cfa_offset -184
-             ret",
+             test r11, r11
+             jnz 2f
+             ret
+          2: mov eax, 8
+             jmp r11",
             "stp x29, x30, [sp, #-208]!
              .cfi_adjust_cfa_offset 208
              .cfi_offset x29, -208
@@ -54,11 +76,23 @@ pub(super) unsafe extern "C" fn print<const ID: usize, F: Form>() {
              add x1, sp, #208
              mov x2, x30
              bl {}
-             ldp x29, x30, [sp], #208
+             mov x16, x1
+             cbz x16, 2f
+             ldp x0, x1, [sp, #16]
+             ldp x2, x3, [sp, #32]
+             ldp x4, x5, [sp, #48]
+             ldp x6, x7, [sp, #64]
+             ldp q0, q1, [sp, #80]
+             ldp q2, q3, [sp, #112]
+             ldp q4, q5, [sp, #144]
+             ldp q6, q7, [sp, #176]
+          2: ldp x29, x30, [sp], #208
              .cfi_adjust_cfa_offset -208
              .cfi_restore x29
              .cfi_restore x30
-             ret"
+             cbnz x16, 3f
+             ret
+          3: br x16"
         ),
         ".cfi_endproc",
         sym with_registers::<ID, F>,
@@ -70,7 +104,7 @@ unsafe extern "C" fn with_registers<const ID: usize, F: Form>(
     registers: &Registers,
     stack: *const u8,
     caller: usize,
-) -> c_int {
+) -> Outcome {
     let list = by_arch!(
         List {
             general_offset: 8 * F::NAMED as u32,
@@ -87,5 +121,10 @@ unsafe extern "C" fn with_registers<const ID: usize, F: Form>(
         }
     );
     // SAFETY: the arguments are the caller's.
-    unsafe { Print::new::<F>(&registers.general, list).run(Call { id: ID, caller }) }
+    unsafe {
+        match Print::new::<F>(&registers.general, list).run(Call { id: ID, caller }) {
+            Some(result) => Outcome { result: result as isize, next: 0 },
+            None => Outcome { result: 0, next: next(ID) },
+        }
+    }
 }

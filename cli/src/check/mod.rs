@@ -135,7 +135,8 @@ impl Checks {
         let is_whole = reports.iter().all(|report| report.complete);
         let is_checked = leaks.is_none()
             || reports.iter().any(|r| r.process.pid == finished.pid || !self.only.is_empty());
-        let is_complete = is_whole && is_checked && !finished.none_matched;
+        let missed_the_program = finished.none_matched || finished.is_unserved && plan.needs_log;
+        let is_complete = is_whole && is_checked && !missed_the_program;
         let findings = Findings { faults, leaks, suppressions, is_complete };
         if findings.faults.suppressed != 0 && finished.aborts_on_fault {
             text::warn(
@@ -149,7 +150,7 @@ impl Checks {
         if !is_whole {
             text::warn("a leak report was cut short, so there may be more leaks");
         }
-        if !is_checked && !finished.none_matched {
+        if !is_checked && !missed_the_program {
             text::warn(format_args!(
                 "the program {} without a leak report: the check runs in exit(), which a signal or \
                  _exit() skips; -o leaks_signal=USR2 lets you ask for one earlier",
@@ -161,7 +162,7 @@ impl Checks {
         match self.error_exitcode {
             Some(code) if has_leaks || findings.faults.any() => Ok(Exit::Code(code.into())),
             _ if finished.exit != Exit::SUCCESS => Ok(finished.exit),
-            _ if finished.none_matched => Ok(Exit::Code(2)),
+            _ if missed_the_program => Ok(Exit::Code(2)),
             _ if has_leaks => Ok(Exit::Code(1)),
             _ if findings.leaks.is_some() && (reports.is_empty() || !is_whole) => {
                 bail!("the leak check did not finish")

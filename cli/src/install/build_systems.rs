@@ -76,7 +76,8 @@ set_target_properties(slimguard::static PROPERTIES
   IMPORTED_LOCATION "${{_slimguard_lib}}/libslimguard.a"
   INTERFACE_INCLUDE_DIRECTORIES "${{_slimguard_include}}"
   INTERFACE_LINK_LIBRARIES
-    "${{_slimguard_keep}};${{_slimguard_lib}}/libslimguard.a;-Wl,--eh-frame-hdr;pthread;dl")
+    "${{_slimguard_keep}};slimguard-copies;${{_slimguard_lib}}/libslimguard.a;-Wl,--eh-frame-hdr;pthread;dl"
+  INTERFACE_LINK_DIRECTORIES "${{_slimguard_lib}}")
 
 unset(_slimguard_lib)
 unset(_slimguard_include)

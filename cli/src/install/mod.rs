@@ -15,6 +15,7 @@ use crate::os::Exit;
 
 static STATIC: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.a"));
 static KEEP: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/keep.o"));
+static COPIES: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/copies.o"));
 static HEADER: &[u8] = include_bytes!("../../library/capi/include/slimguard.h");
 
 const SONAME: &str = env!("SLIMGUARD_SONAME");
@@ -55,6 +56,8 @@ pub fn run(args: &Args, command: clap::Command) -> Result<Exit> {
         (lib.join("libslimguard.so"), Content::Link(SONAME)),
         (lib.join("libslimguard.a"), data(STATIC)),
         (lib.join("libslimguard-keep.a"), data(KEEP)),
+        (lib.join("libslimguard-copies.so"), data(COPIES)),
+        (lib.join("libslimguard-copies.a"), data("!<arch>\n")),
         (prefix.join("include/slimguard.h"), data(HEADER)),
         (lib.join("pkgconfig/slimguard.pc"), data(build_systems::pkg_config(&prefix, &lib)?)),
         (cmake.join("slimguard-config.cmake"), data(build_systems::cmake(&prefix, &lib)?)),

@@ -64,7 +64,8 @@ impl Folder {
 fn each_documented_link_line_keeps_the_allocator() {
     let folder = installed("p");
     let mut ways = vec![
-        "-lslimguard-keep -lslimguard".to_owned(),
+        "-lslimguard".to_owned(),
+        "-lslimguard-keep -lslimguard".into(),
         "-Wl,--push-state,--no-as-needed -lslimguard -Wl,--pop-state".into(),
         "-Wl,-u,malloc p/lib/libslimguard.a -lpthread -ldl".into(),
     ];
@@ -86,9 +87,23 @@ fn each_documented_link_line_keeps_the_allocator() {
         folder.is_on_slimguard("bug");
     }
 
-    folder.compile("bug.c", BUG, "-Ip/include -Lp/lib -Wl,--as-needed -lslimguard");
+    folder.compile("bug.c", BUG, "-Ip/include -Wl,--as-needed p/lib/libslimguard.a");
     let mut dropped = folder.program(folder.path("bug").to_str().unwrap(), "");
     assert!(!output(&mut dropped).err.contains("slimguard"), "the program no longer tests this");
+}
+
+#[test]
+fn the_archive_gets_checked_copies_where_a_program_can_have_them() {
+    const COPY: &str = "#include <stdlib.h>
+        #include <string.h>
+        int main(int count, char **words) { free(strcpy(malloc(strlen(*words) + 1 - count), *words)); }";
+    let folder = installed("p");
+    let ways = [("", "strcpy would write"), ("-static", "detected in free")];
+    for (way, said) in ways.into_iter().filter(|it| it.0.is_empty() || folder.has_static_libc()) {
+        let flags = format!("-fno-builtin {way} -Lp/lib -lslimguard-copies p/lib/libslimguard.a");
+        folder.compile("copy.c", COPY, &flags);
+        output(&mut folder.program(folder.path("copy").to_str().unwrap(), "")).says(said);
+    }
 }
 
 #[test]

@@ -232,3 +232,18 @@ fn the_recipe_in_the_manual_works() {
         assert_eq!(log["runs"][0]["results"].as_array().unwrap().len(), results);
     }
 }
+
+#[test]
+fn a_check_of_a_program_with_its_own_malloc_does_not_pass() {
+    const OWN: &str = "#include <stddef.h>
+        static _Alignas(16) char pool[1 << 20], *next = pool;
+        void *malloc(size_t size) { return (next += size / 16 * 16 + 16) - (size / 16 * 16 + 16); }
+        void free(void *block) {}
+        int main(void) { return !malloc(5); }";
+    let folder = Folder::new();
+    folder.compile("own.c", OWN, "-fno-builtin");
+    for (words, status) in [("leaks", 2), ("run --error-exitcode 9", 2), ("run", 0)] {
+        let shown = output(&mut folder.command(&format!("{words} -- ./own")));
+        assert!(!shown.exits(status).says("is not served").err.contains("bytes lost"));
+    }
+}

@@ -1,16 +1,15 @@
 //! A loaded module's symbols and relocations.
 
 use core::ffi::{CStr, c_char};
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use libc::Elf64_Sym;
 
-use crate::inspect::stack::module::Module;
 use crate::inspect::stack::symbol::{DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, Dynamic};
 
 const DT_PLTRELSZ: usize = 2;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
+const DT_STRSZ: usize = 10;
 const DT_JMPREL: usize = 23;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
@@ -30,7 +29,7 @@ struct Relocation {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct ElfName<'a> {
     hash: u32,
-    pub(super) text: &'a [u8],
+    text: &'a [u8],
 }
 
 impl<'a> ElfName<'a> {
@@ -45,54 +44,44 @@ impl<'a> ElfName<'a> {
 
 /// The tables that the loader itself relies on, which are therefore sound.
 pub(super) struct Tables<'a> {
-    bias: usize,
+    dynamic: Dynamic<'a>,
     symbols: *const Elf64_Sym,
     names: *const c_char,
     hashes: Option<*const u32>,
     /// In a module with only the older hash table, which is not worth using.
     unhashed: usize,
     versions: Option<*const u16>,
-    /// Those that may name a symbol: for data, and for calls.
-    relocations: [&'a [Relocation]; 2],
 }
 
 /// The place of a symbol in its module's table.
 #[derive(Clone, Copy)]
-pub(super) struct ElfIndex(usize);
+struct ElfIndex(usize);
 
 impl<'a> Tables<'a> {
-    pub(super) fn of(module: &Module<'a>) -> Option<Self> {
-        let dynamic = Dynamic::of(module);
-        let list = |table, size| {
-            let count = dynamic.value(size).filter(|&size| size != 0)? / size_of::<Relocation>();
-            // SAFETY: both supported processors have only this form of relocation.
-            Some(unsafe { core::slice::from_raw_parts(dynamic.table(table)?, count) })
-        };
-        let relative = dynamic.value(DT_RELACOUNT).unwrap_or(0);
-        let data = list(DT_RELA, DT_RELASZ).and_then(|all: &[_]| all.get(relative..));
+    pub(super) fn new(dynamic: Dynamic<'a>) -> Option<Self> {
         let hashes = dynamic.table(DT_GNU_HASH);
         let older = dynamic.table::<u32>(DT_HASH).filter(|_| hashes.is_none());
         Some(Self {
-            bias: module.bias(),
             symbols: dynamic.table(DT_SYMTAB)?,
             names: dynamic.table(DT_STRTAB)?,
             hashes,
             // SAFETY: that table's second word is the number of symbols.
             unhashed: older.map_or(0, |table| unsafe { *table.add(1) } as usize),
             versions: dynamic.table(DT_VERSYM),
-            relocations: [data, list(DT_JMPREL, DT_PLTRELSZ)].map(Option::unwrap_or_default),
+            dynamic,
         })
     }
 
-    pub(super) fn symbols_address(&self) -> usize {
-        self.symbols.addr()
+    /// A function that only libc defines, and that nobody has reason to wrap, shows which module that is.
+    pub(super) fn is_libc(&self) -> bool {
+        self.defines(const { ElfName::new(b"__ctype_b_loc") })
     }
 
     fn symbol(&self, index: ElfIndex) -> *mut Elf64_Sym {
         self.symbols.wrapping_add(index.0).cast_mut()
     }
 
-    pub(super) fn name(&self, index: ElfIndex) -> &'a [u8] {
+    fn name(&self, index: ElfIndex) -> &'a [u8] {
         // SAFETY: an index comes from these tables, and a name is a C string.
         unsafe { CStr::from_ptr(self.names.add((*self.symbol(index)).st_name as usize)) }.to_bytes()
     }
@@ -140,7 +129,7 @@ impl<'a> Tables<'a> {
             let is_current =
                 |i: &ElfIndex| self.versions.is_none_or(|v| *v.add(i.0) < VERSYM_HIDDEN);
             let symbol = *self.symbol(self.definitions(name).find(is_current)?);
-            let address = self.bias.wrapping_add(symbol.st_value as usize);
+            let address = self.dynamic.bias.wrapping_add(symbol.st_value as usize);
             if symbol.st_info & 0xf != STT_GNU_IFUNC {
                 return Some(address);
             }
@@ -149,34 +138,34 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Makes every version of a symbol stand for `function`, which an `IFUNC` can only with a
-    /// `resolver`. That is one store for each, so a thread that is binding it gets the old or the new.
-    ///
-    /// # Safety
-    /// The table is writable, and the function can stand in for the symbol.
-    pub(super) unsafe fn redefine(&self, name: ElfName, function: usize, resolver: Option<usize>) {
-        for index in self.definitions(name) {
-            let symbol = self.symbol(index);
-            // SAFETY: the entry is aligned and writable.
-            unsafe {
-                let is_indirect = (*symbol).st_info & 0xf == STT_GNU_IFUNC;
-                let Some(address) = (if is_indirect { resolver } else { Some(function) }) else {
-                    continue;
-                };
-                let value = AtomicU64::from_ptr(&raw mut (*symbol).st_value);
-                value.store(address.wrapping_sub(self.bias) as u64, Relaxed);
-            }
+    /// The words that give the address of each version of a plain function, less the module's bias.
+    pub(super) fn values(&self, name: ElfName) -> impl Iterator<Item = *mut u64> {
+        let symbols = self.definitions(name).map(|index| self.symbol(index));
+        // SAFETY: each is an entry of the table.
+        unsafe {
+            let plain = symbols.filter(|&symbol| (*symbol).st_info & 0xf != STT_GNU_IFUNC);
+            plain.map(|symbol| &raw mut (*symbol).st_value)
         }
     }
 
-    /// The words that are bound to a symbol's very address, at once or lazily, with that symbol.
-    pub(super) fn slots(&self) -> impl Iterator<Item = (&'a AtomicUsize, ElfIndex)> {
-        self.relocations.into_iter().flatten().filter_map(|relocation| {
-            let (address, index) =
-                (self.bias.wrapping_add(relocation.offset), relocation.info >> 32);
-            let is_slot = index != 0 && relocation.addend == 0 && address.is_multiple_of(8);
-            // SAFETY: the loader wrote here, and an aligned word lies within one page.
-            is_slot.then(|| (unsafe { &*(address as *const AtomicUsize) }, ElfIndex(index)))
-        })
+    /// Where the loader's tables end. Linkers put them all before the code.
+    pub(super) fn end(&self) -> usize {
+        let tables = [(DT_STRTAB, DT_STRSZ), (DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)];
+        let end = |(at, len)| Some(self.dynamic.table::<u8>(at)?.addr() + self.dynamic.value(len)?);
+        tables.into_iter().filter_map(end).max().unwrap_or(0)
+    }
+
+    fn relocations(&self, table: usize, size: usize) -> Option<&'a [Relocation]> {
+        let count = self.dynamic.value(size).filter(|&size| size != 0)? / size_of::<Relocation>();
+        // SAFETY: that is the form and the length of these tables.
+        Some(unsafe { core::slice::from_raw_parts(self.dynamic.table(table)?, count) })
+    }
+
+    /// The names that the loader binds for the module, wherever they are defined.
+    pub(super) fn bound_names(&self) -> impl Iterator<Item = &'a [u8]> {
+        let nameless = self.dynamic.value(DT_RELACOUNT).unwrap_or(0);
+        let data = self.relocations(DT_RELA, DT_RELASZ).and_then(|all| all.get(nameless..));
+        let all = data.into_iter().chain(self.relocations(DT_JMPREL, DT_PLTRELSZ)).flatten();
+        all.map(|relocation| self.name(ElfIndex(relocation.info >> 32)))
     }
 }

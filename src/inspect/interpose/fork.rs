@@ -8,7 +8,7 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::family::next_definition;
+use super::lookup::next_definition;
 use crate::sys::process;
 
 /// A fork handler, or null.

@@ -8,9 +8,9 @@ use crate::heap::process;
 use crate::inspect::os::context::Context;
 use crate::inspect::os::threads::{Saved, StillThread};
 use crate::inspect::os::{identity, sandbox};
-use crate::inspect::program;
 use crate::inspect::stack::{self, StackId};
 use crate::inspect::text::Message;
+use crate::inspect::{program, startup, stats};
 use crate::sync::{AtomicU32, Relaxed};
 use crate::sys::MappedVec;
 
@@ -37,6 +37,11 @@ fn any_wants_report() -> bool {
 }
 
 /// Whether a sandbox may kill the process for a search. If so, this says it.
+fn has_blocks() -> bool {
+    let totals = stats::totals();
+    totals.small_bytes + totals.large_blocks != 0
+}
+
 fn is_forbidden() -> bool {
     let is_forbidden = !sandbox::allows(sandbox::SEARCH);
     if is_forbidden {
@@ -53,6 +58,10 @@ pub(in crate::inspect) fn at_exit(stack: usize, may_wait: bool) {
     }
     if !may_wait {
         return write_failure("exit interrupted the allocator");
+    }
+    // Such a program may still have blocks here, from `operator new` or a named heap.
+    if startup::IS_UNSERVED.load(Relaxed) && !has_blocks() {
+        return write_failure("the program is not served");
     }
     let me = stack::exit::caller(stack).unwrap_or(StillThread::this(stack, Saved::OnStack));
     write(search::run(me), None, wants_report);

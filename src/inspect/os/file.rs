@@ -49,13 +49,27 @@ impl Descriptor {
     /// Whether it is open for writing alone, as a socket never is. This stands in for the
     /// fingerprint in a sandbox, since it takes only calls that the heap makes too.
     pub(crate) fn is_write_only(self) -> bool {
-        let (access, flags) = (libc::PROT_READ as usize, libc::MAP_PRIVATE as usize);
+        self.try_mapping() == Err(Errno(libc::EACCES))
+    }
+
+    /// False for most files and pipes, and for a closed descriptor. It too takes only the heap's calls.
+    pub(crate) fn may_be_socket(self) -> bool {
+        !matches!(self.try_mapping(), Ok(_) | Err(Errno(libc::EACCES | libc::EBADF)))
+    }
+
+    /// The mapping is writable because a TCP socket allows one that is not.
+    fn try_mapping(self) -> Result<usize, Errno> {
+        let (access, flags) =
+            ((libc::PROT_READ | libc::PROT_WRITE) as usize, libc::MAP_PRIVATE as usize);
         // SAFETY: the kernel chooses the address, and nothing has used the mapping.
-        let mapped = unsafe {
+        unsafe {
             syscall(libc::SYS_mmap, [0, 1, access, flags, self.0 as usize, 0])
                 .inspect(|&start| _ = syscall(libc::SYS_munmap, [start, 1, 0, 0, 0, 0]))
-        };
-        mapped == Err(Errno(libc::EACCES))
+        }
+    }
+
+    pub(crate) fn is_socket(self) -> Result<bool, Errno> {
+        self.status().map(|status| status.st_mode & libc::S_IFMT == libc::S_IFSOCK)
     }
 
     pub(crate) fn is_regular(self) -> bool {

@@ -1,24 +1,9 @@
 //! The optional signal handlers.
 
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-mod installers;
-mod segv;
-
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-mod installers {
-    use libc::{c_int, sigaction};
-
-    pub(crate) fn follow_installers() {}
-
-    pub(super) fn plain_sigaction()
-    -> unsafe extern "C" fn(c_int, *const sigaction, *mut sigaction) -> c_int {
-        sigaction
-    }
-}
+pub(crate) mod segv;
 
 use core::ffi::{c_int, c_void};
 
-pub(crate) use installers::follow_installers;
 pub(crate) use segv::{keep_segv, watch_segv};
 
 use super::context::Context;

@@ -25,8 +25,8 @@ struct BadAccess {
 }
 
 /// Has each segmentation fault at an address of a heap's explained, before the signal is passed on.
-pub(crate) fn install_segv_handler() {
-    signal::watch_segv(|address, context| {
+pub(crate) fn install_segv_handler(is_asked_for: bool) {
+    let watcher = |address, context| {
         let origin = null::origin(address, context);
         let found =
             process::get().and_then(|process| process.bad_access(origin.unwrap_or(address)));
@@ -40,7 +40,8 @@ pub(crate) fn install_segv_handler() {
                 depth,
             );
         }
-    });
+    };
+    signal::watch_segv(watcher, is_asked_for);
 }
 
 /// Reports an access, from the handler of `SIGSEGV`.

@@ -12,9 +12,9 @@ const DT_DEBUG: usize = 21;
 /// The public part of `struct link_map`.
 #[repr(C)]
 pub(crate) struct LinkMap {
-    pub(super) bias: usize,
+    pub(crate) bias: usize,
     pub(super) name: *const c_char,
-    dynamic: usize,
+    pub(crate) dynamic: usize,
     next: *const Self,
 }
 
@@ -65,7 +65,7 @@ fn rendezvous() -> Option<&'static Rendezvous> {
 
 /// The list of modules up to the loader's own entry, which comes after libc's. `dlopen` appends to
 /// the list, so these came with the program, and neither they nor their links ever change.
-pub(super) fn first_modules() -> impl Iterator<Item = &'static LinkMap> {
+pub(crate) fn first_modules() -> impl Iterator<Item = &'static LinkMap> {
     let (first, last) = rendezvous().map_or((core::ptr::null(), 0), |r| (r.first, r.loader_bias));
     // SAFETY: as above.
     let follow = |link: *const LinkMap| unsafe { link.as_ref() };

@@ -11,6 +11,8 @@ use crate::inspect::os::file;
 use crate::sys::{SetOnce, process};
 
 const NT_GNU_BUILD_ID: u32 = 3;
+const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
+const GNU_PROPERTY_AARCH64_FEATURE_1_AND: u32 = 0xc000_0000;
 
 static EXECUTABLE: SetOnce<[u8; 512]> = SetOnce::new();
 
@@ -76,13 +78,40 @@ impl<'a> Module<'a> {
         self.segments(libc::PT_LOAD).any(has).then(read)
     }
 
-    /// The linker's hash of the file, or nothing if it has none.
-    pub(super) fn build_id(&self) -> &'a [u8] {
+    /// The bytes of each segment that can't be written.
+    pub(crate) fn constants(&self) -> impl Iterator<Item = &'a [u8]> {
+        let fixed = self.segments(libc::PT_LOAD).filter(|(_, flags)| flags & libc::PF_W == 0);
+        fixed.filter_map(|(range, _)| self.bytes(range))
+    }
+
+    fn note(&self, owner: &CStr, kind: u32) -> &'a [u8] {
         let mut notes = self.headers.iter().filter(|header| header.p_type == libc::PT_NOTE);
         let search = |header: &Elf64_Phdr| {
-            find_build_id(self.bytes(self.addresses(header))?, header.p_align.clamp(4, 8) as usize)
+            find_note(
+                self.bytes(self.addresses(header))?,
+                header.p_align.clamp(4, 8) as usize,
+                (owner, kind),
+            )
         };
         notes.find_map(search).unwrap_or_default()
+    }
+
+    /// The linker's hash of the file, or nothing if it has none.
+    pub(super) fn build_id(&self) -> &'a [u8] {
+        self.note(c"GNU", NT_GNU_BUILD_ID)
+    }
+
+    /// Whether it is marked as having aarch64's landing pads.
+    pub(crate) fn has_bti(&self) -> bool {
+        // Each property is its type, the length of its value, and that value, aligned to 8 bytes.
+        let mut rest = self.note(c"GNU", NT_GNU_PROPERTY_TYPE_0);
+        while let [Some(kind), Some(len), value] = [0, 4, 8].map(|at| field(rest, at)) {
+            if kind == GNU_PROPERTY_AARCH64_FEATURE_1_AND {
+                return value.is_some_and(|features| features & 1 != 0);
+            }
+            rest = rest.get(8 + (len as usize).next_multiple_of(8)..).unwrap_or_default();
+        }
+        false
     }
 
     /// Whether `dlclose` can't unload it. musl unloads nothing.
@@ -93,18 +122,27 @@ impl<'a> Module<'a> {
     }
 }
 
+fn field(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
 /// A note is the lengths of its name and its value, its type, and then those two, each aligned.
-fn find_build_id(mut notes: &[u8], align: usize) -> Option<&[u8]> {
+fn find_note<'a>(mut notes: &'a [u8], align: usize, wanted: (&CStr, u32)) -> Option<&'a [u8]> {
     loop {
-        let field = |at| Some(u32::from_ne_bytes(*notes.get(at..)?.first_chunk()?));
+        let field = |at| field(notes, at);
         let (name_end, kind) = (12 + field(0)? as usize, field(8)?);
         let start = name_end.checked_next_multiple_of(align)?;
         let end = start + field(4)? as usize;
-        if kind == NT_GNU_BUILD_ID && notes.get(12..name_end)? == b"GNU\0" {
+        if (notes.get(12..name_end)?, kind) == (wanted.0.to_bytes_with_nul(), wanted.1) {
             return notes.get(start..end);
         }
         notes = notes.get(end.checked_next_multiple_of(align)?..)?;
     }
+}
+
+/// Whether the executable has the note of the feature `override`, and so a `malloc` that is slimguard's too.
+pub fn program_has_the_crates_malloc() -> bool {
+    find_map(|executable| Some(!executable.note(c"slimguard", 1).is_empty())) == Some(true)
 }
 
 /// Notes the executable's path now, since a sandbox may forbid asking later.
@@ -160,7 +198,7 @@ pub(crate) fn find_map<T>(mut visit: impl FnMut(&Module) -> Option<T>) -> Option
 
 /// Shows `visit` the module that has `address`. With glibc 2.35 or later this takes no lock, and
 /// otherwise it is as [`find_map`].
-pub(super) fn around<T>(address: usize, mut visit: impl FnMut(&Module) -> Option<T>) -> Option<T> {
+pub(crate) fn around<T>(address: usize, mut visit: impl FnMut(&Module) -> Option<T>) -> Option<T> {
     let Some(found) = loader::find_object(address) else { return by_search(address, visit) };
     let (map, start) = found?;
     // SAFETY: the loader just described the module. Only a program that unloads code while it runs

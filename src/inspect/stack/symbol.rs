@@ -19,7 +19,7 @@ const STT_FUNC: u8 = 2;
 
 /// The dynamic section of a module.
 pub(crate) struct Dynamic<'a> {
-    bias: usize,
+    pub(crate) bias: usize,
     entries: *const [usize; 2],
     module: PhantomData<&'a ()>,
 }
@@ -38,7 +38,7 @@ impl<'a> Dynamic<'a> {
     /// # Safety
     /// `section` is zero, or the dynamic section of a module with this bias that stays loaded
     /// during `'a`.
-    pub(super) unsafe fn new(bias: usize, section: usize) -> Self {
+    pub(crate) unsafe fn new(bias: usize, section: usize) -> Self {
         Self { bias, entries: section as *const _, module: PhantomData }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Daemons close descriptors that they don't know and then reuse the numbers, and a report gives
 //! away addresses. So a descriptor of ours is written to only while it still has our file open.
-//! Standard error is the program's to redirect, and takes no call but `write`, which suits sandboxes.
+//! Standard error is the program's to redirect, so what goes there depends on its [reader](super::audience).
 
 use core::ffi::CStr;
 use core::fmt::{self, Write};
@@ -142,6 +142,10 @@ pub(crate) fn after_fork_in_child() {
         KEPT.keep_copy(file);
         file.close();
     }
+}
+
+pub(super) fn has_file() -> bool {
+    LOCATION.get().is_some()
 }
 
 pub(super) fn write(bytes: &[u8]) {

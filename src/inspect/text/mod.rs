@@ -1,9 +1,12 @@
 //! Messages, put together without allocating and written to the log.
 
+mod audience;
 mod log;
 
 use core::fmt::{self, Write};
 
+use audience::Censor;
+pub(crate) use audience::remember_standard_error;
 pub(crate) use log::{after_fork_in_child, close_log, expand, open_log};
 
 pub(crate) use crate::escaped::Escaped;
@@ -23,11 +26,14 @@ pub(crate) struct Message {
     shared: Option<Guard<'static, [u8; SHARED_BYTES]>>,
     own: [u8; OWN_BYTES],
     len: usize,
+    /// If its reader must not learn addresses.
+    censor: Option<Censor>,
 }
 
 impl Message {
     pub(crate) fn new() -> Self {
-        Self { shared: SHARED.iter().find_map(Lock::try_lock), own: [0; OWN_BYTES], len: 0 }
+        let censor = (!log::has_file() && !audience::trusts_standard_error()).then(Censor::default);
+        Self { shared: SHARED.iter().find_map(Lock::try_lock), own: [0; OWN_BYTES], len: 0, censor }
     }
 
     fn buffer(&mut self) -> &mut [u8] {
@@ -51,6 +57,9 @@ impl Message {
 impl Write for Message {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for byte in text.bytes() {
+            let Some(byte) = self.censor.as_mut().map_or(Some(byte), |it| it.pass(byte)) else {
+                continue;
+            };
             if self.len == self.buffer().len() {
                 self.make_room();
             }

@@ -63,7 +63,7 @@ unsafe fn wipe_while_written(start: *mut u8, len: usize) -> usize {
     unsafe {
         while at < len && patience > 0 {
             if bytes::is_zero_page(start.add(at)) {
-                start.add(from).write_bytes(0, at - from);
+                bytes::set(start.add(from), 0, at - from);
                 (from, patience) = (at + bytes::PAGE, patience - 1);
             } else {
                 patience += BLANK_PER_WRITTEN;
@@ -71,7 +71,7 @@ unsafe fn wipe_while_written(start: *mut u8, len: usize) -> usize {
             at += bytes::PAGE;
         }
         let end = at.next_multiple_of(page_size());
-        start.add(from).write_bytes(0, end - from);
+        bytes::set(start.add(from), 0, end - from);
         end
     }
 }

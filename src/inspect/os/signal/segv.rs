@@ -2,11 +2,16 @@
 //!
 //! Each action that we displace gets a handler of its own, which passes the signal on to it. So a
 //! program that saves one of ours, to call or to restore it later, gets what it would have had.
+//!
+//! The shared library exports the functions that install a handler, and so sees each new one. An executable
+//! that has this code in it looks for one after calls of the allocator.
 
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
-use super::{Handler, chain, installers};
+use super::{Handler, chain};
+use crate::call::Call;
+use crate::inspect::interpose::lookup;
 use crate::inspect::os::context::Context;
 use crate::inspect::os::sandbox;
 use crate::sys::{SetOnce, keeping_errno, process};
@@ -18,14 +23,23 @@ const FOR_EVER: u32 = u32::MAX;
 /// Is given the address of a segmentation fault, and the state of the code that made it.
 type Watcher = fn(usize, Context);
 
+type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
+
 macro_rules! handlers {
     ($($index:literal)*) => { [$(on_segv::<$index>),*] };
 }
 const HANDLERS: [Handler; 12] = handlers!(0 1 2 3 4 5 6 7 8 9 10 11);
 static DISPLACED: [SetOnce<libc::sigaction>; HANDLERS.len()] =
     [const { SetOnce::new() }; HANDLERS.len()];
-static WATCHER: SetOnce<Watcher> = SetOnce::new();
+/// With libc's own `sigaction`, which ours would come back from.
+static WATCHER: SetOnce<(Watcher, Sigaction)> = SetOnce::new();
 static CHECKS_LEFT: AtomicU32 = AtomicU32::new(0);
+
+/// Rust's `std` reports a stack overflow only if it finds no handler before `main`. It allocates just after
+/// it has looked, so ours waits for the first call that is Rust's and not our own.
+static HELD_BACK: AtomicU8 = AtomicU8::new(0);
+const FOR_ANY_CALL: u8 = 1;
+const FOR_RUST: u8 = 2;
 
 /// Sets the action if one is given, and returns the one before.
 fn swap_action(new: Option<&libc::sigaction>) -> libc::sigaction {
@@ -33,13 +47,13 @@ fn swap_action(new: Option<&libc::sigaction>) -> libc::sigaction {
     // SAFETY: zeros are the default action, and a new one is ours or was in force before.
     keeping_errno(|| unsafe {
         let mut old = core::mem::zeroed();
-        installers::plain_sigaction()(libc::SIGSEGV, new, &mut old);
+        WATCHER.get().map(|(_, sigaction)| sigaction(libc::SIGSEGV, new, &mut old));
         old
     })
 }
 
 /// If `handler` is one of ours, the action that it stands for.
-pub(super) fn displaced_by(handler: usize) -> Option<&'static libc::sigaction> {
+pub fn displaced_by(handler: usize) -> Option<&'static libc::sigaction> {
     DISPLACED.get(HANDLERS.iter().position(|&ours| ours as usize == handler)?)?.get()
 }
 
@@ -49,8 +63,11 @@ fn are_same(a: &libc::sigaction, b: &libc::sigaction) -> bool {
     (a.sa_sigaction, a.sa_flags, mask(a)) == (b.sa_sigaction, b.sa_flags, mask(b))
 }
 
-/// Displaces the current action, unless it is ours or we have run out of handlers.
-pub(super) fn go_in_front() {
+/// Displaces the current action if the signal is watched, unless it is ours or we have run out of handlers.
+pub fn go_in_front() {
+    if !is_watched() || HELD_BACK.load(Relaxed) != 0 {
+        return;
+    }
     let mut action = swap_action(None);
     let takes = |place: &SetOnce<_>| {
         place.set(action) || place.get().is_some_and(|known| are_same(known, &action))
@@ -63,39 +80,61 @@ pub(super) fn go_in_front() {
         action.sa_flags |= libc::SA_SIGINFO | if has_handler { 0 } else { libc::SA_ONSTACK };
         action.sa_sigaction = handler as usize;
         swap_action(Some(&action));
+        if has_handler && CHECKS_LEFT.load(Relaxed) != FOR_EVER {
+            CHECKS_LEFT.store(0, Relaxed);
+        }
     }
 }
 
 /// Calls `watcher` for each segmentation fault, and then does whatever would have happened without
 /// it. Only the first call has an effect.
-pub(crate) fn watch_segv(watcher: Watcher) {
-    if sandbox::allows(&[libc::SYS_rt_sigaction]) && WATCHER.set(watcher) {
-        CHECKS_LEFT.store(if process::is_in_executable() { FOR_EVER } else { 0 }, Relaxed);
+///
+/// Looking for new handlers takes a system call, which a sandbox may not expect. So unless this
+/// `is_asked_for`, only that of Rust's `std` is looked for.
+pub(crate) fn watch_segv(watcher: Watcher, is_asked_for: bool) {
+    if is_watched() || !sandbox::allows(&[libc::SYS_rt_sigaction]) {
+        return;
+    }
+    // SAFETY: it is the address of that function.
+    let in_libc = |address| unsafe { core::mem::transmute::<usize, Sigaction>(address) };
+    if WATCHER.set((watcher, lookup::libc_definition("sigaction").map_or(libc::sigaction, in_libc)))
+    {
+        let for_std = if HELD_BACK.load(Relaxed) == 0 { 0 } else { START_UP_CHECKS };
+        let checks = if is_asked_for { FOR_EVER } else { for_std };
+        CHECKS_LEFT.store(if process::is_in_executable() { checks } else { 0 }, Relaxed);
         go_in_front();
     }
 }
 
-pub(super) fn is_watched() -> bool {
+fn is_watched() -> bool {
     WATCHER.get().is_some()
 }
 
-/// From now on [`installers`] see each new handler, but for one: Rust's `std` makes the process's
-/// first allocation between two calls of `sigaction`, whose address it may have kept.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(super) fn end_checks_soon() {
-    CHECKS_LEFT.fetch_min(START_UP_CHECKS, Relaxed);
+/// Runs calls of our own that come before a Rust program's `main`.
+#[allow(dead_code, reason = "the C library has none")]
+pub(crate) fn before_main(calls: impl FnOnce()) {
+    let hold =
+        |until| HELD_BACK.store(if process::is_in_executable() { until } else { 0 }, Relaxed);
+    hold(FOR_ANY_CALL);
+    calls();
+    hold(FOR_RUST);
 }
 
-/// To be called on slow paths. It notices a handler that no stand-in saw, as in a static program.
+/// To be called on slow paths. It notices a handler that the program has installed since.
 #[inline(always)]
-pub(crate) fn keep_segv() {
+pub(crate) fn keep_segv(call: Call) {
     if CHECKS_LEFT.load(Relaxed) != 0 {
-        check();
+        check(call);
     }
 }
 
 #[cold]
-fn check() {
+fn check(call: Call) {
+    match HELD_BACK.load(Relaxed) {
+        FOR_RUST if call.function.is_rusts() => HELD_BACK.store(0, Relaxed),
+        0 => {}
+        _ => return,
+    }
     let count_down = |left: u32| left.checked_sub(1).filter(|_| left <= START_UP_CHECKS);
     let _ = CHECKS_LEFT.fetch_update(Relaxed, Relaxed, count_down);
     if sandbox::allows(&[libc::SYS_rt_sigaction]) {
@@ -129,7 +168,7 @@ unsafe fn pass_on(
     info: *mut libc::siginfo_t,
     context: *mut c_void,
 ) {
-    let Some((displaced, watcher)) = displaced.get().zip(WATCHER.get()) else { return };
+    let Some((displaced, (watcher, _))) = displaced.get().zip(WATCHER.get()) else { return };
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         let fault = info.as_ref().filter(|info| info.si_code > 0);
