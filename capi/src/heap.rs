@@ -8,7 +8,7 @@ use core::mem::ManuallyDrop;
 use allocator::raw::{self, Function};
 use allocator::{Heap, HeapError, OptionError, Options};
 
-use crate::malloc::realloc_from;
+use crate::malloc::{free_from, realloc_from};
 use crate::stub::Caller;
 use crate::{MALLOC_ALIGN, fail, stream};
 

@@ -42,6 +42,10 @@ mod hand_back;
 mod aliases;
 /// cbindgen:ignore
 #[cfg(has_wrappers)]
+#[cfg_attr(
+    not(target_env = "gnu"),
+    expect(dead_code, reason = "only glibc has the fortified forms")
+)]
 mod copies;
 /// cbindgen:ignore
 mod errno;
