@@ -14,7 +14,7 @@ use crate::heap::{self, Given, Handle, Request, calls, diagnose, process};
 #[cfg(native_asm)]
 pub use crate::inspect::interpose::fork::{ForkHandler, register_atfork};
 pub use crate::inspect::interpose::lookup::{
-    is_defined_earlier, next_definition, next_definitions,
+    is_defined_earlier, is_imported, libc_definition, next_definition, next_definitions,
 };
 pub use crate::inspect::interpose::pages::with_own_data_writable;
 pub use crate::inspect::interpose::redirect::redirect_libc;

@@ -122,9 +122,10 @@ unsafe fn free(block: *mut c_void, _flags: c_int, caller: Caller) {
     }
 }
 
-unsafe fn free_sized(block: *mut c_void, size: usize, _flags: c_int, caller: Caller) {
+/// The size may be any that `xallocx` was asked for, so it is not checked.
+unsafe fn free_sized(block: *mut c_void, _size: usize, flags: c_int, caller: Caller) {
     // SAFETY: the program gives the block up.
-    unsafe { malloc::free_sized_from(block, size, caller) }
+    unsafe { free(block, flags, caller) }
 }
 
 /// A block has exactly the size that was asked for. Zero means that none can be that long.

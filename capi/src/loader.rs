@@ -2,8 +2,8 @@
 //! that module and its dependencies alone, and a module opened with `RTLD_DEEPBIND` looks there first.
 //!
 //! So glibc's entries for the family are pointed at ours. That copies some pages of its symbol
-//! table, and is therefore put off until the first such call. Without assembly there is no way
-//! to see that call, and it is done at start-up.
+//! table, and is therefore put off until the first such call, unless the program can do without one or, in the
+//! portable code, there is no way to see it.
 
 use super::hand_back::{self, FAMILY};
 use super::raw;
@@ -21,9 +21,8 @@ fn redirect(is_needed: bool) {
 #[unsafe(link_section = ".init_array.00100")]
 static AT_START: extern "C" fn() = {
     extern "C" fn at_start() {
-        // A later library that wraps `free` would find glibc's by `RTLD_NEXT`.
-        let [next] = raw::next_definitions(&["free"]);
-        if cfg!(not(native_asm)) || next.is_some_and(|next| !next.is_libcs) {
+        // With `RTLD_NEXT` or a version, these need no handle to pass over our functions.
+        if cfg!(not(native_asm)) || raw::is_imported(&["dlsym", "dlvsym"]) {
             redirect(cfg!(not(native_asm)));
         }
     }

@@ -48,7 +48,7 @@ pub unsafe extern "C" fn free_sized(block: *mut c_void, size: usize) {
     with_caller!(free_sized_from(block, size))
 }
 
-pub(crate) unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: Caller) {
+unsafe extern "C" fn free_sized_from(block: *mut c_void, size: usize, caller: Caller) {
     if hand_back::is_displaced() {
         // SAFETY: the contract is the same. The pointer is the one that the loader chose.
         return unsafe { black_box(free as unsafe extern "C" fn(_))(block) };

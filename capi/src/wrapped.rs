@@ -6,7 +6,7 @@
 //! `-lslimguard-copies` binds libc's in a dynamic program.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 
 use allocator::raw;
 use libc::wchar_t;
@@ -124,13 +124,19 @@ pub(crate) struct Table {
     next: [AtomicUsize; NAMES.len()],
     /// Whether that is another library's function, which expects to see every call.
     is_wrapped: [AtomicBool; NAMES.len()],
+    /// libc's own [`PRINTERS`].
+    printers: [AtomicUsize; 2],
 }
 
 pub(crate) static TABLE: Table = Table {
     copies: copies::Settings::new(),
     next: [const { AtomicUsize::new(0) }; NAMES.len()],
     is_wrapped: [const { AtomicBool::new(false) }; NAMES.len()],
+    printers: [const { AtomicUsize::new(0) }; 2],
 };
+
+/// What every checked form of `sprintf` is made of. Another library's `vsnprintf` would not have got its call.
+const PRINTERS: [&str; 2] = ["vsnprintf", "__vsnprintf_chk"];
 
 const EMPTY: u8 = 0;
 const FILLING: u8 = 1;
@@ -153,6 +159,13 @@ pub(crate) unsafe fn next<F: Copy>(id: usize) -> F {
     unsafe { core::mem::transmute_copy(&known_next(id).unwrap_or_else(|| find(id))) }
 }
 
+/// libc's own `vsnprintf`, or its fortified form.
+pub(crate) fn printer(is_fortified: bool) -> Option<usize> {
+    let which = usize::from(is_fortified);
+    let known = Some(TABLE.printers[which].load(Relaxed)).filter(|&address| address != 0);
+    known.or_else(|| raw::libc_definition(PRINTERS[which]))
+}
+
 pub(crate) fn is_wrapped(id: usize) -> bool {
     fill();
     TABLE.is_wrapped[id].load(Relaxed)
@@ -171,8 +184,14 @@ fn find(id: usize) -> usize {
     })
 }
 
+fn is_relocated() -> bool {
+    static POINTER: AtomicPtr<AtomicU8> = AtomicPtr::new((&raw const STATE).cast_mut());
+    core::ptr::eq(core::hint::black_box(&POINTER).load(Relaxed), &STATE)
+}
+
 fn fill() {
     if STATE.load(Acquire) != EMPTY
+        || !is_relocated()
         || STATE.compare_exchange(EMPTY, FILLING, Relaxed, Relaxed).is_err()
     {
         return;
@@ -181,6 +200,9 @@ fn fill() {
         TABLE.is_wrapped[id].store(found.is_some_and(|it| !it.is_libcs), Relaxed);
         let address = found.map(|it| it.address).or_else(|| strings::stand_in(id));
         TABLE.next[id].store(address.unwrap_or(0), Relaxed);
+    }
+    for (printer, name) in TABLE.printers.iter().zip(PRINTERS) {
+        printer.store(raw::libc_definition(name).unwrap_or(0), Relaxed);
     }
     // Our `memcpy` also stands for glibc's oldest version, which allows overlap.
     let [memcpy, memmove] = [Id::memcpy as usize, Id::memmove as usize];

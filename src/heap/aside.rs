@@ -14,10 +14,14 @@ use super::request::{Given, Request};
 use super::watch::Attempt;
 use crate::block::{self, Live};
 use crate::call::{Call, Family, Function};
+use crate::sync::{AtomicUsize, SeqCst};
 use crate::sys::{Claimed, Extent, Large, Owned, fork_gate, large, spares};
 
+/// How many threads are doing postponed frees.
+static CATCHING_UP: AtomicUsize = AtomicUsize::new(0);
+
 impl Attempt<'_> {
-    /// Serves a call on the default heap. `None` means that it has to wait, with nothing changed.
+    /// `None` means that it has to wait, with nothing changed.
     pub(super) fn serve_aside(&mut self, found: Option<Found>) -> Option<NonNull<u8>> {
         let (expected, pointer) = (self.expected(), &mut self.given.pointer);
         match found {
@@ -55,7 +59,27 @@ impl Attempt<'_> {
 /// Does what those calls left undone. It follows each of them and each fork, so one of the two finds the
 /// gate open.
 pub(super) fn catch_up() {
-    let Some(_pass) = (!fork_gate::is_closed()).then(fork_gate::enter).flatten() else { return };
+    if !fork_gate::is_closed()
+        && let Some(_pass) = fork_gate::enter()
+    {
+        finish_calls();
+    }
+}
+
+/// Returns once the frees that have been postponed are done, so that none outlives its heap.
+pub(super) fn wait_for_postponed() {
+    while spares::has_postponed() {
+        if let Some(_pass) = fork_gate::enter() {
+            finish_calls();
+            break;
+        }
+    }
+    fork_gate::wait_for_zero(&CATCHING_UP);
+}
+
+/// The caller has passed the gate.
+fn finish_calls() {
+    CATCHING_UP.fetch_add(1, SeqCst);
     large::enter_strays();
     for pointer in spares::postponed().filter(|pointer| pointer.address() != 0) {
         // The program's own call was checked for the family.
@@ -67,4 +91,5 @@ pub(super) fn catch_up() {
         };
         Job::take(Given::new(pointer, None), None, Call { function, caller: 0 }).serve(&UNSTATED);
     }
+    let _ = CATCHING_UP.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
 }

@@ -157,13 +157,12 @@ impl Attempt<'_> {
 
     /// Whether this call and the block's family may differ only because a module has operators of its own.
     fn may_be_private_operator(&self, block: &Block, own: Family) -> bool {
-        match (own, self.call.function.family()) {
-            (Family::Malloc, _) => {
-                Inspector::may_be_private_operator(Site::Recorded(block.history.allocated_at))
-            }
-            (_, Family::Malloc) => Inspector::may_be_private_operator(Site::Now(self.call)),
-            _ => false,
-        }
+        let (site, other) = match (own, self.call.function.family()) {
+            (Family::Malloc, other) => (Site::Recorded(block.history.allocated_at), other),
+            (other, Family::Malloc) => (Site::Now(self.call), other),
+            _ => return false,
+        };
+        Inspector::may_be_private_operator(site, other == Family::NewArray)
     }
 }
 

@@ -122,17 +122,19 @@ impl Job {
         Err(retries)
     }
 
-    /// `None` means that the call has to wait for the fork, as those on a named heap do.
+    /// `None` means that the call has to wait for the fork, as one with a fault does.
     #[cold]
     fn attempt_aside(&mut self) -> Option<NonNull<u8>> {
         let process = process::get().filter(|process| !process.awaits_options.load(Relaxed))?;
         let current = || tls::with(|thread| thread.map(Thread::current));
-        let found = match self.given.pointer.address() {
-            0 if self.heap.or_else(current).is_none_or(|heap| heap == Handle::DEFAULT) => None,
-            0 => return None,
-            address => Some(Found::new(address, self.given.near).ok().filter(|it| it.1 == 0)?.0),
+        let (found, handle) = match self.given.pointer.address() {
+            0 => (None, self.heap.or_else(current).unwrap_or(Handle::DEFAULT)),
+            address => {
+                let (found, heap) = Found::new(address, self.given.near).ok()?;
+                (Some(found), process::handle_of(heap))
+            }
         };
-        let (heap, call, request) = (process.heaps.default, self.call, self.request);
+        let (heap, call, request) = (process.heaps.peek(handle)?, self.call, self.request);
         let (mode, given, stack) = (heap.mode(), &mut self.given, StackId::NONE);
         let mut attempt =
             Attempt { heap, arena: 0, thread: None, mode, call, given, request, stack };

@@ -75,7 +75,7 @@ pub(crate) trait Observer {
 
     /// Whether a block of `malloc`'s given to `delete`, or the reverse, may be the work of a module's
     /// private operators. `site` is the call of `malloc` or `free`.
-    fn may_be_private_operator(site: Site) -> bool;
+    fn may_be_private_operator(site: Site, is_array: bool) -> bool;
 
     /// Whether a signal interrupted this thread inside a lock that `before_fork` takes.
     fn holds_lock() -> bool;

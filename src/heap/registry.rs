@@ -2,6 +2,7 @@
 
 use core::ops::Deref;
 
+use super::aside;
 use super::observer::{Handle, Inspector, Observer};
 use super::state::{GATES, HeapState, Name};
 use crate::options::Options;
@@ -78,6 +79,12 @@ impl Registry {
         self.default.large.locks().into_iter().for_each(visit);
     }
 
+    /// A heap that exists now, without holding it.
+    pub(super) fn peek(&self, handle: Handle) -> Option<&'static HeapState> {
+        self.state(handle.0 as u32)
+            .filter(|heap| handle == Handle::DEFAULT || is_current(heap, handle))
+    }
+
     /// `arena` is the thread's in the default heap. `None` means that the heap was destroyed.
     #[inline(always)]
     pub(super) fn enter(&self, handle: Handle, arena: usize) -> Option<Entered> {
@@ -120,6 +127,9 @@ impl Registry {
     pub(crate) fn clear(&self, handle: Handle, abandoned: &Abandoned, destroy: bool) -> bool {
         let Some(heap) = self.state(handle.0 as u32) else { return false };
         let is_interrupted = heap.gates.iter().any(|gate| gate.0.is_held_here());
+        if !is_interrupted {
+            aside::wait_for_postponed();
+        }
         let Some(mut unused) = self.unused.lock_unless_held().filter(|_| !is_interrupted) else {
             // A signal handler is ending the process, so the blocks may as well stay.
             return true;

@@ -74,11 +74,12 @@ impl Observer for Inspector {
         lookup::libc_definition(name)
     }
 
-    fn may_be_private_operator(site: Site) -> bool {
-        operators::may_be_private(match site {
+    fn may_be_private_operator(site: Site, is_array: bool) -> bool {
+        let site = match site {
             Site::Now(call) => Some(call.caller).filter(|&caller| stack::is_return_address(caller)),
             Site::Recorded(id) => stack::frames(id).first().copied(),
-        })
+        };
+        operators::may_be_private(site, is_array)
     }
 
     fn holds_lock() -> bool {

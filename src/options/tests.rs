@@ -99,7 +99,8 @@ fn only_live_options_change() {
 fn copies_are_checked_as_the_preset_or_the_key_says() {
     use CheckCopies::*;
     for (text, wanted) in [
-        ("", Writes),
+        ("", Most),
+        ("check_copies=writes", Writes),
         ("preset=light", Off),
         ("preset=strict", All),
         ("preset=debug", All),
@@ -108,7 +109,7 @@ fn copies_are_checked_as_the_preset_or_the_key_says() {
     ] {
         assert_eq!(parsed(text).check_copies(), wanted, "{text}");
     }
-    assert!(complaint("check_copies=on").ends_with("off, writes or all"));
+    assert!(complaint("check_copies=on").ends_with("off, writes, all or most"));
     assert!(BASE.check_change(&BASE.with_check_copies(Off)).is_err());
 }
 

@@ -10,10 +10,11 @@
 use super::host::current_thread;
 use super::lock::{self, AnyLock, Lock};
 use super::roots;
-use crate::sync::{AtomicUsize, Relaxed, Release, SeqCst};
+use crate::sync::{AtomicBool, AtomicUsize, Relaxed, Release, SeqCst};
 
-/// How long a call waits for a fork, in nanoseconds.
-const CALL_WAITS: i64 = 1_000_000;
+/// How long a call waits for a fork, in nanoseconds, and how much longer for each call that waits. That keeps
+/// those that are served aside few, however many threads there are.
+const CALL_WAITS: (i64, i64) = (1_000_000, 250_000);
 /// A fork looks at a call in progress this often, for about a second. One that takes longer has been left
 /// by `longjmp`, or is in the program's fault callback.
 const FORK_NAPS: (usize, i64) = (if cfg!(loom) { 1 } else { 10_000 }, 50_000);
@@ -29,8 +30,14 @@ const PLACE_BITS: u32 = if cfg!(loom) { 1 } else { 6 };
 static PLACES: [Place; 1 << PLACE_BITS] = [const { Place(AtomicUsize::new(0)) }; 1 << PLACE_BITS];
 /// The thread that has closed the gate, or zero.
 static CLOSER: AtomicUsize = AtomicUsize::new(0);
+/// Whether that fork is still waiting for calls in progress, and so not for any lock of libc's.
+static IS_DRAINING: AtomicBool = AtomicBool::new(false);
+/// How many calls wait.
+static WAITERS: AtomicUsize = AtomicUsize::new(0);
 /// Parked from a fork's first handler to its last.
 static FORKING: Lock<()> = Lock::new(());
+/// Whether that fork has locked libc's streams.
+static HAS_STREAMS: AtomicBool = AtomicBool::new(false);
 /// How many more forks signal handlers have begun on the thread that has `FORKING`.
 static NESTED: AtomicUsize = AtomicUsize::new(0);
 
@@ -65,24 +72,41 @@ pub(crate) fn enter() -> Option<Pass> {
 #[cold]
 fn enter_slowly(mut pass: Pass, home: usize) -> Option<Pass> {
     let me = current_thread();
+    // A fork waits for a call in progress, and so for the calls that it makes.
+    let held = PLACES.iter().filter(|place| place.0.load(Relaxed) == me).count();
+    if held > usize::from(pass.0.is_some()) {
+        return Some(pass);
+    }
     let mut others = (1..PLACES.len()).map(|step| &PLACES[(home + step) % PLACES.len()].0);
     pass.0 =
         pass.0.or_else(|| others.find(|it| it.compare_exchange(0, me, SeqCst, Relaxed).is_ok()));
     while is_closed() && CLOSER.load(Relaxed) != me {
         let Some(place) = pass.0 else {
-            lock::sleep(&CLOSER, CLOSER.load(Relaxed), CALL_WAITS);
+            wait(&CLOSER, CLOSER.load(Relaxed));
             return (!is_closed()).then_some(pass);
         };
         place.store(me | WAITING, SeqCst);
         if is_closed() {
-            lock::sleep(place, me | WAITING, CALL_WAITS);
-            // A call that `open` has let in goes first, even if the next fork has closed the gate.
+            wait(place, me | WAITING);
+            // A call that `end_fork` has let in goes first, even if the next fork has closed the gate.
             let gives_up = place.compare_exchange(me | WAITING, me, SeqCst, SeqCst).is_ok();
             return (!gives_up).then_some(pass);
         }
         place.store(me, SeqCst);
     }
     Some(pass)
+}
+
+/// Waits for `word` to change, or for the time to pass.
+fn wait(word: &AtomicUsize, value: usize) {
+    let others = WAITERS.fetch_add(1, Relaxed).min(1000) as i64;
+    let mut was_draining = true;
+    while was_draining && word.load(SeqCst) == value {
+        was_draining = IS_DRAINING.load(Relaxed) && !cfg!(loom);
+        lock::sleep(word, value, CALL_WAITS.0 + others * CALL_WAITS.1);
+    }
+    // A forked child has forgotten the count.
+    let _ = WAITERS.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
 }
 
 pub(crate) fn is_closed() -> bool {
@@ -100,26 +124,40 @@ pub(crate) fn begin_fork(holds_a_lock: bool) -> bool {
         NESTED.fetch_add(1, Relaxed);
         return false;
     }
-    if holds_a_lock && !roots::is_single_threaded() {
+    let has_threads = !roots::is_single_threaded();
+    if holds_a_lock && has_threads {
         return false;
     }
+    if has_threads {
+        streams::lock();
+    }
     FORKING.park();
+    HAS_STREAMS.store(has_threads, Relaxed);
     let me = current_thread();
+    IS_DRAINING.store(true, Relaxed);
     CLOSER.store(me, SeqCst);
-    PLACES.iter().for_each(|place| wait_for_call(&place.0, me));
+    for Place(place) in &PLACES {
+        wait_until(place, |caller| caller == 0 || caller == me || caller & WAITING != 0);
+    }
+    IS_DRAINING.store(false, Relaxed);
     true
 }
 
-fn wait_for_call(place: &AtomicUsize, me: usize) {
+/// Waits while a count of calls is not zero, for as long as a fork would for one, and then forgets them.
+pub(crate) fn wait_for_zero(count: &AtomicUsize) {
+    wait_until(count, |calls| calls == 0);
+}
+
+fn wait_until(word: &AtomicUsize, is_done: impl Fn(usize) -> bool) {
     let (naps, nanoseconds) = FORK_NAPS;
     for _ in 0..naps {
-        let caller = place.load(SeqCst);
-        if caller == 0 || caller == me || caller & WAITING != 0 {
+        let value = word.load(SeqCst);
+        if is_done(value) {
             return;
         }
-        lock::sleep(place, caller, nanoseconds);
+        lock::sleep(word, value, nanoseconds);
     }
-    place.store(0, Relaxed);
+    word.store(0, Relaxed);
 }
 
 /// Ends a fork. If that took the locks, `release` runs before the gate opens, and the result is true.
@@ -128,16 +166,48 @@ pub(crate) fn end_fork(in_child: bool, release: impl FnOnce()) -> bool {
     if !is_forking_here() || NESTED.fetch_update(Relaxed, Relaxed, unnest).is_ok() {
         return false;
     }
+    let has_streams = HAS_STREAMS.load(Relaxed);
     release();
     CLOSER.store(0, SeqCst);
+    match in_child {
+        true => WAITERS.store(0, Relaxed),
+        false if WAITERS.load(SeqCst) != 0 => lock::wake(&CLOSER, i32::MAX),
+        false => {}
+    }
     for Place(place) in PLACES.iter().filter(|place| place.0.load(SeqCst) != 0) {
         let admit = |caller: usize| (caller & WAITING != 0).then_some(caller & !WAITING);
         if in_child {
             place.store(0, Relaxed);
         } else if place.fetch_update(SeqCst, SeqCst, admit).is_ok() {
-            lock::wake_one(place);
+            lock::wake(place, 1);
         }
     }
     FORKING.unpark();
+    if has_streams {
+        streams::unlock(in_child);
+    }
     true
+}
+
+/// glibc's list of streams. `fflush(NULL)` holds it while it waits for each stream, whose owner may make any
+/// number of calls. So a fork waits for it with the gate still open, which only spares those calls their waits.
+#[cfg(all(target_env = "gnu", not(loom)))]
+mod streams {
+    // SAFETY: the lock is recursive, and each `lock` is followed by one `unlock` on its thread.
+    unsafe extern "C" {
+        #[link_name = "_IO_list_lock"]
+        pub(super) safe fn lock();
+        safe fn _IO_list_unlock();
+        safe fn _IO_list_resetlock();
+    }
+
+    pub(super) fn unlock(in_child: bool) {
+        if in_child { _IO_list_resetlock() } else { _IO_list_unlock() }
+    }
+}
+
+#[cfg(not(all(target_env = "gnu", not(loom))))]
+mod streams {
+    pub(super) fn lock() {}
+    pub(super) fn unlock(_in_child: bool) {}
 }

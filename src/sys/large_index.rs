@@ -77,10 +77,9 @@ pub(super) fn lock() -> Option<&'static dyn AnyLock> {
 /// The entry whose mapping has `address`, guards included.
 pub(crate) fn find(address: usize) -> Option<&'static Entry> {
     let index = roots::get::<Index>()?;
-    match index.entered(address) {
-        None if index.strays.get().is_some() => index.search(address),
-        entered => entered.filter(|entry| entry.range().contains(&address)),
-    }
+    let entered = || index.entered(address).filter(|entry| entry.range().contains(&address));
+    // A stray is entered before it leaves the chain, so one that moves meanwhile is seen by the second look.
+    entered().or_else(|| index.search(address)).or_else(entered)
 }
 
 /// Whether `address` is in no mapping, or `len` bytes from it lie in a live block. It may say no to
@@ -100,7 +99,6 @@ impl Index {
     }
 
     /// An entry that leaves the chain keeps its link, so a search that is at it goes on with the rest.
-    #[cold]
     fn search(&self, address: usize) -> Option<&'static Entry> {
         let mut strays = core::iter::successors(self.strays.get(), |entry| entry.next_stray.get());
         strays.find(|entry| entry.range().contains(&address))

@@ -127,7 +127,7 @@ impl Word {
 
     fn open(&self) {
         if self.0.swap(OPEN, Release) & CONTENDED != 0 {
-            wake_one(&self.0);
+            wake(&self.0, 1);
         }
     }
 
@@ -159,8 +159,8 @@ pub(super) fn sleep(word: &AtomicUsize, value: usize, nanoseconds: i64) {
 }
 
 #[cold]
-pub(super) fn wake_one(word: &AtomicUsize) {
-    futex(word, libc::FUTEX_WAKE, 1, 0);
+pub(super) fn wake(word: &AtomicUsize, threads: i32) {
+    futex(word, libc::FUTEX_WAKE, threads as u32, 0);
 }
 
 fn futex(word: &AtomicUsize, operation: i32, value: u32, nanoseconds: i64) {

@@ -46,6 +46,10 @@ pub(crate) fn postpone(pointer: &mut Untrusted) {
     POSTPONED.find(|place| place.compare_exchange(0, address, SeqCst, Relaxed).is_ok());
 }
 
+pub(crate) fn has_postponed() -> bool {
+    POSTPONED.iter().any(|place| place.load(SeqCst) != 0)
+}
+
 /// Takes the pointers that were kept. Each goes to one caller.
 pub(crate) fn postponed() -> impl Iterator<Item = Untrusted> {
     let addresses = POSTPONED.iter().filter(|it| it.load(SeqCst) != 0).map(|it| it.swap(0, SeqCst));

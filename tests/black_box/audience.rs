@@ -9,10 +9,10 @@ fn assert_tells(run: Run, tells: bool) {
         return;
     }
     let report = &outcome.clean().stdout;
-    outcome
-        .check(report.contains("invalid free") && report.contains("+0x"), "a report with frames");
+    outcome.check(report.contains("overflow") && report.contains("+0x"), "a report with frames");
     let starts = report.match_indices("0x").filter(|&(at, _)| !report[..at].ends_with('+'));
     let has_address = starts.into_iter().any(|(at, _)| !report[at..].starts_with("0x?"));
+    outcome.check(report.contains("write over 1 MiB") != tells, "the length to match");
     outcome.check(has_address == tells, if tells { "an address" } else { "no address" });
 }
 

@@ -150,7 +150,7 @@ fn a_text_that_is_appended_to_is_checked() {
 
 #[test]
 fn a_constructor_that_runs_first_is_checked_and_keeps_its_pointers() {
-    let early = fixture_with("copy_wrapper.c", &["-shared", "-DEARLY"]);
+    let early = fixture_with("copy_wrapper.c", &["-shared", "-DEARLY", "-Wl,-z,now"]);
     let run = |options| under(options)().preload(&early).arg("a_library_keeps_its_pointers");
     run("").run().clean();
     run("").env("BUG", "1").run().aborted_with("overflow").says("memset would write");

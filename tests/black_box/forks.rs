@@ -5,6 +5,7 @@ use crate::support::*;
 cases!("forks.c" with PRESETS =>
     during_popen,
     while_the_loader_is_locked,
+    back_to_back,
     in_a_signal_handler,
     in_a_signal_handler_among_threads,
 );
@@ -18,13 +19,16 @@ fn in_a_signal_handler_that_interrupted_diagnostics() {
 #[test]
 fn a_thread_that_a_fork_waits_for_is_served_aside() {
     if musl() {
-        return skip("only glibc has a lock that a program can keep a fork waiting with");
+        return skip("only on glibc can a handler come before the allocator's");
     }
     for options in PRESETS.into_iter().chain(["preset=debug"]) {
-        let run = |bug: u8| {
-            preloaded(fixture("forks.c")).arg("waiting_for_a_thread_that_allocates").arg(bug)
+        let run = |bug: u8, in_named_heap: u8| {
+            let run = preloaded(fixture("forks.c")).arg("waiting_for_a_thread_that_allocates");
+            run.arg(bug).arg(in_named_heap).options(options).run()
         };
-        run(0).options(options).run().clean();
-        run(1).options(options).run().aborted_with("overflow");
+        for in_named_heap in [0, 1] {
+            run(0, in_named_heap).clean();
+            run(1, in_named_heap).aborted_with("overflow");
+        }
     }
 }

@@ -37,7 +37,7 @@ fn no_lookup_finds_glibc_s_heap() {
         for module in ["libc.so.6".into(), module("-DPLUGIN")] {
             preloaded(fixture("loader.c")).arg("uses_a_handle").args([module]).run().clean();
         }
-        let host = preloaded(fixture("loader.c")).preload(module("-DWRAPPER"));
+        let host = preloaded(fixture("loader.c")).preload(module("-DPLUGIN"));
         host.arg("frees_through_a_later_library").run().clean();
     }
 }

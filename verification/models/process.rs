@@ -145,7 +145,7 @@ pub(crate) unsafe fn syscall(
         // A lock's long nap never ends by itself, and the short ones at the fork's gate end at once.
         // SAFETY: the fourth argument is the time.
         (libc::SYS_futex, libc::FUTEX_WAIT)
-            if unsafe { *(arguments[3] as *const libc::timespec) }.tv_nsec <= 1_000_000 => {}
+            if unsafe { *(arguments[3] as *const libc::timespec) }.tv_nsec < 10_000_000 => {}
         (libc::SYS_futex, libc::FUTEX_WAIT) => race::sleep(address, third as u32),
         (libc::SYS_futex, libc::FUTEX_WAKE) => race::wake(address),
         // The seed stays zero.

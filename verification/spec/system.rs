@@ -153,6 +153,10 @@ pub(crate) unsafe fn call(
         }
         // Reports reach the model through the fault callback.
         libc::SYS_write => return Some(Ok(c)),
+        // A report asks this way what standard error is.
+        libc::SYS_mmap if d as i32 & libc::MAP_ANONYMOUS == 0 => {
+            return Some(Err(Errno(libc::EACCES)));
+        }
         // The page of the roots is the library's own.
         libc::SYS_mprotect if a >= *top && c == libc::PROT_READ as usize => return None,
         libc::SYS_madvise if matches!(c as i32, MADV_POPULATE_WRITE | libc::MADV_NOHUGEPAGE) => {

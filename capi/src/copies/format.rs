@@ -4,10 +4,11 @@
 //! bound, and the length that it returns shows whether all of it fitted.
 
 use core::ffi::{CStr, c_int};
+use core::mem::transmute;
 
 use super::list::List;
 use super::{Call, Level, level, refusal, room};
-use crate::wrapped::{Id, is_wrapped, next};
+use crate::wrapped::{is_wrapped, next, printer};
 
 /// Which arguments a function has between its buffer and its format.
 pub(crate) trait Form {
@@ -117,20 +118,14 @@ impl Print {
         // SAFETY: the format is a string, and the list has what it asks for.
         unsafe {
             let format = CStr::from_ptr(self.format.cast()).to_bytes();
-            let mut rest = *self;
-            let begins_with_itself = self.bound.is_none()
-                && self.fortify.is_none()
-                && conversion(format).is_some_and(|(flags, kind)| {
-                    let stars = flags.iter().filter(|&&flag| flag == b'*').count();
-                    kind == b's'
-                        && (0..=stars).map(|_| rest.list.next_word()).last() == Some(self.to.addr())
-                });
-            if !begins_with_itself && self.format != self.to {
+            let keeps_buffer = self.bound.is_none() && self.fortify.is_none();
+            if !(keeps_buffer && self.starts_with_itself(format)) && self.format != self.to {
                 return Some(self.bounded(self.to, size));
             }
+            let mut rest = *self;
             let counts = |at| conversion(&format[at..]).is_some_and(|(_, kind)| kind == b'n');
-            if self.format == self.to || !format.starts_with(b"%s") || (0..format.len()).any(counts)
-            {
+            let appends = format.starts_with(b"%s") && rest.list.next_word() == self.to.addr();
+            if !appends || self.format == self.to || (0..format.len()).any(counts) {
                 return None;
             }
             let kept = libc::strnlen(self.to.cast(), size);
@@ -150,15 +145,33 @@ impl Print {
             unsafe extern "C" fn(*mut u8, usize, c_int, usize, *const u8, *mut List) -> c_int;
         // POSIX has it fail for a greater size, and no text is longer.
         let (Self { format, mut list, .. }, size) = (*self, size.min(c_int::MAX as usize));
-        // SAFETY: a libc that has one fortified form has them all.
+        let Some(print) = printer(self.fortify.is_some()) else { return refusal(-1) };
+        // SAFETY: those are the types of the two.
         unsafe {
             match self.fortify {
-                None => next::<Plain>(Id::vsnprintf as usize)(to, size, format, &mut list),
-                Some((flag, _)) => next::<Fortified>(Id::__vsnprintf_chk as usize)(
-                    to, size, flag, size, format, &mut list,
-                ),
+                None => transmute::<usize, Plain>(print)(to, size, format, &mut list),
+                Some((flag, _)) => {
+                    transmute::<usize, Fortified>(print)(to, size, flag, size, format, &mut list)
+                }
             }
         }
+    }
+
+    /// Whether the buffer is one of the strings that the text starts with.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and `format` is its format.
+    unsafe fn starts_with_itself(&self, mut format: &[u8]) -> bool {
+        let mut list = self.list;
+        while let Some((flags, b's')) = conversion(format) {
+            let stars = flags.iter().filter(|&&flag| flag == b'*').count();
+            // SAFETY: the list has what the format asks for.
+            if (0..=stars).map(|_| unsafe { list.next_word() }).last() == Some(self.to.addr()) {
+                return true;
+            }
+            format = format.get(flags.len() + 2..).unwrap_or_default();
+        }
+        false
     }
 }
 

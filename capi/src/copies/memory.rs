@@ -44,7 +44,8 @@ pub(crate) unsafe extern "C" fn fill<const ID: usize, T>(
     unsafe { next::<Next<T>>(ID)(to, value, count, object_size) }
 }
 
-// In these three, what is rare is a jump to another function, so they need no stack frame.
+// In these three, what is rare is a jump to another function, so they need no stack frame. They look
+// nothing up while the table is empty, since an IFUNC resolver may call them before this library is relocated.
 
 #[unsafe(export_name = wrapper_name!(memcpy))]
 unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
@@ -63,11 +64,10 @@ unsafe extern "C" fn memset(to: *mut u8, value: c_int, len: usize) -> *mut u8 {
     const ID: usize = Id::memset as usize;
     // SAFETY: the arguments are the caller's.
     unsafe {
-        let passes = is_surely_off() || surely_fits(to, len);
-        match known_next(ID) {
-            _ if passes && is_quick(len) => set_short(to, value as u8, len),
-            Some(next) if passes => core::mem::transmute::<usize, Memset>(next)(to, value, len),
-            _ => fill::<ID, u8>(to, value, len, usize::MAX),
+        match known_next(ID).filter(|_| is_surely_off() || surely_fits(to, len)) {
+            Some(_) if is_quick(len) => set_short(to, value as u8, len),
+            Some(next) => core::mem::transmute::<usize, Memset>(next)(to, value, len),
+            None => fill::<ID, u8>(to, value, len, usize::MAX),
         }
     }
 }
@@ -96,9 +96,9 @@ unsafe extern "C" fn check_both_and_copy<const ID: usize>(
 ) -> *mut u8 {
     // SAFETY: the arguments are the caller's.
     unsafe {
-        if raw::surely_fits(to.addr(), len)
+        if let Some(next) = known_next(ID)
+            && raw::surely_fits(to.addr(), len)
             && raw::surely_fits(from.addr(), len)
-            && let Some(next) = known_next(ID)
         {
             return core::mem::transmute::<usize, Memmove>(next)(to, from, len);
         }
@@ -113,7 +113,7 @@ pub(super) unsafe fn copy_unchecked(to: *mut u8, from: *const u8, len: usize) {
     unsafe { next::<Memmove>(Id::memmove as usize)(to, from, len) };
 }
 
-/// What takes the compiler's own calls while libc's functions are being looked for.
+/// What takes the calls that compilers make unasked, until libc's functions have been found.
 pub(crate) fn stand_in(id: usize) -> Option<usize> {
     // The accesses are volatile so that the compiler doesn't make the loops into calls.
     unsafe extern "C" fn copy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {

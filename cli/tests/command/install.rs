@@ -68,6 +68,7 @@ fn each_documented_link_line_keeps_the_allocator() {
         "-lslimguard-keep -lslimguard".into(),
         "-Wl,--push-state,--no-as-needed -lslimguard -Wl,--pop-state".into(),
         "-Wl,-u,malloc p/lib/libslimguard.a -lpthread -ldl".into(),
+        "-Wl,-u,malloc -lslimguard-copies -l:libslimguard.a -lpthread -ldl".into(),
     ];
     let (pkg_config, static_libc) = (has("pkg-config"), folder.has_static_libc());
     if static_libc {

@@ -121,6 +121,22 @@ impl<'a> Tables<'a> {
         self.definitions(name).next().is_some()
     }
 
+    pub(super) fn imports(&self, names: &[&str]) -> bool {
+        // SAFETY: the hash table's second word is the number of symbols that it leaves out, which come first.
+        // A symbol's name is a C string.
+        unsafe {
+            let count = self.hashes.map_or(self.unhashed, |table| *table.add(1) as usize);
+            let first_byte = |index| *self.names.add((*self.symbol(index)).st_name as usize) as u8;
+            let is_named = |index, name: &str| {
+                name.bytes().next() == Some(first_byte(index))
+                    && self.name(index) == name.as_bytes()
+            };
+            let mut undefined =
+                (0..count).map(ElfIndex).filter(|&i| (*self.symbol(i)).st_shndx == 0);
+            undefined.any(|index| names.iter().any(|name| is_named(index, name)))
+        }
+    }
+
     /// The address that a new program gets for a function of this module.
     pub(super) fn resolve(&self, name: ElfName) -> Option<usize> {
         // SAFETY: each symbol has a version, if any has. A resolver takes the processor's

@@ -1,7 +1,7 @@
 //! Finds the functions that this module's exports have displaced.
 //!
 //! `dlsym` may allocate, and changes what `dlerror` says. `dl_iterate_phdr` takes a lock that a forked
-//! child may have inherited, so it is used only for what the program's first modules lack.
+//! child may have inherited, so it is used only if the program's first modules give no answer.
 
 use super::elf::{ElfName, Tables};
 use crate::inspect::stack::symbol::Dynamic;
@@ -85,11 +85,11 @@ impl Modules {
 pub fn next_definitions<const N: usize>(names: &[&str; N]) -> [Option<Definition>; N] {
     let (names, mut found) = (names.map(|name| ElfName::new(name.as_bytes())), [None; N]);
     Modules::First.search(Side::After, &names, &mut found);
-    Modules::All.search(Side::After, &names, &mut found);
-    if found.iter().any(Option::is_none) && !precedes_libc() {
-        for (name, gap) in names.iter().zip(&mut found).filter(|(_, it)| it.is_none()) {
-            *gap = in_libc(*name).map(|address| Definition { address, is_libcs: true });
-        }
+    if found.iter().all(Option::is_none) {
+        Modules::All.search(Side::After, &names, &mut found);
+    }
+    if found.iter().all(Option::is_none) && !precedes_libc() {
+        found = names.map(|name| Some(Definition { address: in_libc(name)?, is_libcs: true }));
     }
     found
 }
@@ -112,7 +112,7 @@ fn in_libc(name: ElfName) -> Option<usize> {
 }
 
 /// libc's own function, past every wrapper. A static program has none.
-pub(crate) fn libc_definition(name: &str) -> Option<usize> {
+pub fn libc_definition(name: &str) -> Option<usize> {
     in_libc(ElfName::new(name.as_bytes()))
 }
 
@@ -130,6 +130,11 @@ pub fn is_defined_earlier(name: &str) -> bool {
         _ => Some(false),
     };
     find_map(answer) == Some(true)
+}
+
+/// Whether a module that came with the program uses one of these functions.
+pub fn is_imported(names: &[&str]) -> bool {
+    Modules::First.find_map(&mut |tables, _| tables.imports(names).then_some(())).is_some()
 }
 
 #[test]

@@ -8,7 +8,8 @@ use super::lookup;
 use crate::inspect::stack::module::{self, Module};
 use crate::inspect::stack::symbol::Dynamic;
 
-const OPERATORS: [&[u8]; 4] = [b"_Znw", b"_Zna", b"_Zdl", b"_Zda"];
+/// How the symbols of the operators start: those for an object, and then those for an array.
+const OPERATORS: [&[u8]; 4] = [b"_Znw", b"_Zdl", b"_Zna", b"_Zda"];
 const FUNCTIONS: [&[u8]; 5] =
     [b"malloc", b"free", b"aligned_alloc", b"posix_memalign", b"memalign"];
 /// The name of the type that a runtime's `operator new` throws.
@@ -18,11 +19,17 @@ const BAD_ALLOC: &[u8] = b"St9bad_alloc";
 /// returned to, if that is known.
 ///
 /// An operator that ends in a jump leaves a site in any module. So every module counts that shows C++,
-/// and one that may be plain C counts unless the site is known to be elsewhere.
-pub(in crate::inspect) fn may_be_private(site: Option<usize>) -> bool {
+/// and one that may be plain C counts unless the site is known to be elsewhere, as does one that has been
+/// unloaded.
+pub(in crate::inspect) fn may_be_private(site: Option<usize>, is_array: bool) -> bool {
+    let is_gone = |site| module::around(site, |_| Some(())).is_none();
+    if module::any_was_unloaded() && site.is_none_or(is_gone) {
+        return true;
+    }
+    let operators = &OPERATORS[..if is_array { 4 } else { 2 }];
     let is_suspect = |module: &Module| {
         let tables = Tables::new(Dynamic::of(module))?;
-        let is_operator = |name: &[u8]| OPERATORS.iter().any(|start| name.starts_with(start));
+        let is_operator = |name: &[u8]| operators.iter().any(|start| name.starts_with(start));
         let calls_past_ours = tables.bound_names().any(|name| FUNCTIONS.contains(&name))
             && !tables.bound_names().any(is_operator)
             && !is_known_to_be_c(module, &tables);

@@ -46,6 +46,7 @@ pub(crate) fn install_segv_handler(is_asked_for: bool) {
 
 /// Reports an access, from the handler of `SIGSEGV`.
 #[cold]
+#[inline(never)]
 fn explain(fault: &Fault, access: BadAccess, heap_name: &str, stack_depth: u8) {
     let is_inside = fault.offset.zip(fault.size).is_some_and(|(at, size)| (at as usize) < size);
     let is_misuse = match fault.kind {

@@ -62,7 +62,12 @@ pub(crate) fn raise(
         let _ = match verdict {
             limit::Verdict::Write { withheld } => {
                 let report = Report { fault, heap_name, origin, frames, withheld, time };
-                let _ = write!(Message::new(), "{report}");
+                let mut message = Message::new();
+                let _ = match message.hides_addresses() {
+                    true => write!(message, "{report:#}"),
+                    false => write!(message, "{report}"),
+                };
+                drop(message);
                 if on_fault == OnFault::Abort {
                     abort::leave_message(&report);
                 }

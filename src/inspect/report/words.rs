@@ -40,6 +40,22 @@ pub(super) fn place(fault: &Fault) -> (usize, Option<isize>) {
     (fault.address.wrapping_sub(start as usize), Some(first))
 }
 
+/// A length that the program gave. A wrong one is often the difference of a pointer and null.
+struct Length {
+    bytes: usize,
+    hides_addresses: bool,
+}
+
+impl Display for Length {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.hides_addresses && self.bytes > 1 << 20 {
+            true => f.write_str("over 1 MiB"),
+            false => Plural(self.bytes, "byte").fmt(f),
+        }
+    }
+}
+
+/// The alternate form is for a reader who must learn no address.
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let fault = self.fault;
@@ -99,7 +115,8 @@ impl Display for Report<'_> {
 impl Report<'_> {
     fn explain(&self, f: &mut Formatter<'_>) -> fmt::Result {
         use FaultKind::*;
-        let fault = self.fault;
+        let (fault, hides_addresses) = (self.fault, f.alternate());
+        let length = |bytes| Length { bytes, hides_addresses };
         let words = match (fault.kind, fault.detail) {
             _ if matches!(self.origin, Origin::NullPointer) => {
                 "the program followed a pointer that it read from a freed block, as a virtual call \
@@ -109,14 +126,14 @@ impl Report<'_> {
             (_, Detail::Interior) => "the pointer is interior: it is not the start of a block",
             (_, Detail::NeverHandedOut) => "the pointer is to a slot that was never handed out",
             (_, Detail::ClaimedSize(size)) => {
-                return write!(f, "the caller gave its size as {}", Plural(size, "byte"));
+                return write!(f, "the caller gave its size as {}", length(size));
             }
             (_, Detail::AllocatedBy(family)) => {
                 return write!(f, "the block came from {family}, which this call doesn't match");
             }
             (kind, Detail::Range { function, len, is_write }) => {
                 let verb = if is_write { "write" } else { "read" };
-                write!(f, "{function} would {verb} {} ", Plural(len, "byte"))?;
+                write!(f, "{function} would {verb} {} ", length(len))?;
                 let Some(start) = fault.offset else {
                     return f.write_str("in heap memory that holds no block");
                 };

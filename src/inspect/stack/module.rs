@@ -196,6 +196,16 @@ pub(crate) fn find_map<T>(mut visit: impl FnMut(&Module) -> Option<T>) -> Option
     result
 }
 
+/// Whether `dlclose` has removed any module. It takes the same lock.
+pub(crate) fn any_was_unloaded() -> bool {
+    unsafe extern "C" fn step(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description.
+        if unsafe { (*info).dlpi_subs } == 0 { -1 } else { 1 }
+    }
+    // SAFETY: `step` takes no data.
+    unsafe { libc::dl_iterate_phdr(Some(step), core::ptr::null_mut()) > 0 }
+}
+
 /// Shows `visit` the module that has `address`. With glibc 2.35 or later this takes no lock, and
 /// otherwise it is as [`find_map`].
 pub(crate) fn around<T>(address: usize, mut visit: impl FnMut(&Module) -> Option<T>) -> Option<T> {

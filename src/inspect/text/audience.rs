@@ -11,10 +11,7 @@ use crate::sys::SetOnce;
 static FIRST: SetOnce<u64> = SetOnce::new();
 
 pub(crate) fn remember_standard_error() {
-    let file = Descriptor::STANDARD_ERROR;
-    if file.may_be_socket()
-        && let Ok(fingerprint) = file.fingerprint()
-    {
+    if let Ok(fingerprint) = Descriptor::STANDARD_ERROR.fingerprint() {
         FIRST.set(fingerprint);
     }
 }

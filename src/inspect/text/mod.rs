@@ -36,6 +36,10 @@ impl Message {
         Self { shared: SHARED.iter().find_map(Lock::try_lock), own: [0; OWN_BYTES], len: 0, censor }
     }
 
+    pub(crate) fn hides_addresses(&self) -> bool {
+        self.censor.is_some()
+    }
+
     fn buffer(&mut self) -> &mut [u8] {
         match &mut self.shared {
             Some(shared) => &mut **shared,

@@ -72,7 +72,9 @@ pub fn go_in_front() {
     let takes = |place: &SetOnce<_>| {
         place.set(action) || place.get().is_some_and(|known| are_same(known, &action))
     };
-    if displaced_by(action.sa_sigaction).is_none()
+    // An ignored signal stays so over `exec`, which a handler would change.
+    if action.sa_sigaction != libc::SIG_IGN
+        && displaced_by(action.sa_sigaction).is_none()
         && let Some((_, handler)) = DISPLACED.iter().zip(HANDLERS).find(|(place, _)| takes(place))
     {
         // The program's handler is called from ours, so it keeps its mask, flags and stack.
