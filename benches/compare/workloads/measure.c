@@ -2,7 +2,6 @@
 #include "common.h"
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <gnu/lib-names.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -35,13 +34,14 @@ static void owner(size_t count) {
         if (!dladdr(dlsym(RTLD_DEFAULT, symbols[i]), &info)) fail("a symbol has no file");
         puts(info.dli_fname);
     }
-    struct mallinfo2 (*glibc_info)(void);
-    *(void **)&glibc_info = dlsym(dlopen(LIBC_SO, RTLD_NOW), "mallinfo2");
-    if (!glibc_info) fail("glibc 2.33 or later is needed");
-    char **blocks = table(count);
-    size_t before = glibc_info().uordblks;
-    for (size_t i = 0; i < count; i++) blocks[i] = filled(100);
-    printf("@glibc_share %f\n", (double)(glibc_info().uordblks - before) / (100.0 * (double)count));
+    // glibc's first arena lies between the program's data and its break.
+    extern char end;
+    size_t in_arena = 0;
+    for (size_t i = 0; i < count; i++) {
+        uintptr_t block = (uintptr_t)filled(100);
+        in_arena += (uintptr_t)&end < block && block < (uintptr_t)sbrk(0);
+    }
+    printf("@glibc_share %f\n", (double)in_arena / (double)count);
 }
 
 // A large block is filled, since its cost lies in the page faults.

@@ -126,7 +126,8 @@ impl<'a> Tables<'a> {
         // A symbol's name is a C string.
         unsafe {
             let count = self.hashes.map_or(self.unhashed, |table| *table.add(1) as usize);
-            let first_byte = |index| *self.names.add((*self.symbol(index)).st_name as usize) as u8;
+            let first_byte =
+                |index| *self.names.add((*self.symbol(index)).st_name as usize).cast::<u8>();
             let is_named = |index, name: &str| {
                 name.bytes().next() == Some(first_byte(index))
                     && self.name(index) == name.as_bytes()
