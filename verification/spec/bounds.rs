@@ -10,7 +10,7 @@ use super::misuse::expect_report;
 use super::model::Model;
 use super::system::{machine, system};
 use crate::FaultKind::{Overflow, Underflow, UseAfterFree};
-use crate::heap::diagnose::block_near;
+use crate::heap::diagnose::{block_meant, block_near};
 use crate::{query, raw};
 
 impl Model {
@@ -67,6 +67,9 @@ impl Model {
             None => &[Overflow, Underflow, UseAfterFree],
         };
         raw::report_range("memcpy", address, len, true, 0);
-        expect_report(kinds, block_near(address).map_or(address, |block| block.address));
+        // A range that starts between blocks may be put down to one beside it.
+        let around = block_near(address).filter(|block| block.contains(address));
+        let named = around.or_else(|| block_meant(address, len));
+        expect_report(kinds, named.map_or(address, |block| block.address));
     }
 }

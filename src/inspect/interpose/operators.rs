@@ -39,10 +39,10 @@ pub(in crate::inspect) fn may_be_private(site: Option<usize>, is_array: bool) ->
     module::find_map(is_suspect).is_some()
 }
 
-/// Those that every C++ program has.
+/// This module, and those that every C++ program has.
 fn is_known_to_be_c(module: &Module, tables: &Tables) -> bool {
     let file = module.name().to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let is_own = module.range().contains(&lookup::own_address()) && !file.is_empty();
+    let is_own = module.range().contains(&lookup::own_address());
     is_own
         || tables.is_libc()
         || [&b"ld-"[..], b"libgcc_s.", b"libm."].iter().any(|it| file.starts_with(it))
