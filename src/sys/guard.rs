@@ -133,7 +133,7 @@ pub(super) unsafe fn install_region(start: usize, len: usize) -> bool {
 /// can't open them, the fence counts as made so that nobody uses the range. A sandbox that refuses both calls
 /// has closed nothing, which only a look at the first page shows.
 fn is_left_closed(start: usize, len: usize, undo: impl FnOnce() -> bool) -> bool {
-    len > page_size() && !undo() && !memory::is_readable(start)
+    len > page_size() && !memory::is_readable(start) && !undo()
 }
 
 /// Removes any guard regions from a range, such as the program may have put there.
