@@ -36,7 +36,6 @@ fn a_pipe_or_a_terminal_of_the_program_s_choosing_learns_them() {
 #[test]
 fn the_caller_of_a_privileged_program_does_not() {
     if !emulated() {
-        let linked = fixture_with("audience.c", &[static_library().to_str().unwrap()]);
-        assert_tells(program(linked).arg("privileged"), false);
+        assert_tells(program(linked_fixture("audience.c")).arg("privileged"), false);
     }
 }
