@@ -11,6 +11,7 @@ mod marks;
 macro_rules! stubs {
     ($jump:literal) => {
         core::arch::global_asm!(
+            ".text",
             concat!(".irp name, ", env!("WRAPPERS")),
             ".weak \\name",
             ".type \\name, %function",
