@@ -72,15 +72,13 @@ pub(crate) fn enter() -> Option<Pass> {
 #[cold]
 fn enter_slowly(mut pass: Pass, home: usize) -> Option<Pass> {
     let me = current_thread();
-    // A fork waits for a call in progress, and so for the calls that it makes.
-    let held = PLACES.iter().filter(|place| place.0.load(Relaxed) == me).count();
-    if held > usize::from(pass.0.is_some()) {
-        return Some(pass);
-    }
     let mut others = (1..PLACES.len()).map(|step| &PLACES[(home + step) % PLACES.len()].0);
     pass.0 =
         pass.0.or_else(|| others.find(|it| it.compare_exchange(0, me, SeqCst, Relaxed).is_ok()));
-    while is_closed() && CLOSER.load(Relaxed) != me {
+    // A fork waits for a call in progress, and so for the calls that it makes.
+    let own = usize::from(pass.0.is_some());
+    let is_nested = || PLACES.iter().filter(|place| place.0.load(Relaxed) == me).count() > own;
+    while is_closed() && CLOSER.load(Relaxed) != me && !is_nested() {
         let Some(place) = pass.0 else {
             wait(&CLOSER, CLOSER.load(Relaxed));
             return (!is_closed()).then_some(pass);
