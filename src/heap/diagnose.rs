@@ -51,7 +51,11 @@ pub(crate) fn block_meant(start: usize, len: usize) -> Option<Block> {
     let distance =
         |block: &Block| start.abs_diff(start.clamp(block.address, block.address + block.size));
     let nearest = || [after, before].into_iter().flatten().min_by_key(distance);
-    after.filter(|block| distance(block) < len).or(own).or_else(nearest)
+    after
+        .filter(|block| distance(block) < len)
+        .or(own.filter(|block| !block.is_live()))
+        .or_else(nearest)
+        .or(own)
 }
 
 /// What an address is in.

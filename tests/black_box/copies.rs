@@ -35,7 +35,9 @@ fn calls() -> Run {
 /// The checked functions that this libc has, of the `writers` or the `readers`.
 fn functions(which: &str) -> Vec<String> {
     let listing = calls().arg(which).run();
-    let names: Vec<_> = listing.clean().stdout.lines().map(String::from).collect();
+    // musl's loader makes these the plain names, which is what its programs call.
+    let names = listing.clean().stdout.lines().filter(|name| !(musl() && name.ends_with("64")));
+    let names: Vec<_> = names.map(String::from).collect();
     assert!(names.len() > 25, "{names:?}");
     names
 }
@@ -126,7 +128,7 @@ fn a_range_that_starts_between_blocks_is_put_down_to_the_nearest() {
         let run = |_| under("")().arg("well_before_the_start").arg(size).arg(1).arg(len).run();
         // Before the very first slot of a region there is no mapping.
         let reported: Vec<_> =
-            (0..10).map(run).filter(|outcome| !outcome.stderr.is_empty()).collect();
+            (0..10).map(run).filter(|outcome| outcome.stderr.contains("slimguard:")).collect();
         assert!(reported.len() > 5);
         reported
             .iter()
