@@ -5,7 +5,7 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::extras::{Mallinfo, describe};
+use super::extras::{Mallinfo, describe, set_option};
 use super::malloc;
 use super::stub::Caller;
 
@@ -47,5 +47,5 @@ pub extern "C" fn __libc_mallinfo() -> Mallinfo<c_int> {
 #[unsafe(no_mangle)]
 pub extern "C" fn __libc_mallopt(parameter: c_int, value: c_int) -> c_int {
     hand_back!(__libc_mallopt(parameter: c_int, value: c_int) -> c_int);
-    1
+    set_option(parameter, value)
 }

@@ -82,13 +82,17 @@ pub unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) ->
     }
 }
 
+#[unsafe(no_mangle)]
+pub extern "C" fn mallopt(parameter: c_int, value: c_int) -> c_int {
+    hand_back!(mallopt(parameter: c_int, value: c_int) -> c_int);
+    set_option(parameter, value)
+}
+
 /// Accepts every setting, and applies one. A negative `M_TRIM_THRESHOLD`, which glibc reads as a huge
 /// one, is `release=off`. The others tune glibc's mechanisms, and a program's tuning must not weaken a
 /// defence.
-#[unsafe(no_mangle)]
-pub extern "C" fn mallopt(parameter: c_int, value: c_int) -> c_int {
+pub(crate) fn set_option(parameter: c_int, value: c_int) -> c_int {
     const M_TRIM_THRESHOLD: c_int = -1;
-    hand_back!(mallopt(parameter: c_int, value: c_int) -> c_int);
     if parameter == M_TRIM_THRESHOLD {
         raw::pause_release(value < 0);
     }

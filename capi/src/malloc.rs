@@ -31,10 +31,12 @@ pub unsafe extern "C" fn free(block: *mut c_void) {
     with_caller!(free_from(block))
 }
 
-#[cfg_attr(native_asm, unsafe(naked))]
+/// If this had the body of `free`, the compiler would merge the two, and our own references to `free`
+/// would no longer reach a program's own definition.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cfree(block: *mut c_void) {
-    with_caller!(free_from(block))
+    // SAFETY: the contract is the same. The pointer is the one that the loader chose.
+    unsafe { black_box(free as unsafe extern "C" fn(_))(block) }
 }
 
 pub(crate) unsafe extern "C" fn free_from(block: *mut c_void, caller: Caller) {

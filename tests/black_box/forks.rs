@@ -3,12 +3,21 @@
 use crate::support::*;
 
 cases!("forks.c" with PRESETS =>
-    during_popen,
     while_the_loader_is_locked,
     back_to_back,
     in_a_signal_handler,
     in_a_signal_handler_among_threads,
 );
+
+#[test]
+fn during_popen() {
+    if !native() {
+        return skip("the host's shell can't load the library");
+    }
+    for options in PRESETS {
+        preloaded(fixture("forks.c")).arg("during_popen").options(options).run().clean();
+    }
+}
 
 #[test]
 fn in_a_signal_handler_that_interrupted_diagnostics() {

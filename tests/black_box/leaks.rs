@@ -60,6 +60,9 @@ fn dropped_pointers_keep_nothing_reachable() {
 #[test]
 fn dead_frames_keep_nothing_reachable() {
     const ONE_LOST: &str = "    lost: 40 bytes in 1 block\n";
+    if musl() {
+        return skip("musl has no unwind tables");
+    }
     roots(&["lose_and_litter"]).run().succeeded().says(ONE_LOST);
     if !native() || !cfg!(all(target_arch = "x86_64", target_env = "gnu")) {
         return skip("the frames of libc are only known for glibc on x86-64");

@@ -208,6 +208,7 @@ fn the_portable_build_works() {
     let portable = library_with("portable", &[]).join("libslimguard.so");
     let run = |source| program(fixture(source)).preload(&portable);
     run("early.c").run().clean();
+    run("own_malloc.c").run().clean();
     run("contract.c").arg("threads_trade_blocks").run().clean();
     for case in ["fork_under_load", "allocate_in_tls_destructors"] {
         run("life.c").arg(case).run().clean();

@@ -93,6 +93,13 @@ fn a_fork_handler_from_before_the_first_malloc_may_wait_for_an_allocation() {
     // Constructors run in the reverse of this order.
     let host = preloaded(fixture("loader.c")).preload(module("-DEARLY"));
     host.arg("forks_under_an_early_handler").run().clean();
+}
+
+#[test]
+fn such_a_handler_may_wait_in_a_rust_program_too() {
+    if !has_glibc() {
+        return;
+    }
     program(rust_fixture("global")).preload(module("-DEARLY")).arg("early_handler").run().clean();
 }
 

@@ -190,7 +190,7 @@ fn the_report_is_left_where_a_core_file_has_it() {
 }
 
 #[test]
-fn a_virtual_call_on_a_deleted_object_is_explained() {
+fn a_virtual_call_on_a_deleted_cxx_object_is_explained() {
     for flags in [&["-O0"][..], &["-O2"], &["-O0", "-fno-PIC", "-no-pie"]] {
         let run = |case| {
             let run = preloaded(fixture_with("deleted.cc", flags)).arg(case);

@@ -61,7 +61,9 @@ fn a_program_may_be_started_in_a_sandbox() {
     let folder = scratch("sandbox-inherited");
     for action in [KILL, TRAP, REFUSE] {
         for (options, said) in diagnostics(&folder) {
-            let call = if options == "leaks" { libc::SYS_getdents64 } else { libc::SYS_fcntl };
+            // musl's loader needs `fcntl` itself.
+            let for_files = if musl() { libc::SYS_flock } else { libc::SYS_fcntl };
+            let call = if options == "leaks" { libc::SYS_getdents64 } else { for_files };
             let outcome = case("execs_in_a_sandbox").arg(action).arg(call).arg(&options).run();
             if outcome.skipped() {
                 return;

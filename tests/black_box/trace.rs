@@ -189,7 +189,7 @@ fn rust_reads_and_clears_the_events_in_memory() {
 }
 
 #[test]
-fn the_global_allocator_records_alignments() {
+fn the_rust_allocator_records_alignments() {
     program(rust_fixture("inspect")).arg("alignments").options("trace=on").run().clean();
 }
 

@@ -89,7 +89,10 @@ impl Run {
         let pid = child.id();
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+        let (stdout, mut stderr) = (text(&output.stdout), text(&output.stderr));
+        if emulated() {
+            stderr.truncate(stderr.find("qemu: uncaught target signal").unwrap_or(stderr.len()));
+        }
         Outcome { command, pid, status: output.status, stdout, stderr }
     }
 }
