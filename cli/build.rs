@@ -1,13 +1,11 @@
 //! Builds the C libraries so that the command can embed them.
 //!
-//! Stable cargo can't depend on another package's `cdylib`, so a nested cargo builds it. `library/`
-//! holds links to the sources, which `cargo package` turns into copies: the same steps therefore
-//! serve a checkout, a git install and a published crate. The manifests there have other names
-//! because cargo leaves any folder with a `Cargo.toml` out of a package.
+//! Stable cargo can't hand over another package's `cdylib`, so a nested cargo builds it. The build scripts of
+//! `slimguard` and `slimguard-c` say where their sources are. The same steps therefore serve a checkout, a git
+//! install and a published crate.
 
 use std::collections::BTreeSet;
 use std::error::Error;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -23,11 +21,12 @@ fn main() -> Result {
     println!("cargo::rerun-if-changed=library");
     println!("cargo::rerun-if-env-changed=SLIMGUARD_DEFAULT_OPTIONS");
     let (out, target) = (PathBuf::from(env::var("OUT_DIR")?), env::var("TARGET")?);
-    let (sources, workspace) = (out.join("sources"), out.join("workspace"));
-    let library = env::current_dir()?.join("library");
-    link_package(&library, &sources)?;
+    let workspace = out.join("workspace");
     fs::create_dir_all(&workspace)?;
-    fs::write(workspace.join("Cargo.toml"), fs::read(library.join("workspace.toml"))?)?;
+    fs::write(workspace.join("Cargo.toml"), manifest()?)?;
+    for root in ["shared.rs", "archive.rs"] {
+        fs::write(workspace.join(root), fs::read(Path::new("library").join(root))?)?;
+    }
     // The first is a published crate's lock file, the second a checkout's. Cargo downloads only if
     // the outer build ignored that file, and so has other versions.
     if let Some(lock) = ["Cargo.lock", "../Cargo.lock"].into_iter().find(|l| Path::new(l).exists())
@@ -38,8 +37,7 @@ fn main() -> Result {
 
     let soname = concat!("libslimguard.so.", env!("CARGO_PKG_VERSION_MAJOR"));
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.args(["build", "--release", "--target", &target]);
-    cargo.args(["--package", "slimguard-capi", "--package", "slimguard-archive"]);
+    cargo.args(["build", "--release", "--examples", "--target", &target]);
     cargo.arg("--manifest-path").arg(workspace.join("Cargo.toml"));
     // Sharing the outer build's folders would deadlock on their locks.
     cargo.envs(["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"].map(|key| (key, out.join("target"))));
@@ -47,14 +45,15 @@ fn main() -> Result {
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTC_WRAPPER");
     run(cargo.env("CARGO_ENCODED_RUSTFLAGS", compiler_flags(soname)?))?;
 
-    let built = out.join("target").join(&target).join("release");
-    let wrappers = wrappers_in(&fs::read(built.join("libslimguard.a"))?);
+    let built = out.join("target").join(&target).join("release/examples");
+    let wrappers = wrappers_in(&fs::read(built.join("libarchive.a"))?);
     for object in ["library/keep.rs", "library/copies.rs"] {
         let mut rustc = Command::new(env::var("RUSTC")?);
         rustc.args(["--edition=2024", "--crate-type=lib", "--emit=obj", "--target", &target]);
         run(rustc.arg(object).arg("--out-dir").arg(&built).env("WRAPPERS", &wrappers))?;
     }
     println!("cargo::rustc-env=SLIMGUARD_BUILT={}", built.display());
+    println!("cargo::rustc-env=SLIMGUARD_C={}", env::var("DEP_SLIMGUARD_C_SOURCE")?);
     println!("cargo::rustc-env=SLIMGUARD_SONAME={soname}");
     Ok(())
 }
@@ -66,21 +65,20 @@ fn wrappers_in(archive: &[u8]) -> String {
     Vec::from_iter(BTreeSet::from_iter(names)).join(",")
 }
 
-/// Makes `to` a folder of links to what `from` has, with the manifests under their real name.
-fn link_package(from: &Path, to: &Path) -> Result {
-    if to.exists() {
-        fs::remove_dir_all(to)?;
-    }
-    fs::create_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let (source, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-        match name.to_str() {
-            Some("capi" | "archive") => link_package(&source, &to.join(name))?,
-            Some("manifest.toml") => symlink(source, to.join("Cargo.toml"))?,
-            _ => symlink(source, to.join(name))?,
+/// The manifest of the nested build. It has cargo run this script again when a source changes.
+fn manifest() -> Result<String> {
+    let mut sources = String::new();
+    for (package, links) in [("slimguard", "SLIMGUARD_0_2"), ("slimguard-c", "SLIMGUARD_C")] {
+        let folder = env::var(format!("DEP_{links}_SOURCE"))?;
+        for part in ["Cargo.toml", "build.rs", "src"] {
+            println!("cargo::rerun-if-changed={folder}/{part}");
         }
+        let quoted = folder.replace('\\', "\\\\").replace('"', "\\\"");
+        sources += &format!("{package} = {{ path = \"{quoted}\" }}\n");
     }
-    Ok(())
+    // Published packages name each other by version, and the patch leads those names to the same folders.
+    let start = fs::read_to_string("library/workspace.toml")?;
+    Ok(format!("{start}\n[dependencies]\n{sources}\n[patch.crates-io]\n{sources}"))
 }
 
 /// The user's flags and linker, and the flags of an installed library, in cargo's encoding.
@@ -91,7 +89,8 @@ fn compiler_flags(soname: &str) -> Result<String> {
     let mut flags: Vec<_> = joined.split_terminator('\x1f').filter(suits).map(Into::into).collect();
     flags.extend(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
     flags.push("-Ctarget-feature=-crt-static".into());
-    flags.push(format!("-Clink-arg=-Wl,-soname,{soname}"));
+    let for_linker = format!("-Wl,-soname,{soname} {}", env::var("DEP_SLIMGUARD_C_LINK_FLAGS")?);
+    flags.extend(for_linker.split(' ').map(|flag| format!("-Clink-arg={flag}")));
     Ok(flags.join("\x1f"))
 }
 

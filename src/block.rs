@@ -1,6 +1,6 @@
 //! What small and large blocks have in common: their description, and the faults about them.
 
-use crate::call::Family;
+use crate::call::{Family, Function};
 use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::logic::record;
 
@@ -90,6 +90,12 @@ impl Expected {
 impl Block {
     pub(crate) fn is_live(&self) -> bool {
         record::is_live(self.state)
+    }
+
+    /// The function that matches the one that allocated it.
+    pub(crate) fn freed_by(&self) -> Function {
+        let functions = [Function::Free, Function::Delete, Function::DeleteArray];
+        family(self.state).map_or(Function::Free, |family| functions[family as usize])
     }
 
     pub(crate) fn contains(&self, address: usize) -> bool {

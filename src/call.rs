@@ -84,11 +84,25 @@ pub(crate) enum Family {
     NewArray,
 }
 
+/// Set in a `caller` that is a place in the stack rather than a return address.
+pub(crate) const BOUNDARY: usize = 1 << 63;
+
 /// One call by the program. It fits in two registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
-    /// The return address, or 0 if it must be found by unwinding.
+    /// The return address. If that must be found by unwinding, it is zero, or a place in the stack with its top
+    /// bit set.
     pub caller: usize,
     /// What was called.
     pub function: Function,
+}
+
+impl Call {
+    pub(crate) fn return_address(self) -> Option<usize> {
+        Some(self.caller).filter(|&caller| is_return_address(caller))
+    }
+}
+
+pub(crate) fn is_return_address(caller: usize) -> bool {
+    caller != 0 && caller & BOUNDARY == 0
 }

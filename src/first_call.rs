@@ -5,8 +5,8 @@
 
 use core::alloc::Layout;
 
-use crate::inspect::os::signal::segv;
-use crate::inspect::startup;
+use crate::inspect::report::segv;
+use crate::startup;
 use crate::sync::{AtomicBool, Relaxed};
 
 static IS_MADE: AtomicBool = AtomicBool::new(false);

@@ -3,7 +3,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 
 use crate::call::{Call, Function};
-use crate::heap::{Given, Request, calls};
+use crate::heap::{PointerArgument, Request, calls};
 use crate::options::Options;
 use crate::sys::{Untrusted, process};
 
@@ -52,35 +52,39 @@ pub(crate) fn call(function: Function) -> Call {
 unsafe impl GlobalAlloc for SlimGuard {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        calls::allocate(layout.into(), call(Function::RustAlloc), &self.options)
+        calls::allocate(layout.into(), call(Function::RustAlloc), Some(&self.options))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        calls::allocate(layout.into(), call(Function::RustAllocZeroed), &self.options)
+        calls::allocate(layout.into(), call(Function::RustAllocZeroed), Some(&self.options))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller gives the block up.
-        calls::free(unsafe { given(block, layout) }, call(Function::RustDealloc), &self.options);
+        calls::free(
+            unsafe { with_layout(block, layout) },
+            call(Function::RustDealloc),
+            Some(&self.options),
+        );
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         let request = Request { size, align: layout.align() };
         // SAFETY: the caller gives the block up, unless this fails.
-        let given = unsafe { given(block, layout) };
-        calls::resize(given, request, call(Function::RustRealloc), &self.options)
+        let argument = unsafe { with_layout(block, layout) };
+        calls::resize(argument, request, call(Function::RustRealloc), Some(&self.options))
     }
 }
 
 /// # Safety
 /// As for [`Untrusted::new`].
 #[inline(always)]
-pub(crate) unsafe fn given(block: *mut u8, layout: Layout) -> Given {
+pub(crate) unsafe fn with_layout(block: *mut u8, layout: Layout) -> PointerArgument {
     // SAFETY: as the caller promised.
-    Given::new(unsafe { Untrusted::new(block) }, Some(layout.size()))
+    PointerArgument::new(unsafe { Untrusted::new(block) }, Some(layout.size()))
 }
 
 impl From<Layout> for Request {

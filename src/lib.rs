@@ -17,11 +17,6 @@ extern crate std;
 #[cfg(not(feature = "_capi"))]
 #[cfg(any(feature = "override", not(any(test, fuzzing, miri))))]
 extern crate alloc;
-#[cfg(all(feature = "override", not(feature = "_capi")))]
-extern crate self as allocator;
-#[cfg(all(feature = "override", not(feature = "_capi")))]
-#[expect(unsafe_code, reason = "implements the `malloc` family")]
-mod c_library;
 
 // A module imports only from its own floor and those below. `docs/design.md` describes them.
 
@@ -33,32 +28,47 @@ mod fault;
 mod logic;
 mod mode;
 mod options;
-#[cfg_attr(all(test, loom), path = "../verification/models/sync.rs")]
+#[cfg_attr(all(test, loom), path = "testing/models/sync.rs")]
 mod sync;
 
 // Floor 2.
 #[expect(unsafe_code, reason = "owns every system call and every access to mapped memory")]
 mod sys;
 
-// Floor 3.
+// Floor 3: services that need no heap.
+#[expect(unsafe_code, reason = "reads the loader's tables, and changes libc's")]
+mod loader;
+mod log;
+#[expect(unsafe_code, reason = "makes the system calls that the heap itself doesn't need")]
+mod os;
+mod startup;
+
+// Floor 4.
 mod heap;
 
-// Floor 4: the interface. Its `unsafe` only passes on the promises of its callers.
+// Floor 5: the Rust interface. Its `unsafe` only passes on the promises of its callers.
 #[expect(unsafe_code, reason = "implements `GlobalAlloc`")]
 mod global;
 #[expect(unsafe_code, reason = "offers calls that free blocks")]
 mod named;
 pub mod query;
 
-// Floor 5: diagnostics, and what the C library needs of them and of the interface.
+// Floor 6: diagnostics.
+mod inspect;
+
+// Floor 7: what starts a Rust program, and the C interface.
 #[cfg(not(feature = "_capi"))]
 #[cfg(any(feature = "override", not(any(test, fuzzing, miri))))]
 #[expect(unsafe_code, reason = "calls the global allocator")]
 mod first_call;
-mod inspect;
 #[doc(hidden)]
 #[expect(unsafe_code, reason = "offers calls that free blocks")]
 pub mod raw;
+
+#[cfg(any(feature = "override", feature = "_capi"))]
+#[doc(hidden)]
+#[expect(unsafe_code, reason = "implements the `malloc` family")]
+pub mod c_library;
 
 pub use fault::FaultKind;
 pub use global::SlimGuard;
@@ -69,19 +79,8 @@ pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
 
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
-#[path = "../verification/spec/mod.rs"]
 #[expect(unsafe_code, reason = "plays the program and the kernel")]
-pub mod spec;
-
-#[cfg(test)]
-#[path = "../verification/testing.rs"]
-#[expect(unsafe_code, reason = "asks the kernel about pages")]
-mod testing;
-
-#[cfg(all(test, loom))]
-#[path = "../verification/models/mod.rs"]
-#[expect(unsafe_code, reason = "misuses the heap, and resets it between executions")]
-mod models;
+pub mod testing;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

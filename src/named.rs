@@ -6,16 +6,12 @@ use core::ptr::NonNull;
 
 use crate::call::Function;
 use crate::fault::Fault;
-use crate::global::{call, given};
-use crate::heap::process::{self, UNSTATED};
+use crate::global::{call, with_layout};
+use crate::heap::process;
 use crate::heap::registry::Entered;
-use crate::heap::{Change, Handle, MAX_NAME, Name, calls};
-use crate::options::{OptionError, Options};
+use crate::heap::{Change, Handle, MAX_NAME, Name, calls, wait_for_postponed};
+use crate::options::{BUILT_IN, OptionError, Options};
 use crate::sys::{Abandoned, tls};
-
-/// For a default heap that is used through [`Heap::global`] before any
-/// [`SlimGuard`](crate::SlimGuard).
-static FIRST_OPTIONS: Options = Options::new();
 
 /// A heap. Dropping it frees all its blocks.
 ///
@@ -86,7 +82,7 @@ impl Heap {
     /// `Heap::global().options()`.
     pub fn new(name: &str, options: Options) -> Result<Self, HeapError> {
         let name = Name::new(name).ok_or(HeapError::NameTooLong)?;
-        let handle = process::start(&UNSTATED).and_then(|all| all.heaps.create(name, &options));
+        let handle = process::start(None).and_then(|all| all.heaps.create(name, &options));
         Ok(Self { handle: handle.ok_or(HeapError::OutOfMemory)? })
     }
 
@@ -97,15 +93,20 @@ impl Heap {
     }
 
     /// Holds the heap, or reports that it was destroyed, which only C can bring about.
-    pub(crate) fn enter(&self) -> Option<Entered> {
-        let process = process::start(&UNSTATED)?;
+    fn enter(&self) -> Option<Entered> {
+        let process = process::start(None)?;
         let report = |fault: &Fault| process.raise(None, fault, call(Function::Check));
         tls::with(|thread| process.enter(self.handle, thread).inspect_err(report).ok())
     }
 
-    /// What starts the default heap, for a call that would fix its options.
-    fn first_options(&self) -> &'static Options {
-        if self.handle == Handle::DEFAULT { &FIRST_OPTIONS } else { &UNSTATED }
+    /// Returns whether the heap still exists.
+    pub(crate) fn report_if_destroyed(&self) -> bool {
+        self.enter().is_some()
+    }
+
+    /// A use of [`Heap::global`] before any [`SlimGuard`](crate::SlimGuard) gives it the built-in options.
+    fn first_options(&self) -> Option<&'static Options> {
+        if self.handle == Handle::DEFAULT { Some(&BUILT_IN) } else { None }
     }
 
     fn change_options(&self, change: Change) -> Result<(), OptionError> {
@@ -125,7 +126,7 @@ impl Heap {
 
     /// The options in force.
     pub fn options(&self) -> Options {
-        self.enter().map_or(FIRST_OPTIONS, |heap| heap.options())
+        self.enter().map_or(BUILT_IN, |heap| heap.options())
     }
 
     /// Replaces the options, all or nothing. Those that shape slots can't change, and none can
@@ -170,8 +171,8 @@ impl Heap {
         new: Layout,
     ) -> Option<NonNull<u8>> {
         // SAFETY: as the caller promised.
-        let given = unsafe { given(block.as_ptr(), old) };
-        NonNull::new(calls::resize(given, new.into(), call(Function::RustRealloc), &UNSTATED))
+        let argument = unsafe { with_layout(block.as_ptr(), old) };
+        NonNull::new(calls::resize(argument, new.into(), call(Function::RustRealloc), None))
     }
 
     /// Frees a block. The global allocator's `dealloc` does the same for any heap's block.
@@ -181,8 +182,8 @@ impl Heap {
     #[inline]
     pub unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: as the caller promised.
-        let given = unsafe { given(block.as_ptr(), layout) };
-        calls::free(given, call(Function::RustDealloc), &UNSTATED);
+        let argument = unsafe { with_layout(block.as_ptr(), layout) };
+        calls::free(argument, call(Function::RustDealloc), None);
     }
 
     /// Runs `work` with this as the thread's current heap, where the global allocator then
@@ -204,7 +205,7 @@ impl Heap {
                 process::set_current(self.0);
             }
         }
-        process::start(&UNSTATED);
+        process::start(None);
         let _restore = process::set_current(self.handle).map(Restore);
         work()
     }
@@ -217,7 +218,7 @@ impl Heap {
     /// Checks every canary and freed slot now. Each piece of damage is a fault; the result is
     /// their number.
     pub fn check(&self) -> usize {
-        let (process, call) = (process::start(&UNSTATED), call(Function::Check));
+        let (process, call) = (process::start(None), call(Function::Check));
         tls::with(|thread| process.map_or(0, |process| process.check(self.handle, thread, call)))
     }
 
@@ -232,7 +233,7 @@ impl Heap {
         };
         // SAFETY: safe code reaches a block only through a borrow of the heap, and none is left.
         let abandoned = unsafe { Abandoned::new(self.handle.0 as u32) };
-        if !process.heaps.clear(self.handle, &abandoned, destroy) {
+        if !process.heaps.clear(self.handle, &abandoned, destroy, wait_for_postponed) {
             process.raise(None, &self.handle.fault(), call(Function::Check));
         }
     }

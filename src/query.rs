@@ -4,7 +4,7 @@
 use core::alloc::Layout;
 
 use crate::heap::diagnose::{block_near, region_at};
-use crate::heap::process::{self, UNSTATED};
+use crate::heap::process;
 use crate::logic::class::{self, ZERO_CLASS};
 use crate::named::HeapId;
 use crate::sys::large;
@@ -53,7 +53,7 @@ pub fn is_ours<T: ?Sized>(pointer: *const T) -> bool {
 /// The bytes that a block would take in the default heap now: its slot, or a large block's pages.
 /// A size moves to a tighter slot once it is common. `None` means that it is too large for any heap.
 pub fn slot_size(layout: Layout) -> Option<usize> {
-    process::start(&UNSTATED);
+    process::start(None);
     let heap = process::state(0)?;
     match heap.route(layout.size(), layout.align(), heap.mode()) {
         Some(route) if route.class == ZERO_CLASS => Some(0),

@@ -4,39 +4,33 @@
 //! set to `ENOMEM`, and nothing else changes `errno`.
 
 use core::fmt::{self, Write};
-use core::ptr::NonNull;
 
 pub use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind};
-pub use crate::heap::calls::Pending;
-pub use crate::heap::process::prefault;
-use crate::heap::{self, Given, Handle, Request, calls, diagnose, process};
-#[cfg(native_asm)]
-pub use crate::inspect::interpose::fork::{ForkHandler, register_atfork};
-pub use crate::inspect::interpose::lookup::{
-    is_defined_earlier, is_imported, libc_definition, next_definition, next_definitions,
-};
-pub use crate::inspect::interpose::pages::with_own_data_writable;
-pub use crate::inspect::interpose::redirect::redirect_libc;
-pub use crate::inspect::os::sandbox::enter_sandbox;
-pub use crate::inspect::stack::module::program_has_the_crates_malloc;
-pub use crate::inspect::stack::symbol::for_each_definition;
-use crate::inspect::startup;
-pub use crate::inspect::startup::{PRESETS, option_table, read_config};
-pub use crate::inspect::stats::glibc::{log_stats, write_malloc_info};
-use crate::inspect::text::Message;
+use crate::heap::{self, Handle, PointerArgument, Request, calls, diagnose, process};
 use crate::leaks::{self, Checkpoint, Leaks};
+#[cfg(native_asm)]
+pub use crate::loader::atfork::{ForkHandler, register_atfork};
+pub use crate::loader::lookup::{
+    for_each_definition, is_defined_earlier, libc_definition, next_definition, next_definitions,
+};
+pub use crate::loader::module::program_has_the_crates_malloc;
+use crate::log::Message;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
+use crate::startup;
+pub use crate::startup::{PRESETS, option_table};
 use crate::sync::{AtomicBool, Relaxed};
 pub use crate::sys::process::boundary;
-use crate::sys::{self, Untrusted, Width, large, region};
+use crate::sys::{Untrusted, Width, large, region};
+pub use crate::sys::{keeping_errno, roots::make_read_only};
 
-static OPTIONS: crate::Options = BUILT_IN;
+/// What a call from C starts the default heap with.
+pub(crate) const C_OPTIONS: Option<&crate::Options> = Some(&BUILT_IN);
 
 /// Starts the default heap, if no call has yet.
 pub fn start() {
-    process::start(&OPTIONS);
+    process::start(C_OPTIONS);
 }
 
 /// The same, from the C library's constructor, which knows whether the program's `malloc` comes here.
@@ -46,57 +40,14 @@ pub fn start_library(is_served: bool) {
     startup::tell_if_unserved();
 }
 
-/// Makes the whole pages of a static read-only, if the system allows.
-///
-/// # Safety
-/// Nothing writes to it again.
-pub unsafe fn make_read_only<T>(value: &'static T) {
-    // SAFETY: as the caller promised.
-    unsafe { sys::roots::seal(value) }
-}
-
-/// Runs `work` and restores `errno` afterwards.
-pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    sys::keeping_errno(work)
-}
-
 /// The handler of `SIGSEGV`, for the functions that would displace it.
 pub mod segv {
-    pub use crate::inspect::os::signal::segv::{displaced_by, go_in_front};
+    pub use crate::inspect::report::segv::{displaced_by, install_in_front};
 }
 
 /// Writes one line to the log.
 pub fn log(line: fmt::Arguments<'_>) {
     let _ = writeln!(Message::new(), "slimguard: {line}");
-}
-
-/// The first half of allocating in the thread's current heap, which serves most calls and calls
-/// nothing. The block is zeroed if the function says so.
-#[inline(always)]
-pub fn allocate_narrow(size: usize, align: usize, call: Call) -> Option<NonNull<u8>> {
-    calls::allocate_cached(Request { size, align }, call, Width::Narrow)
-}
-
-/// The second half.
-#[inline(always)]
-pub fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
-    calls::allocate_other(Request { size, align }, call, &OPTIONS)
-}
-
-/// The first half of freeing a block of any heap. `size` is what the caller claims.
-///
-/// # Safety
-/// If `block` is a live block, nothing uses it once either half has freed it.
-#[inline(always)]
-pub unsafe fn free_narrow(block: *mut u8, size: Option<usize>, call: Call) -> Result<(), Pending> {
-    // SAFETY: as the caller promised.
-    calls::free_narrow(Given::new(unsafe { Untrusted::new(block) }, size), call)
-}
-
-/// The second half. It does nothing for null.
-#[inline(always)]
-pub fn free_other(pending: Pending, size: Option<usize>, call: Call) {
-    calls::free_other(pending, size, call, &OPTIONS);
 }
 
 /// Resizes a block, which is not null, within its heap. Size zero makes an empty block.
@@ -106,8 +57,8 @@ pub fn free_other(pending: Pending, size: Option<usize>, call: Call) {
 #[inline(always)]
 pub unsafe fn reallocate(block: *mut u8, size: usize, align: usize, call: Call) -> *mut u8 {
     // SAFETY: as the caller promised.
-    let given = Given::new(unsafe { Untrusted::new(block) }, None);
-    calls::resize(given, Request { size, align }, call, &OPTIONS)
+    let argument = PointerArgument::new(unsafe { Untrusted::new(block) }, None);
+    calls::resize(argument, Request { size, align }, call, C_OPTIONS)
 }
 
 /// The exact size of the live block that starts at `block`, or zero.
@@ -117,14 +68,14 @@ pub fn usable_size(block: *const u8) -> usize {
 
 /// The process's `check_copies`, once it has started.
 pub fn copy_checks() -> Option<crate::CheckCopies> {
-    crate::inspect::startup::process().map(crate::Options::check_copies)
+    crate::startup::process().map(crate::Options::check_copies)
 }
 
 /// The bytes from `address` to the end of the live block that it is in. That is `usize::MAX` in
 /// memory that is not ours, and zero in memory of ours that is in no live block.
 #[inline(always)]
 pub fn room(address: usize) -> usize {
-    match region::near(address).map(|region| (region, region.any().place(address))) {
+    match region::near(address).map(|region| (region, region.lookup().place(address))) {
         Some((_, Some(place))) => place.room(),
         Some((region, None)) if region.contains(address) => 0,
         _ => large::find(address).map_or(usize::MAX, |entry| entry.room(address)),
@@ -136,7 +87,7 @@ pub fn room(address: usize) -> usize {
 #[inline(always)]
 pub fn surely_fits(address: usize, len: usize) -> bool {
     let Some(region) = region::near(address) else { return large::surely_fits(address, len) };
-    match (region.known(Width::Narrow), region.known(Width::Wide)) {
+    match (region.for_cached_path(Width::Narrow), region.for_cached_path(Width::Wide)) {
         (Some(narrow), _) => narrow.holds(address, len),
         (_, Some(wide)) => wide.holds(address, len),
         _ => false,
@@ -160,13 +111,8 @@ pub fn report_range(function: &'static str, at: usize, len: usize, is_write: boo
     process::get().inspect(|process| process.raise(heap, &fault, call));
 }
 
-/// Keeps every thread's lists empty from now on, so that [`allocate_narrow`] serves nothing.
-pub fn forgo_caches() {
-    heap::CACHES_ARE_FORGONE.store(true, Relaxed);
-}
-
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.
-pub fn stand_down_delete_checks() {
+pub fn disable_delete_checks() {
     heap::FAMILIES_ARE_MIXED.store(true, Relaxed);
 }
 
@@ -185,7 +131,7 @@ pub fn pause_release(pauses: bool) {
         let was_paused = IS_PAUSED.swap(is_paused, Relaxed);
         Ok(options.with_release(!pauses && (options.release || was_paused)))
     };
-    process::start(&OPTIONS)
+    process::start(C_OPTIONS)
         .inspect(|process| _ = process.heaps.state(0).map(|heap| heap.change_options(&change)));
 }
 
@@ -204,7 +150,7 @@ pub unsafe fn from_handle(handle: u64) -> core::mem::ManuallyDrop<Heap> {
 
 /// Whether the heap has not been destroyed. If it has, that is a fault.
 pub fn exists(heap: &Heap) -> bool {
-    heap.enter().is_some()
+    heap.report_if_destroyed()
 }
 
 /// The handle that a query found.
@@ -214,7 +160,7 @@ pub fn handle_of(heap: crate::HeapId) -> u64 {
 
 /// Allocates in the heap with this handle.
 pub fn allocate_in(handle: u64, size: usize, align: usize, call: Call) -> *mut u8 {
-    calls::allocate_in(Handle(handle), Request { size, align }, call, &OPTIONS)
+    calls::allocate_in(Handle(handle), Request { size, align }, call, C_OPTIONS)
 }
 
 /// Makes a heap this thread's current one, and returns the one before. `None` means that the
@@ -246,7 +192,7 @@ pub fn with_lost<T>(since: Checkpoint, work: impl FnOnce(Result<Leaks, leaks::Er
 
 #[test]
 fn no_alignment_makes_a_safe_call_write_outside_its_slot() {
-    crate::testing::alone(|| {
+    crate::testing::support::alone(|| {
         let heap = into_handle(Heap::new("odd", crate::Options::new()).unwrap());
         for align in [0, 3, 24, 4095, usize::MAX] {
             assert!(

@@ -18,9 +18,9 @@ pub unsafe extern "C" fn __register_atfork(
     module: *mut c_void,
 ) -> c_int {
     core::arch::naked_asm!(
-        weak!("__register_atfork"),
-        start_of_stub!(),
-        by_arch!("jmp {}", "b {}"),
+        ".weak __register_atfork",
+        allocator::start_of_stub!(),
+        allocator::by_arch!("jmp {}", "b {}"),
         ".cfi_endproc",
         sym raw::register_atfork,
     )

@@ -8,9 +8,10 @@ use core::mem::ManuallyDrop;
 use allocator::raw::{self, Function};
 use allocator::{Heap, HeapError, OptionError, Options};
 
-use crate::malloc::{free_from, realloc_from};
-use crate::stub::Caller;
-use crate::{MALLOC_ALIGN, fail, stream};
+use allocator::c_library::dispatch::MALLOC_ALIGN;
+use allocator::c_library::errno::fail;
+use allocator::c_library::stub::Caller;
+use allocator::c_library::{malloc, stream};
 
 /// A heap's handle. It is a number and no pointer, so using a destroyed heap's is a reported fault.
 pub type slimguard_heap = u64;
@@ -211,7 +212,7 @@ pub unsafe extern "C" fn slimguard_heap_get_option(
 #[cfg_attr(native_asm, unsafe(naked))]
 #[unsafe(no_mangle)]
 pub extern "C" fn slimguard_heap_malloc(heap: slimguard_heap, size: usize) -> *mut c_void {
-    with_caller!(malloc_in(heap, size))
+    allocator::with_caller!(malloc_in, (heap, size))
 }
 
 extern "C" fn malloc_in(heap: slimguard_heap, size: usize, caller: Caller) -> *mut c_void {
@@ -228,7 +229,7 @@ pub extern "C" fn slimguard_heap_calloc(
     count: usize,
     size: usize,
 ) -> *mut c_void {
-    with_caller!(calloc_in(heap, count, size))
+    allocator::with_caller!(calloc_in, (heap, count, size))
 }
 
 extern "C" fn calloc_in(
@@ -251,7 +252,7 @@ pub extern "C" fn slimguard_heap_aligned_alloc(
     alignment: usize,
     size: usize,
 ) -> *mut c_void {
-    with_caller!(aligned_alloc_in(heap, alignment, size))
+    allocator::with_caller!(aligned_alloc_in, (heap, alignment, size))
 }
 
 extern "C" fn aligned_alloc_in(
@@ -279,7 +280,7 @@ pub unsafe extern "C" fn slimguard_heap_realloc(
     block: *mut c_void,
     size: usize,
 ) -> *mut c_void {
-    with_caller!(realloc_in(heap, block, size))
+    allocator::with_caller!(realloc_in, (heap, block, size))
 }
 
 unsafe extern "C" fn realloc_in(
@@ -293,11 +294,11 @@ unsafe extern "C" fn realloc_in(
         raw::allocate_in(heap, size, MALLOC_ALIGN, call).cast()
     } else if size == 0 && existing(heap).is_some() {
         // SAFETY: the program gives the block up.
-        unsafe { free_from(block, caller) };
+        unsafe { malloc::free(block, caller) };
         core::ptr::null_mut()
     } else if existing(heap).is_some() {
         // SAFETY: the contract is the same.
-        unsafe { realloc_from(block, size, caller) }
+        unsafe { malloc::realloc(block, size, caller) }
     } else {
         fail(libc::ENOMEM)
     }

@@ -11,10 +11,10 @@ use core::ffi::{c_int, c_void};
 use core::hint::black_box;
 use core::ptr::null_mut;
 
-use crate::hand_back;
-use crate::malloc::{self, MALLOC_ALIGN};
-use crate::raw::{self, Function};
-use crate::stub::Caller;
+use allocator::c_library::dispatch::{self, MALLOC_ALIGN};
+use allocator::c_library::stub::Caller;
+use allocator::c_library::{hand_back, malloc};
+use allocator::raw::{self, Function};
 
 const MALLOCX_LG_ALIGN: c_int = 0x3f;
 const MALLOCX_ZERO: c_int = 0x40;
@@ -35,11 +35,11 @@ macro_rules! functions {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
             unsafe extern "C" fn choose($($argument: $type,)* caller: Caller) $(-> $result)? {
-                hand_back!($name($($argument: $type),*) $(-> $result)? $(, unless ours $block)?);
+                allocator::hand_back!($name($($argument: $type),*) $(-> $result)? $(, unless ours $block)?);
                 // SAFETY: the contract is jemalloc's.
                 unsafe { $inner($($argument,)* caller) }
             }
-            with_caller!(choose($($argument),*), weak $name)
+            allocator::with_caller!(choose, ($($argument),*), weak $name)
         }
     )*};
 }
@@ -58,12 +58,12 @@ unsafe fn allocate(size: usize, flags: c_int, caller: Caller) -> *mut c_void {
     let (align, zeroes) = (alignment(flags), flags & MALLOCX_ZERO != 0);
     if is_ours() {
         let function = if zeroes { Function::Calloc } else { Function::Malloc };
-        return hand_back::allocate_aligned(size, align, caller.of(function)).cast();
+        return dispatch::allocate_aligned(size, align, caller.of(function)).cast();
     }
     let mut block: *mut c_void = null_mut();
     // SAFETY: a block has `size` bytes. The function is the one that the loader chose.
     unsafe {
-        black_box(malloc::posix_memalign as unsafe extern "C" fn(_, _, _) -> _)(
+        black_box(libc::posix_memalign as unsafe extern "C" fn(_, _, _) -> _)(
             &raw mut block,
             align,
             size,
@@ -109,15 +109,16 @@ unsafe fn resize_in_place(
 }
 
 unsafe fn size_of_block(block: *mut c_void, _flags: c_int, _: Caller) -> usize {
-    black_box(malloc::malloc_usable_size as extern "C" fn(_) -> _)(block)
+    // SAFETY: it is a live block. The function is the one that the loader chose.
+    unsafe { black_box(libc::malloc_usable_size as unsafe extern "C" fn(_) -> _)(block) }
 }
 
 unsafe fn free(block: *mut c_void, _flags: c_int, caller: Caller) {
     // SAFETY: the program gives the block up.
     unsafe {
         match is_ours() {
-            true => malloc::free_from(block, caller),
-            false => black_box(malloc::free as unsafe extern "C" fn(_))(block),
+            true => malloc::free(block, caller),
+            false => black_box(libc::free as unsafe extern "C" fn(_))(block),
         }
     }
 }

@@ -6,18 +6,33 @@
 use core::ffi::c_void;
 use core::hint::black_box;
 
-use crate::malloc::aligned_alloc;
-use crate::raw;
+use allocator::raw;
 
 type New = unsafe extern "C" fn(usize, usize) -> *mut c_void;
 
+/// Defines the symbol. In the archive it would clash with that of a static C++ runtime.
+#[macro_export]
+macro_rules! export_portable_new {
+    () => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn _ZnwmSt11align_val_t(
+            size: usize,
+            alignment: usize,
+        ) -> *mut core::ffi::c_void {
+            // SAFETY: the contract is the same.
+            unsafe { $crate::portable_new::aligned_new(size, alignment) }
+        }
+    };
+}
+
 /// # Safety
 /// As for the C++ runtime's.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn _ZnwmSt11align_val_t(size: usize, alignment: usize) -> *mut c_void {
+#[inline(always)]
+pub unsafe fn aligned_new(size: usize, alignment: usize) -> *mut c_void {
     // The function is the one that the loader chose, as is the `free` that the runtime's `delete` calls.
-    let block =
-        black_box(aligned_alloc as extern "C" fn(_, _) -> *mut c_void)(alignment, size.max(1));
+    let allocate = black_box(libc::aligned_alloc as New);
+    // SAFETY: it has no preconditions.
+    let block = unsafe { allocate(alignment, size.max(1)) };
     match block.is_null().then(in_runtime) {
         // SAFETY: the arguments are the caller's, but for a size that fails as surely and can't wrap. This
         // is a tail call, so the exception that it may throw meets no frame of ours.

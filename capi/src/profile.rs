@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use allocator::{profile, raw};
 use libc::FILE;
 
-use crate::stream::Stream;
+use allocator::c_library::stream::Stream;
 
 /// Writes the heap profile as it is now, for `slimguard show`. Returns 0, EINVAL if `stream` is
 /// NULL, or EIO if the stream fails or there is no memory.

@@ -5,8 +5,8 @@ use core::ffi::c_void;
 
 use allocator::{query, raw};
 
-use crate::MALLOC_ALIGN;
 use crate::heap::slimguard_heap;
+use allocator::c_library::dispatch::MALLOC_ALIGN;
 
 /// A live block.
 #[repr(C)]

@@ -5,7 +5,7 @@ use core::hint::black_box;
 
 use allocator::raw;
 
-use crate::hand_back;
+use allocator::c_library::hand_back;
 
 type Malloc = unsafe extern "C" fn(usize) -> *mut c_void;
 type Free = unsafe extern "C" fn(*mut c_void);
@@ -21,7 +21,7 @@ extern "C" fn at_start() {
         raw::start_library(has_our_malloc());
     }
     #[cfg(has_wrappers)]
-    crate::wrapped::seal();
+    crate::wrapped::next::seal(crate::copies::settings::apply_options);
 }
 
 /// An earlier `malloc` may be a wrapper that comes on to ours, which only a call can show.

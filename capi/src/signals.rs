@@ -2,14 +2,15 @@
 //!
 //! While `SIGSEGV` is watched, our handler goes back in front after each call, and the program is only
 //! ever told of its own.
+#![allow(clippy::missing_safety_doc, reason = "each has the contract of libc's")]
 
 use core::ffi::c_int;
 
 use allocator::raw::segv;
 
-use crate::wrapped::next;
+use crate::wrapped::next::next;
 
-pub(crate) unsafe extern "C" fn sigaction<const ID: usize>(
+pub unsafe extern "C" fn sigaction<const ID: usize>(
     number: c_int,
     new: *const libc::sigaction,
     old: *mut libc::sigaction,
@@ -23,13 +24,13 @@ pub(crate) unsafe extern "C" fn sigaction<const ID: usize>(
             *old = *segv::displaced_by(old.sa_sigaction).unwrap_or(old);
         }
         if !new.is_null() {
-            segv::go_in_front();
+            segv::install_in_front();
         }
     }
     status
 }
 
-pub(crate) unsafe extern "C" fn signal<const ID: usize>(
+pub unsafe extern "C" fn signal<const ID: usize>(
     number: c_int,
     new: libc::sighandler_t,
 ) -> libc::sighandler_t {
@@ -39,6 +40,6 @@ pub(crate) unsafe extern "C" fn signal<const ID: usize>(
     if number != libc::SIGSEGV || old == libc::SIG_ERR {
         return old;
     }
-    segv::go_in_front();
+    segv::install_in_front();
     segv::displaced_by(old).map_or(old, |action| action.sa_sigaction)
 }

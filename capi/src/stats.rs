@@ -8,7 +8,7 @@ use allocator::stats::{self, ClassKind, Format, Stats, Totals};
 use libc::FILE;
 
 use crate::heap::{existing, slimguard_heap};
-use crate::stream::Stream;
+use allocator::c_library::stream::Stream;
 
 /// Statistics as a table with bars.
 pub const SLIMGUARD_TEXT: c_int = 0;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{os, preload};
 
-pub static SHARED: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libslimguard.so"));
+pub static SHARED: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libshared.so"));
 
 /// Renames the file into place, so that programs which have the old one mapped are unharmed.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {

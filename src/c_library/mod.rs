@@ -1,47 +1,38 @@
-//! The feature `override`: the `malloc` family inside a Rust program, for its C libraries.
+//! The `malloc` family, and the other functions of libc's that a replacement for it has to define.
 //!
-//! The other files here are links to those of the C library, so both have the same code.
-
-/// The C library's functions can be weak, at the price of a warning that a crate must not cause.
-#[cfg(native_asm)]
-macro_rules! weak {
-    ($name:literal) => {
-        ""
-    };
-}
+//! Nothing here is exported until [`export_malloc_family`](crate::export_malloc_family) is invoked. The C
+//! library does that, and so does this crate for its feature `override`. Start reading at `exports`: a call
+//! of `malloc` goes from there to `malloc`, to `dispatch`, and on to `heap::calls`.
 
 #[macro_use]
-mod stub;
+pub mod stub;
 #[macro_use]
-mod hand_back;
+pub mod hand_back;
+#[macro_use]
+mod exports;
 
 #[cfg(target_env = "gnu")]
-mod aliases;
-mod errno;
-mod extras;
+pub mod aliases;
+pub mod dispatch;
 #[cfg(target_env = "gnu")]
-mod loader;
-mod malloc;
-#[expect(dead_code, reason = "the rest serves the functions of slimguard.h")]
-mod stream;
-mod system;
+pub mod dlopen;
+pub mod errno;
+pub mod extras;
+pub mod malloc;
+pub mod stream;
+pub mod system;
 
-/// An ELF note, which tells a preloaded library that the program's own `malloc` is no cause for a warning.
-#[repr(C)]
-struct Note([u32; 3], [u8; 12], u32);
+/// The feature `override`.
+#[cfg(not(feature = "_capi"))]
+mod in_rust_program {
+    // A weak symbol would cause a warning, which a dependency must not do.
+    export_malloc_family!(".globl");
 
-#[used]
-#[unsafe(link_section = ".note.slimguard")]
-static NOTE: Note = Note([10, 4, 1], *b"slimguard\0\0\0", 1);
+    /// An ELF note, which tells a preloaded library that the program's own `malloc` is no cause for a warning.
+    #[repr(C)]
+    struct Note([u32; 3], [u8; 12], u32);
 
-/// The calls of [`crate::raw`], but the heap starts with the global allocator's options.
-mod raw {
-    pub(super) use crate::raw::*;
-
-    /// libc may call `malloc` before any constructor.
-    #[inline(always)]
-    pub(super) fn allocate_other(size: usize, align: usize, call: Call) -> *mut u8 {
-        crate::first_call::make();
-        crate::raw::allocate_other(size, align, call)
-    }
+    #[used]
+    #[unsafe(link_section = ".note.slimguard")]
+    static NOTE: Note = Note([10, 4, 1], *b"slimguard\0\0\0", 1);
 }

@@ -4,13 +4,12 @@
 //! they get in each other's way there.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/arenas.rs"]
 mod audit;
 
 use super::bin::Bin;
 use crate::logic::class::{CLASSES, NARROW_CLASSES};
 use crate::sync::{AtomicBool, AtomicU8, Relaxed};
-use crate::sys::{AnyLock, Guard, Link, Lock, store};
+use crate::sys::{AnyLock, Link, Lock, LockGuard, store};
 
 pub(super) const MAX_ARENAS: usize = 64;
 /// After this many waits in a second, each thread uses its own arena for a class. Threads that share
@@ -63,7 +62,11 @@ impl Arenas {
 
     /// `None` means that there is no memory for the bin's place, or that a signal interrupted this thread
     /// inside it.
-    pub(super) fn lock(&self, arena: usize, class: usize) -> Option<Guard<'static, Option<Bin>>> {
+    pub(super) fn lock(
+        &self,
+        arena: usize,
+        class: usize,
+    ) -> Option<LockGuard<'static, Option<Bin>>> {
         let cell = self.cell(arena, class)?;
         cell.try_lock().or_else(|| self.wait_for(cell, class))
     }
@@ -73,7 +76,7 @@ impl Arenas {
         &self,
         cell: &'static BinCell,
         class: usize,
-    ) -> Option<Guard<'static, Option<Bin>>> {
+    ) -> Option<LockGuard<'static, Option<Bin>>> {
         let enough = if class < NARROW_CLASSES { NARROW_WAITS } else { WIDE_WAITS };
         let count = |waits| match waits {
             CONTENDED => None,

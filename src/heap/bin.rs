@@ -9,13 +9,12 @@
 //! delay while a thread is drawing goes straight on to the pool.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/bin.rs"]
 mod audit;
 
 use core::mem::{replace, take};
 
 use super::delay::Delay;
-use super::shelf::Shelf;
+use super::region_list::RegionList;
 use crate::block::Block;
 use crate::options::Id;
 use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList, Sweep};
@@ -29,7 +28,7 @@ pub(super) enum Period {
 }
 
 pub(crate) struct Bin {
-    pub(crate) shelf: Shelf,
+    pub(crate) regions: RegionList,
     /// Has the shelf's `pool_size` slots whenever one is drawn.
     pool: SlotList,
     delay: Delay,
@@ -49,12 +48,12 @@ pub(crate) struct Bin {
 }
 
 impl Bin {
-    pub(super) fn new(shelf: Shelf) -> Option<Self> {
-        let shape = Shape::of(shelf.owner.class);
+    pub(super) fn new(regions: RegionList) -> Option<Self> {
+        let shape = Shape::of(regions.owner.class);
         Some(Self {
             pool: SlotList::new(shape),
-            delay: Delay::new(&shelf),
-            shelf,
+            delay: Delay::new(&regions),
+            regions,
             single: SlotList::with_capacity(shape, 1)?,
             last_freed: 0,
             had_returns: false,
@@ -72,7 +71,7 @@ impl Bin {
 
     /// The blocks, live or freed, of the slabs that are not empty.
     pub(crate) fn blocks(&self) -> impl Iterator<Item = Block> {
-        self.shelf.regions().flat_map(|slabs| {
+        self.regions.iter().flat_map(|slabs| {
             let used = (0..slabs.len()).filter(|&slab| !slabs.is_slab_empty(slab));
             used.flat_map(|slab| slabs.places(slab)).filter_map(|place| place.block())
         })
@@ -80,7 +79,7 @@ impl Bin {
 
     /// The slots that are live, cached or retired.
     pub(crate) fn out(&self) -> usize {
-        self.shelf.taken - self.pool.len() - self.delay.slots.len()
+        self.regions.taken - self.pool.len() - self.delay.slots.len()
     }
 
     /// Fills the empty list `drawn` to its capacity, in exchange for freed slots. They are to be
@@ -88,35 +87,35 @@ impl Bin {
     /// much that raised the recent peak of slots that are out. `None` is out of memory.
     #[inline(always)]
     pub(super) fn draw(&mut self, lists: &mut Lists, avoid: Option<usize>) -> Option<usize> {
-        let (Lists { drawn, freed }, shelf, pool) = (lists, &mut self.shelf, &mut self.pool);
-        if pool.len() < shelf.pool_size {
-            pool.reserve(shelf.pool_size - pool.len())?;
-            shelf.take(pool, shelf.pool_size);
-            if pool.len() < shelf.pool_size {
+        let (Lists { drawn, freed }, regions, pool) = (lists, &mut self.regions, &mut self.pool);
+        if pool.len() < regions.pool_size {
+            pool.reserve(regions.pool_size - pool.len())?;
+            regions.take(pool, regions.pool_size);
+            if pool.len() < regions.pool_size {
                 return None;
             }
         }
         // After a long run of frees, these are its end, and rejoin their neighbours on the shelf.
         // Otherwise they were in use just now, and the processor's cache still has them.
-        if take(&mut self.had_returns) && shelf.goes_round() {
-            self.delay.pass(freed, 0, shelf);
-            shelf.put(freed, 0);
+        if take(&mut self.had_returns) && regions.goes_round() {
+            self.delay.pass(freed, 0, regions);
+            regions.put(freed, 0);
         } else {
             drawn.take_from(freed, usize::MAX);
-            self.delay.pass(drawn, 0, shelf);
+            self.delay.pass(drawn, 0, regions);
         }
         let reused = drawn.len();
         if reused < drawn.capacity() {
-            shelf.take(drawn, usize::MAX);
+            regions.take(drawn, usize::MAX);
         }
         let count = drawn.len();
-        if shelf.pool_size > 1 {
-            pool.exchange(drawn, 0..count, &shelf.random);
+        if regions.pool_size > 1 {
+            pool.exchange(drawn, 0..count, &regions.random);
         } else {
             drawn.reverse_from(reused);
         }
         if drawn.last_base()? == avoid.unwrap_or(self.last_freed) {
-            pool.exchange(drawn, count - 1..count, &shelf.random);
+            pool.exchange(drawn, count - 1..count, &regions.random);
         }
         Some(self.note_draw())
     }
@@ -124,8 +123,8 @@ impl Bin {
     /// Takes back the slots from `from` on.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
         (self.had_returns, self.is_used) = (true, [true; 2]);
-        self.delay.pass(slots, from, &mut self.shelf);
-        self.shelf.put(slots, from);
+        self.delay.pass(slots, from, &mut self.regions);
+        self.regions.put(slots, from);
     }
 
     /// As `draw`, for a caller with no cache.
@@ -147,7 +146,7 @@ impl Bin {
 
     fn note_draw(&mut self) -> usize {
         self.is_used = [true; 2];
-        self.most_taken = self.most_taken.max(self.shelf.taken);
+        self.most_taken = self.most_taken.max(self.regions.taken);
         let rise = self.out().saturating_sub(self.recent_peak);
         self.recent_peak += rise;
         self.peak = self.peak.max(self.recent_peak);
@@ -156,23 +155,23 @@ impl Bin {
 
     /// Releases its empty pages, if they may be more than `kept` bytes.
     pub(super) fn sweep_beyond(&mut self, kept: usize) {
-        if self.shelf.reported > kept {
+        if self.regions.reported > kept {
             self.renew_scattered_pool();
-            self.shelf.sweep(Sweep::All);
+            self.regions.sweep(Sweep::All);
         }
     }
 
     /// Once a bin has shrunk to half, its pool lies scattered, and each of those slots keeps a page.
     pub(super) fn renew_scattered_pool(&mut self) {
-        if self.shelf.taken < self.most_taken / 2 {
+        if self.regions.taken < self.most_taken / 2 {
             self.return_pool();
         }
     }
 
     /// If not, the slabs of its pool would push much of the quarantine out, and others would have to be mapped.
     pub(super) fn is_cheap_to_refill(&self) -> bool {
-        let quarantine = self.shelf.options.get(Id::quarantine);
-        quarantine == 0 || self.shelf.pool_size * self.shelf.slot_size < quarantine / 8
+        let quarantine = self.regions.options.get(Id::quarantine);
+        quarantine == 0 || self.regions.pool_size * self.regions.slot_size < quarantine / 8
     }
 
     /// Ends a period, and says whether the bin was left alone in it.
@@ -182,14 +181,14 @@ impl Bin {
 
     /// Returns the pool's slots to the bitmaps. The next draw fills it again first.
     fn return_pool(&mut self) {
-        self.shelf.put(&mut self.pool, 0);
+        self.regions.put(&mut self.pool, 0);
         self.most_taken = 0;
     }
 
     /// The same for all the waiting slots, and their lists' storage. Returns whether there was a pool.
     pub(super) fn dissolve(&mut self) -> bool {
         let (shape, had_pool) = (self.pool.shape(), self.pool.capacity() > 0);
-        self.delay.shorten(0, &mut self.shelf);
+        self.delay.shorten(0, &mut self.regions);
         self.return_pool();
         (self.pool, self.delay.slots) = (SlotList::new(shape), SlotList::new(shape));
         self.recent_peak = self.out();
@@ -197,8 +196,11 @@ impl Bin {
     }
 
     pub(super) fn abandon(mut self, abandoned: &Abandoned) {
-        self.shelf.put_from(&mut self.pool, 0);
-        self.shelf.put_from(&mut self.delay.slots, 0);
-        self.shelf.abandon(abandoned);
+        self.regions.put_from(&mut self.pool, 0);
+        self.regions.put_from(&mut self.delay.slots, 0);
+        self.regions.abandon(abandoned);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,7 +9,7 @@ use crate::logic::class::{self, CLASSES, FIRST_CLASS, NARROW_CLASSES};
 use crate::logic::pool;
 use crate::options::Id;
 use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
-use crate::sys::region::Known;
+use crate::sys::region::RegionLookup;
 use crate::sys::{Free, Lists, NarrowLists, PackedVec, Shape, SlotList, Vacancy, Width};
 
 /// The bytes that the caches of all threads may have, and that one may.
@@ -23,7 +23,7 @@ const WANTS_BEFORE_RESTART: usize = 1024;
 const NOWHERE: u8 = u8::MAX;
 
 /// Set in a program whose `malloc` is another allocator's, before its first call.
-pub(crate) static CACHES_ARE_FORGONE: AtomicBool = AtomicBool::new(false);
+pub(crate) static CACHES_ARE_DISABLED: AtomicBool = AtomicBool::new(false);
 
 #[repr(C)]
 pub(crate) struct Cache {
@@ -81,7 +81,7 @@ impl Cache {
     }
 
     #[inline(always)]
-    pub(super) fn vacancy_for(&mut self, region: Known) -> Option<Vacancy<'_>> {
+    pub(super) fn vacancy_for(&mut self, region: RegionLookup) -> Option<Vacancy<'_>> {
         match region.shape().width() {
             Width::Narrow => self.narrow.vacancy(region.shape()),
             Width::Wide => self.wide_lists(region.class())?.freed.vacancy(region.shape()),
@@ -191,7 +191,7 @@ impl Cache {
             self.restart();
         }
         let is_due = next * size <= BRIEF_USE || self.wants.is_multiple_of(16);
-        if next == batch || !is_due || CACHES_ARE_FORGONE.load(Relaxed) {
+        if next == batch || !is_due || CACHES_ARE_DISABLED.load(Relaxed) {
             return None;
         }
         if class >= NARROW_CLASSES && self.wide_lists(class).is_none() {
@@ -210,7 +210,7 @@ impl Cache {
 
     /// Returns the slots that were drawn, and with `freed_too`, all that were freed but the newest
     /// of each class, which must not be drawn next.
-    pub(super) fn shed(&mut self, freed_too: bool) {
+    pub(super) fn flush(&mut self, freed_too: bool) {
         let heap = self.heap;
         self.for_each(|_, Lists { drawn, freed }| {
             heap.put_back(drawn, 0);
@@ -221,10 +221,10 @@ impl Cache {
         });
     }
 
-    /// Gives up the batches of all classes, and the slots that [`shed`](Self::shed) would.
+    /// Gives up the batches of all classes, and the slots that [`flush`](Self::flush) would.
     #[cold]
     fn restart(&mut self) {
-        self.shed(true);
+        self.flush(true);
         self.for_each(|class, lists| {
             let shape = Shape::of(class);
             if let Some(mut freed) = SlotList::with_capacity(shape, lists.freed.len()) {
@@ -254,3 +254,6 @@ impl Cache {
         (self.wide, self.positions, self.bytes) = (PackedVec::new(), [NOWHERE; CLASSES], 0);
     }
 }
+
+#[cfg(test)]
+mod tests;

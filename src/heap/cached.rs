@@ -7,14 +7,14 @@
 use core::ptr::NonNull;
 
 use super::cache::Cache;
-use super::request::{Given, Request};
+use super::request::{PointerArgument, Request};
 use super::thread::Thread;
 use crate::block::{Expected, Live};
 use crate::call::{Call, Function};
 use crate::logic::class::{self, NARROW_LIMIT, QUANTUM};
 use crate::mode::{Mode, Use};
-use crate::sys::region::Known;
-use crate::sys::{Borrowed, Claimed, Fit, Large, Owned, Shape, Width, large};
+use crate::sys::region::RegionLookup;
+use crate::sys::{BlockLayout, Borrowed, Claimed, ClaimedBlock, Large, Shape, Width, large};
 
 /// The block that a call made, or `None` if the cached path can't serve it.
 pub(crate) type Served = Option<NonNull<u8>>;
@@ -67,7 +67,7 @@ impl<'a> Cached<'a> {
         if !align.is_power_of_two() || self.thread.count_down(size) {
             return None;
         }
-        let block = next.arm(Fit { size, align, choice }, self.mode)?;
+        let block = next.make_block(BlockLayout { size, align, choice }, self.mode)?;
         self.publish(block)
     }
 
@@ -81,9 +81,14 @@ impl<'a> Cached<'a> {
 
     /// With `checks`, it also obeys `check_neighbors` and `check_delete`.
     #[inline(always)]
-    pub(super) fn free(mut self, given: &mut Given, region: Known, checks: bool) -> Option<()> {
+    pub(super) fn free(
+        mut self,
+        argument: &mut PointerArgument,
+        region: RegionLookup,
+        checks: bool,
+    ) -> Option<()> {
         let mode = self.mode;
-        let block = claim(given, region, self.function, checks && mode.check_delete())?;
+        let block = claim(argument, region, self.function, checks && mode.check_delete())?;
         if !(checks && mode.check_neighbors() && block.may_have_damaged_neighbor(mode))
             && block.extent().has_intact_canaries(mode)
             && let Some(vacancy) = self.cache.vacancy_for(region)
@@ -94,18 +99,23 @@ impl<'a> Cached<'a> {
         // This call goes on to free the block or mark it. So unless it checks the family, no register
         // has to keep that.
         let state = if checks { block.state() } else { Live::new(self.function.family(), false) };
-        block.restore(state, &mut given.pointer);
+        block.restore(state, &mut argument.pointer);
         None
     }
 
     #[inline(always)]
-    pub(super) fn resize(mut self, given: &mut Given, region: Known, request: Request) -> Served {
+    pub(super) fn resize(
+        mut self,
+        argument: &mut PointerArgument,
+        region: RegionLookup,
+        request: Request,
+    ) -> Served {
         let (Request { size, align }, width, mode) = (request, request.width()?, self.mode);
         if width == Width::Wide && size >= mode.large_threshold() || self.thread.is_sample_due(size)
         {
             return None;
         }
-        let mut old = claim(given, region, self.function, false)?;
+        let mut old = claim(argument, region, self.function, false)?;
         let live = Live::new(self.function.family(), false);
         if old.extent().has_intact_canaries(mode) {
             if old.extent().address() & (align - 1) == 0 && old.resize(size, mode) {
@@ -125,7 +135,7 @@ impl<'a> Cached<'a> {
             }
         }
         let state = old.state();
-        old.restore(state, &mut given.pointer);
+        old.restore(state, &mut argument.pointer);
         None
     }
 
@@ -145,20 +155,25 @@ impl<'a> Cached<'a> {
         if thread.count_down(size) {
             return None;
         }
-        next.arm(Fit { size, align: QUANTUM, choice }, mode)
+        next.make_block(BlockLayout { size, align: QUANTUM, choice }, mode)
     }
 }
 
 /// Resizes a large block of the default heap, if its end stays in the same page.
 #[inline(never)]
-pub(super) fn resize_large(thread: &Thread, given: &mut Given, new: Request, call: Call) -> Served {
-    let (mode, address) = (thread.cache.mode().on_cached_path(), given.pointer.address());
+pub(super) fn resize_large(
+    thread: &Thread,
+    argument: &mut PointerArgument,
+    new: Request,
+    call: Call,
+) -> Served {
+    let (mode, address) = (thread.cache.mode().on_cached_path(), argument.pointer.address());
     let is_plain = mode.allows(Use::Free) && !mode.profile() && new.align <= QUANTUM;
     if !is_plain || new.size < mode.large_threshold() {
         return None;
     }
-    let expected = Expected { is_plain: true, ..given.expected(call.function, false) };
-    let mut block = Large::new(&mut given.pointer, large::find(address)?, 0, expected)?;
+    let expected = Expected { is_plain: true, ..argument.expected(call.function, false) };
+    let mut block = Large::new(&mut argument.pointer, large::find(address)?, 0, expected)?;
     if !block.is_isolated()
         && block.extent().has_intact_canaries(mode)
         && block.move_end(new.size, mode)
@@ -166,13 +181,18 @@ pub(super) fn resize_large(thread: &Thread, given: &mut Given, new: Request, cal
         return Some(block.publish(Live::new(call.function.family(), false)));
     }
     let state = block.state();
-    block.restore(state, &mut given.pointer);
+    block.restore(state, &mut argument.pointer);
     None
 }
 
 /// Takes a block from the program, if it is neither empty, damaged nor sampled.
 #[inline(always)]
-fn claim(given: &mut Given, region: Known, function: Function, checks: bool) -> Option<Claimed> {
-    let expected = Expected { is_plain: true, ..given.expected(function, checks) };
-    Claimed::new(&mut given.pointer, region, expected)
+fn claim(
+    argument: &mut PointerArgument,
+    region: RegionLookup,
+    function: Function,
+    checks: bool,
+) -> Option<Claimed> {
+    let expected = Expected { is_plain: true, ..argument.expected(function, checks) };
+    Claimed::new(&mut argument.pointer, region, expected)
 }

@@ -10,27 +10,27 @@ use crate::sys::examine::Damage;
 use crate::sys::{Listed, large};
 
 /// Reports have to wait until the locks are released, so damage is gathered a little at a time.
-type Found = [Option<Damage>; 8];
+type DamageBatch = [Option<Damage>; 8];
 
-type Search = fn(&HeapState, Option<&Thread>, &mut Found);
+type Search = fn(&HeapState, Option<&Thread>, &mut DamageBatch);
 
 /// Adds as much of `damage` as there is room for. Finding a piece marks it, so none is looked for
 /// that could not be reported.
-fn gather(found: &mut Found, damage: impl Iterator<Item = Damage>) {
+fn gather(found: &mut DamageBatch, damage: impl Iterator<Item = Damage>) {
     let vacant = found.iter_mut().filter(|entry| entry.is_none());
     vacant.zip(damage).for_each(|(entry, damage)| *entry = Some(damage));
 }
 
 /// Looks at every canary and freed slot.
-fn all_of(heap: &HeapState, _: Option<&Thread>, found: &mut Found) {
+fn all_of(heap: &HeapState, _: Option<&Thread>, found: &mut DamageBatch) {
     let mode = heap.mode().verifying_all();
-    heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(|r| gather(found, r.check(mode))));
+    heap.for_each_bin(None, |bin| bin.regions.iter().for_each(|r| gather(found, r.check(mode))));
     let own = large::entries().filter(|entry| entry.heap() == Some(heap.id));
     gather(found, own.filter_map(|entry| entry.check(heap.id, mode)));
 }
 
 /// Looks at the freed slots in pools, delays and this thread's cache, as their reuse would.
-fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut Found) {
+fn waiting_in(heap: &HeapState, thread: Option<&Thread>, found: &mut DamageBatch) {
     let mode = heap.mode();
     let mut check = |slots: &mut dyn Iterator<Item = Listed>| {
         let written = slots.filter(|slot| mode.verifies() && !slot.is_unwritten(mode));
@@ -50,19 +50,26 @@ impl Process {
 
     pub(super) fn check_waiting_slots(&self, heap: Handle, thread: Option<&Thread>, call: Call) {
         self.report_all(heap, thread, call, waiting_in);
-        self.heaps.state(heap.0 as u32).inspect(|heap| self.settle_suspicion(heap, thread, call));
+        self.heaps
+            .state(heap.0 as u32)
+            .inspect(|heap| self.report_noted_damage(heap, thread, call));
     }
 
     /// Reports the writes after free that were seen while a lock was held.
-    pub(super) fn settle_suspicion(&self, heap: &HeapState, thread: Option<&Thread>, call: Call) {
-        if heap.ledger.suspects_damage.load(Relaxed) {
-            self.follow_up(heap, thread, call);
+    pub(super) fn report_noted_damage(
+        &self,
+        heap: &HeapState,
+        thread: Option<&Thread>,
+        call: Call,
+    ) {
+        if heap.ledger.has_unreported_damage.load(Relaxed) {
+            self.check_after_noted_damage(heap, thread, call);
         }
     }
 
     #[cold]
-    fn follow_up(&self, heap: &HeapState, thread: Option<&Thread>, call: Call) {
-        if heap.ledger.suspects_damage.swap(false, Relaxed)
+    fn check_after_noted_damage(&self, heap: &HeapState, thread: Option<&Thread>, call: Call) {
+        if heap.ledger.has_unreported_damage.swap(false, Relaxed)
             && self.enter(heap.handle(), thread).is_ok()
         {
             self.check(heap.handle(), thread, call);

@@ -1,21 +1,21 @@
 //! From a refusal to a fault: the one cold path that looks again, and has the report written.
 
-use super::observer::{Inspector, Observer, Site};
+use super::heap_call::{HeapCall, Refused};
+use super::observer::{Inspector, Observer};
 use super::request::FAMILIES_ARE_MIXED;
 use super::state::{HeapState, Name};
-use super::steps::Refused;
 use super::thread::Process;
-use super::watch::Attempt;
 use crate::block::{self, Block, DESTROYED};
 use crate::call::{Call, Family, Function};
 use crate::fault::{Detail, Fault, FaultKind};
+use crate::loader::operators;
 use crate::logic::geometry::FIRST_SLOT;
 use crate::logic::record;
 use crate::options::OnFault;
 use crate::sync::Relaxed;
 use crate::sys::examine::{self, Damage};
-use crate::sys::large;
-use crate::sys::region::{self, Near, Place, Region};
+use crate::sys::region::{self, NearbyRegion, Place, Region};
+use crate::sys::{self, large};
 
 /// The region that `address` is in.
 pub(crate) fn region_at(address: usize) -> Option<&'static Region> {
@@ -25,7 +25,7 @@ pub(crate) fn region_at(address: usize) -> Option<&'static Region> {
 /// The block, live or freed, in the slot or mapping that has `address`. It takes no lock.
 pub(crate) fn block_near(address: usize) -> Option<Block> {
     match region_at(address) {
-        Some(region) => region.any().place(address)?.block(),
+        Some(region) => region.lookup().place(address)?.block(),
         None => large::find(address)?.block(),
     }
 }
@@ -60,16 +60,16 @@ pub(crate) fn block_meant(start: usize, len: usize) -> Option<Block> {
 
 /// What an address is in.
 #[derive(Clone, Copy)]
-pub(super) enum Found {
+pub(super) enum Container {
     Region(&'static Region),
     Mapping(&'static large::Entry),
 }
 
-impl Found {
+impl Container {
     /// Gives the number of its heap too, or else the fault of freeing the address. `region` is what
     /// the page map has for it.
     #[inline(always)]
-    pub(super) fn new(address: usize, region: Near) -> Result<(Self, u32), Fault> {
+    pub(super) fn new(address: usize, region: NearbyRegion) -> Result<(Self, u32), Fault> {
         if let Some(region) = region.filter(|region| region.contains(address)) {
             return Ok((Self::Region(region), region.owner().heap));
         }
@@ -101,12 +101,12 @@ impl Damage {
     }
 }
 
-impl Attempt<'_> {
+impl HeapCall<'_> {
     /// The fault behind a refusal, and whether to try again. Damage is set aside as it is found, so the
     /// next attempt gets past it.
     #[cold]
     pub(super) fn diagnose(&self, refused: Refused) -> (Option<Fault>, bool) {
-        let address = self.given.pointer.address();
+        let address = self.argument.pointer.address();
         match refused {
             Refused::Written(slot) => {
                 let damage = slot.damage(self.mode);
@@ -133,7 +133,7 @@ impl Attempt<'_> {
     fn find_misuse(&self, address: usize) -> Option<Fault> {
         let expected = self.expected();
         // The heap may have been reset between the lookup and the claim.
-        if let Err(fault) = Found::look_up(address) {
+        if let Err(fault) = Container::look_up(address) {
             return Some(fault);
         }
         let Some(block) = block_near(address).filter(|block| block.heap == self.heap.id) else {
@@ -162,16 +162,19 @@ impl Attempt<'_> {
     /// Whether this call and the block's family may differ only because a module has operators of its own.
     fn may_be_private_operator(&self, block: &Block, own: Family) -> bool {
         let (site, other) = match (own, self.call.function.family()) {
-            (Family::Malloc, other) => (Site::Recorded(block.history.allocated_at), other),
-            (other, Family::Malloc) => (Site::Now(self.call), other),
+            (Family::Malloc, other) => {
+                (Inspector::innermost_frame(block.history.allocated_at), other)
+            }
+            (other, Family::Malloc) => (self.call.return_address(), other),
             _ => return false,
         };
-        Inspector::may_be_private_operator(site, other == Family::NewArray)
+        operators::may_be_private(site, other == Family::NewArray)
     }
 }
 
 impl Process {
-    /// Counts and reports a fault, which may belong to no heap. The caller holds no lock.
+    /// The one exit for every fault: it counts and reports it, and then aborts unless `on_fault` says
+    /// otherwise. The fault may belong to no heap. The caller holds no lock.
     #[cold]
     pub(crate) fn raise(&self, heap: Option<&HeapState>, fault: &Fault, call: Call) {
         let reallocates = matches!(call.function, Function::Realloc | Function::RustRealloc);
@@ -189,12 +192,15 @@ impl Process {
         let on_fault =
             heap.with_settings(|settings| settings.options.on_fault).unwrap_or(OnFault::Abort);
         Inspector::fault(&fault, call, name.as_str(), on_fault, heap.stack_depth());
+        if on_fault == OnFault::Abort {
+            sys::abort();
+        }
     }
 
     /// What an access to `address` did wrong, and in which heap, if that address is ours and in no
     /// live block. It takes no lock.
     pub(crate) fn bad_access(&self, address: usize) -> Option<(Fault, Option<&'static HeapState>)> {
-        let heap = match Found::look_up(address) {
+        let heap = match Container::look_up(address) {
             Err(fault) if fault.kind != FaultKind::DestroyedHeap => return None,
             found => found.ok().map(|(_, heap)| heap),
         };
@@ -212,7 +218,9 @@ impl Process {
 
 /// For an address that is in no slot: the last live block of its slab that comes before it.
 fn last_live_before(region: &'static Region, address: usize) -> Option<Block> {
-    region.any().place(address).is_none().then_some(())?;
+    if region.lookup().place(address).is_some() {
+        return None;
+    }
     let geometry = region.geometry;
     let first = address - (address - region.start()).checked_rem(geometry.stride)? + FIRST_SLOT;
     let starts = (0..geometry.slots_per_slab).rev().map(|slot| first + slot * geometry.slot_size);

@@ -8,21 +8,20 @@ use core::mem;
 use core::ptr::{self, NonNull};
 
 use super::cache::Cache;
-use super::diagnose::Found;
+use super::diagnose::{self, Container};
+use super::heap_call::{HeapCall, Refused};
 use super::observer::{Handle, Inspector, Observer};
 use super::registry::Entered;
-use super::request::{Given, Request};
-use super::steps::Refused;
+use super::request::{PointerArgument, Request};
 use super::thread::{Process, Thread};
-use super::watch::Attempt;
-use super::{aside, process, supply};
-use crate::call::Call;
+use super::{process, supply};
+use crate::call::{Call, Function};
 use crate::fault::{Detail, Fault, FaultKind, StackId};
 use crate::logic::class::NARROW_LIMIT;
 use crate::mode::Use;
 use crate::options::Options;
-use crate::sync::Relaxed;
-use crate::sys::{self, fork_gate, region, tls};
+use crate::sync::{AtomicUsize, Relaxed, SeqCst};
+use crate::sys::{self, fork_gate, large, postponed, region, tls};
 
 /// Refills the thread's list for a request, if that is all that keeps it off the cached path. Returns the
 /// class of that list.
@@ -39,20 +38,20 @@ pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<us
         return None;
     }
     let _pass = fork_gate::enter()?;
-    thread.process.keep_time(Some(thread), call);
+    thread.process.check_clock(Some(thread), call);
     thread.process.wide_routes.learn(request, route.class, mode);
     supply::refill(thread, route)?;
-    thread.process.settle_suspicion(thread.heap, Some(thread), call);
+    thread.process.report_noted_damage(thread.heap, Some(thread), call);
     Inspector::call_ended(call);
     Some(route.class)
 }
 
 /// A call: an allocation has a request, a free is given a block, and a resize has both.
-pub(super) struct Job {
+pub(super) struct GeneralCall {
     call: Call,
     request: Option<Request>,
     /// A null pointer is no block.
-    given: Given,
+    argument: PointerArgument,
     /// Where to allocate, if not in the thread's current heap.
     heap: Option<Handle>,
     /// Address space is reclaimed once in a call.
@@ -60,20 +59,20 @@ pub(super) struct Job {
 }
 
 /// A call's heap, and the region or mapping of its block.
-type Target = (Entered, Option<Found>);
+type Target = (Entered, Option<Container>);
 
-impl Job {
+impl GeneralCall {
     pub(super) fn allocate(heap: Option<Handle>, request: Request, call: Call) -> Self {
-        Self { heap, ..Self::take(Given::NOTHING, Some(request), call) }
+        Self { heap, ..Self::take(PointerArgument::NOTHING, Some(request), call) }
     }
 
-    pub(super) fn take(given: Given, request: Option<Request>, call: Call) -> Self {
-        Self { call, request, given, heap: None, may_reclaim: true }
+    pub(super) fn take(argument: PointerArgument, request: Option<Request>, call: Call) -> Self {
+        Self { call, request, argument, heap: None, may_reclaim: true }
     }
 
     /// The result of a free means nothing.
     #[inline(never)]
-    pub(super) fn serve(&mut self, options: &Options) -> *mut u8 {
+    pub(super) fn serve(&mut self, options: Option<&Options>) -> *mut u8 {
         let mut outcome = Err(true);
         while outcome == Err(true) {
             let Some(_pass) = fork_gate::enter() else {
@@ -90,35 +89,35 @@ impl Job {
     /// An error says whether to try again.
     fn attempt(&mut self, process: &Process, thread: Option<&Thread>) -> Result<*mut u8, bool> {
         let (call, request) = (self.call, self.request);
-        process.keep_time(thread, call);
+        process.check_clock(thread, call);
         thread.inspect(|thread| thread.answer());
         let report = |fault: &Fault| process.raise(None, fault, call);
         let (entered, found) = self.enter(process, thread).inspect_err(report).or(Err(false))?;
-        let (heap, arena, mode, given) =
-            (entered.heap, entered.arena, entered.mode(), &mut self.given);
+        let (heap, arena, mode, argument) =
+            (entered.heap, entered.arena, entered.mode(), &mut self.argument);
         let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
         let stack = stack.unwrap_or(StackId::NONE);
-        let mut attempt = Attempt { heap, arena, thread, mode, call, given, request, stack };
+        let mut heap_call = HeapCall { heap, arena, thread, mode, call, argument, request, stack };
         let outcome = match found {
-            Some(Found::Region(region)) => attempt.take_small(region),
-            Some(Found::Mapping(entry)) => attempt.take_large(entry),
-            None => attempt.allocate(request.ok_or(false)?),
+            Some(Container::Region(region)) => heap_call.take_small(region),
+            Some(Container::Mapping(entry)) => heap_call.take_large(entry),
+            None => heap_call.allocate(request.ok_or(false)?),
         };
         let refused = match outcome {
             Ok(block) => {
-                process.settle_suspicion(entered.leave(), thread, call);
+                process.report_noted_damage(entered.leave(), thread, call);
                 return Ok(block.as_ptr());
             }
             Err(refused) => refused,
         };
         let reclaims = matches!(refused, Refused::OutOfMemory) && mem::take(&mut self.may_reclaim);
-        let (fault, retries) = if reclaims { (None, true) } else { attempt.diagnose(refused) };
-        process.settle_suspicion(entered.leave(), thread, call);
+        let (fault, retries) = if reclaims { (None, true) } else { heap_call.diagnose(refused) };
+        process.report_noted_damage(entered.leave(), thread, call);
         fault.inspect(|fault| process.raise(Some(heap), fault, call));
         if reclaims {
             process::reclaim(thread);
         }
-        self.given.near = region::near(self.given.pointer.address());
+        self.argument.near = region::near(self.argument.pointer.address());
         Err(retries)
     }
 
@@ -127,31 +126,69 @@ impl Job {
     fn attempt_aside(&mut self) -> Option<NonNull<u8>> {
         let process = process::get().filter(|process| !process.awaits_options.load(Relaxed))?;
         let current = || tls::with(|thread| thread.map(Thread::current));
-        let (found, handle) = match self.given.pointer.address() {
+        let (found, handle) = match self.argument.pointer.address() {
             0 => (None, self.heap.or_else(current).unwrap_or(Handle::DEFAULT)),
             address => {
-                let (found, heap) = Found::new(address, self.given.near).ok()?;
+                let (found, heap) = Container::new(address, self.argument.near).ok()?;
                 (Some(found), process::handle_of(heap))
             }
         };
         let (heap, call, request) = (process.heaps.peek(handle)?, self.call, self.request);
-        let (mode, given, stack) = (heap.mode(), &mut self.given, StackId::NONE);
-        let mut attempt =
-            Attempt { heap, arena: 0, thread: None, mode, call, given, request, stack };
-        attempt.serve_aside(found).inspect(|_| aside::catch_up())
+        let (mode, argument, stack) = (heap.mode(), &mut self.argument, StackId::NONE);
+        let mut heap_call =
+            HeapCall { heap, arena: 0, thread: None, mode, call, argument, request, stack };
+        heap_call.serve_aside(found).inspect(|_| catch_up())
     }
 
     /// Finds the call's target, and holds its heap.
     #[inline(always)]
     fn enter(&self, process: &Process, thread: Option<&Thread>) -> Result<Target, Fault> {
-        let address = self.given.pointer.address();
+        let address = self.argument.pointer.address();
         if address == 0 {
             let heap = self.heap.or(thread.map(Thread::current)).unwrap_or(Handle::DEFAULT);
             return Ok((process.enter(heap, thread)?, None));
         }
-        let (found, heap) = Found::new(address, self.given.near)?;
+        let (found, heap) = Container::new(address, self.argument.near)?;
         let entered = process.heaps.state(heap).map(|heap| process.enter(heap.handle(), thread));
         let destroyed = || Fault::new(FaultKind::DestroyedHeap, address, Detail::None);
         Ok((entered.and_then(Result::ok).ok_or_else(destroyed)?, Some(found)))
     }
+}
+
+/// How many threads are doing postponed frees.
+static CATCHING_UP: AtomicUsize = AtomicUsize::new(0);
+
+/// Finishes the work of the calls that were [served aside](super::aside). It is called after each of those
+/// and after each fork, so whichever comes last finds the gate open.
+pub(super) fn catch_up() {
+    if !fork_gate::is_closed()
+        && let Some(_pass) = fork_gate::enter()
+    {
+        finish_calls();
+    }
+}
+
+/// Returns once the frees that have been postponed are done, so that none outlives its heap.
+pub(crate) fn wait_for_postponed() {
+    while !postponed::is_empty() {
+        if let Some(_pass) = fork_gate::enter() {
+            finish_calls();
+            break;
+        }
+    }
+    fork_gate::wait_for_zero(&CATCHING_UP);
+}
+
+/// Enters their new blocks in the page map, and does their frees. The caller has passed the fork's gate.
+fn finish_calls() {
+    CATCHING_UP.fetch_add(1, SeqCst);
+    large::enter_strays();
+    for pointer in postponed::take_all().filter(|pointer| pointer.address() != 0) {
+        // The program's own call was checked for the family.
+        let block = diagnose::block_near(pointer.address());
+        let function = block.map_or(Function::Free, |block| block.freed_by());
+        GeneralCall::take(PointerArgument::new(pointer, None), None, Call { function, caller: 0 })
+            .serve(None);
+    }
+    let _ = CATCHING_UP.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
 }

@@ -6,7 +6,7 @@ use super::queue::Queue;
 use crate::sys::{Held, PackedVec, Random};
 
 /// Those that may leave are this many before one does.
-const RIPE: usize = 64;
+const LEAST_CANDIDATES: usize = 64;
 
 pub(super) struct Hold {
     /// A block waits until this many others, or half of `most_bytes`, have come after it.
@@ -14,14 +14,14 @@ pub(super) struct Hold {
     pub(super) most_bytes: usize,
     waiting: Queue<Held>,
     waiting_bytes: usize,
-    ripe: PackedVec<Held>,
+    candidates: PackedVec<Held>,
     bytes: usize,
 }
 
 impl Hold {
     pub(super) fn new(turns: usize, most_bytes: usize) -> Self {
-        let (waiting, ripe) = (Queue::new(), PackedVec::new());
-        Self { turns, most_bytes, waiting, waiting_bytes: 0, ripe, bytes: 0 }
+        let (waiting, candidates) = (Queue::new(), PackedVec::new());
+        Self { turns, most_bytes, waiting, waiting_bytes: 0, candidates, bytes: 0 }
     }
 
     /// Gives the block back if there is no memory to hold it.
@@ -34,26 +34,33 @@ impl Hold {
         while let Some(oldest) = self.waiting.oldest().map(Held::len)
             && (self.waiting.len() > self.turns
                 || self.waiting_bytes - oldest >= self.most_bytes / 2)
-            && self.ripe.reserve(1).is_some()
+            && self.candidates.reserve(1).is_some()
             && let Some(held) = self.waiting.pop()
         {
             self.waiting_bytes -= oldest;
-            let _ = self.ripe.push_within_capacity(held);
+            let _ = self.candidates.push_within_capacity(held);
         }
         Ok(())
     }
 
     /// Takes a random block that has waited its turn, if there are enough of them.
     pub(super) fn take_due(&mut self, random: &Random) -> Option<Held> {
-        (self.ripe.len() > RIPE || self.bytes > self.most_bytes).then_some(())?;
-        let position = random.below(self.ripe.len());
-        self.ripe.swap_remove(position).inspect(|held| self.bytes -= held.len())
+        if self.candidates.len() <= LEAST_CANDIDATES && self.bytes <= self.most_bytes {
+            return None;
+        }
+        let position = random.below(self.candidates.len());
+        self.candidates.swap_remove(position).inspect(|held| self.bytes -= held.len())
     }
 
     /// Takes a block, due or not, if more than `bytes` are held.
     pub(super) fn take_beyond(&mut self, bytes: usize) -> Option<Held> {
-        (self.bytes > bytes).then_some(())?;
+        if self.bytes <= bytes {
+            return None;
+        }
         let oldest = || self.waiting.pop().inspect(|held| self.waiting_bytes -= held.len());
-        self.ripe.pop().or_else(oldest).inspect(|held| self.bytes -= held.len())
+        self.candidates.pop().or_else(oldest).inspect(|held| self.bytes -= held.len())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,7 +3,6 @@
 //! All heaps share this. No system call is made under its main lock.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/large.rs"]
 mod audit;
 
 use super::hold::Hold;
@@ -14,8 +13,8 @@ use crate::mode::Mode;
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::large::{Kind, User};
 use crate::sys::{
-    ADDRESS_LIMIT, AnyLock, Held, Large, Lock, Mapping, Owned, PackedVec, Purpose, Random,
-    Unfenced, page_size, process, unmap_unused_cells,
+    ADDRESS_LIMIT, AnyLock, ClaimedBlock, Held, Large, Lock, Mapping, PackedVec, Purpose, Random,
+    Unguarded, page_size, process, unmap_unused_cells,
 };
 
 /// The most pages that are shared out at random between a block's two guards.
@@ -36,7 +35,7 @@ struct Freed {
 
 pub(super) struct LargeBlocks {
     /// For each number of data pages, the mappings that the next isolated block is drawn from.
-    pools: Lock<PackedVec<PackedVec<Unfenced>>>,
+    pools: Lock<PackedVec<PackedVec<Unguarded>>>,
     freed: Lock<Freed>,
     /// Of a longer block, only this much is held.
     longest_held: usize,
@@ -101,25 +100,27 @@ impl LargeBlocks {
             .and_then(|mut mapping| mapping.set_data_len(len, room).then_some(mapping))
             .or_else(|| map((offset, len), align, room))
             .or_else(|| (room > 0).then(|| map((offset, len), align, 0))?)?;
-        Large::arm(mapping, (offset, size), Kind::Plain, user)
+        Large::make_block(mapping, (offset, size), Kind::Plain, user)
     }
 
     /// As `allocate`, with no lock.
     pub(super) fn allocate_aside(Request { size, align }: Request, user: User) -> Option<Large> {
         let (offset, len) = lay_out(size, align.max(QUANTUM));
         let mapping = map_for(Purpose::Rare, (offset, len), align, 0)?;
-        Large::arm(mapping, (offset, size), Kind::Aside, user)
+        Large::make_block(mapping, (offset, size), Kind::Aside, user)
     }
 
     /// As `allocate`, unless too many are live or no guard can be had.
     pub(super) fn isolate(&self, Request { size, align }: Request, user: User) -> Option<Large> {
-        (self.isolated.load(Relaxed) < MOST_ISOLATED).then_some(())?;
+        if self.isolated.load(Relaxed) >= MOST_ISOLATED {
+            return None;
+        }
         let (offset, len) = lay_out(size, align);
         let mapping = match size < SMALL_LIMIT && align <= page_size() {
             true => self.draw(len, 1 << user.1.entropy().bits),
             false => map((offset, len), align, 0),
         };
-        let large = Large::arm(
+        let large = Large::make_block(
             mapping.filter(Mapping::has_back_guard)?,
             (offset, size),
             Kind::Isolated,
@@ -197,7 +198,7 @@ impl LargeBlocks {
 
     /// Gives back address space: what is held beyond the least, or with `all`, everything that has
     /// no block.
-    pub(super) fn give_way(&self, all: bool) {
+    pub(super) fn unmap_held(&self, all: bool) {
         self.shrink_stock(0);
         self.unmap_each(|freed| freed.holds[0].take_beyond(if all { 0 } else { LEAST_HELD }));
         if all {

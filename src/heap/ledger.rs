@@ -26,7 +26,7 @@ pub(crate) struct Ledger {
     pub(super) competing_frees: AtomicUsize,
     /// Set when a page was found written as it was about to be released. That happens under a
     /// lock, so the report has to wait.
-    pub(super) suspects_damage: AtomicBool,
+    pub(super) has_unreported_damage: AtomicBool,
 }
 
 impl Ledger {

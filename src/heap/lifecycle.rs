@@ -1,21 +1,29 @@
 //! Fork, and the ends of threads and of the process.
 
-use super::aside;
 use super::cache::Cache;
+use super::general;
 use super::observer::{Inspector, Observer};
 use super::process::{self, for_each_lock};
-use super::thread::{Own, Process, Thread};
+use super::thread::{PrivateState, Process, Thread};
 use crate::call::{Call, Function};
-use crate::sys::upper::{Above, Upper};
-use crate::sys::{self, Random, fork_gate, tls};
+use crate::loader::redirect::REDIRECTING;
+use crate::loader::{link_map, lookup, vdso};
+use crate::log;
+use crate::os::identity;
+use crate::sys::callbacks::{Callbacks, HeapFloor};
+use crate::sys::{self, AnyLock, ClockFunction, Random, fork_gate, tls};
 
-impl Upper for Above {
+impl Callbacks for HeapFloor {
     type Process = Process;
     type Cache = Cache;
-    type Own = Own;
+    type PrivateState = PrivateState;
 
     fn libc_function(name: &str) -> Option<usize> {
-        Inspector::libc_function(name)
+        lookup::libc_definition(name)
+    }
+
+    fn clock_function() -> Option<ClockFunction> {
+        vdso::clock_function()
     }
 
     fn thread_ended(thread: &Thread) {
@@ -40,25 +48,27 @@ impl Upper for Above {
         Inspector::exiting(checks);
         // A replacement for `malloc`, like an executable, is never unloaded.
         if !cfg!(feature = "initial-exec")
-            && !sys::process::is_in_executable()
+            && !link_map::is_in_executable()
             && !process::holds_lock()
         {
             tls::with(process::reclaim);
             tls::stop();
             Inspector::unloading();
+            log::close_log();
         }
     }
 
     fn before_fork() {
         if fork_gate::begin_fork(process::holds_lock() || Inspector::holds_lock()) {
-            for_each_lock(|lock| lock.park());
+            for_each_lock(|lock| lock.lock_reentrant());
+            REDIRECTING.lock_reentrant();
             Inspector::before_fork();
         }
     }
 
     fn after_fork(in_child: bool) {
         if fork_gate::end_fork(in_child, || release_after_fork(in_child)) {
-            aside::catch_up();
+            general::catch_up();
         }
     }
 }
@@ -69,12 +79,17 @@ fn release_after_fork(in_child: bool) {
         // The child's keys come from the next generator, so the next child must get another.
         false => drop(Random::new()),
     }
-    for_each_lock(|lock| lock.unpark());
+    for_each_lock(|lock| lock.unlock_reentrant());
     if in_child && let Some(process) = process::get() {
         tls::with(|thread| {
             process.forget_threads_but(thread);
-            thread.inspect(|thread| thread.start_afresh());
+            thread.inspect(|thread| thread.reset_in_child());
         });
+    }
+    REDIRECTING.unlock_reentrant();
+    if in_child {
+        identity::after_fork_in_child();
+        log::after_fork_in_child();
     }
     Inspector::after_fork(in_child);
 }

@@ -18,7 +18,6 @@
 mod arenas;
 pub(crate) mod aside;
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/heap.rs"]
 pub(crate) mod audit;
 pub(crate) mod bin;
 mod cache;
@@ -28,6 +27,7 @@ mod check;
 mod delay;
 pub(crate) mod diagnose;
 mod general;
+mod heap_call;
 mod hold;
 mod large;
 mod ledger;
@@ -35,26 +35,22 @@ mod lifecycle;
 pub(crate) mod observer;
 pub(crate) mod process;
 mod queue;
+pub(crate) mod region_list;
 pub(crate) mod registry;
+mod release;
 mod request;
 mod routes;
 mod shared_options;
-pub(crate) mod shelf;
 mod state;
 mod steps;
 mod stock;
 mod supply;
 pub(crate) mod thread;
-mod upkeep;
-mod watch;
 
-#[cfg(test)]
-#[path = "../../verification/unit/heap/mod.rs"]
-mod tests;
-
-pub(crate) use cache::CACHES_ARE_FORGONE;
+pub(crate) use cache::CACHES_ARE_DISABLED;
+pub(crate) use general::wait_for_postponed;
+pub(crate) use heap_call::CHECKPOINT;
 pub(crate) use large::data_len_for;
 pub(crate) use observer::{Event, Handle};
-pub(crate) use request::{FAMILIES_ARE_MIXED, Given, Request};
+pub(crate) use request::{FAMILIES_ARE_MIXED, PointerArgument, Request};
 pub(crate) use state::{Change, HeapState, MAX_NAME, Name};
-pub(crate) use watch::CHECKPOINT;

@@ -37,29 +37,24 @@ pub(crate) struct Event {
     pub(crate) stack: StackId,
 }
 
-/// Where a function was called from.
-pub(crate) enum Site {
-    Now(Call),
-    /// It is unknown if the heap keeps no stacks.
-    Recorded(StackId),
-}
-
 /// No lock is held during these, except where one says so, and that those about a single call may
 /// run inside a named heap's gate.
 pub(crate) trait Observer {
-    /// Gives the options of the default heap, before anything works.
-    fn settle(base: &Options) -> Options;
+    /// The default heap is about to start.
+    fn starting();
     /// The default heap works.
     fn started();
     /// A heap has these options from now on. Its settings are locked.
     fn configured(options: &Options);
     /// A call has left the cached path. Locks may be held by code that a signal interrupted.
     fn call_ended(call: Call);
-    /// Reports a fault, and aborts unless `on_fault` says otherwise.
+    /// Reports a fault. If `on_fault` is to abort, the heap does that next.
     fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8);
 
     /// In a heap that keeps histories.
     fn stack(call: Call, depth: u8) -> StackId;
+    /// The return address of the call that a stack was recorded for.
+    fn innermost_frame(stack: StackId) -> Option<usize>;
     /// In a heap that has `trace=on`.
     fn event(event: &Event);
 
@@ -69,13 +64,6 @@ pub(crate) trait Observer {
     fn sample_released(address: usize);
     /// A named heap lost all its blocks. Its gates are held.
     fn heap_cleared(heap: Handle);
-
-    /// The address of libc's own function, if the program is dynamic.
-    fn libc_function(name: &str) -> Option<usize>;
-
-    /// Whether a block of `malloc`'s given to `delete`, or the reverse, may be the work of a module's
-    /// private operators. `site` is the call of `malloc` or `free`.
-    fn may_be_private_operator(site: Site, is_array: bool) -> bool;
 
     /// Whether a signal interrupted this thread inside a lock that `before_fork` takes.
     fn holds_lock() -> bool;

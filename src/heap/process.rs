@@ -9,7 +9,8 @@ use super::registry::{Entered, Registry};
 use super::state::{HeapState, Name};
 use super::thread::{Process, Thread};
 use crate::call::Call;
-use crate::options::Options;
+use crate::options::{BUILT_IN, Options};
+use crate::startup;
 use crate::sync::Relaxed;
 use crate::sys::{self, AnyLock, Lock, Random, guard, roots, store, threads, tls};
 
@@ -20,38 +21,39 @@ const FREES_WITHOUT_STATE: usize = 16;
 /// Held to start the process or a thread. libc may allocate meanwhile, and then has no cache.
 static START: Lock<()> = Lock::new(());
 
-/// The options of a call that has no say in those of the default heap, such as one on a named heap.
-/// If it is the first, the default heap waits for a call that does.
-pub(crate) static UNSTATED: Options = Options::new();
-
 /// `None` before the first call.
 pub(crate) fn get() -> Option<&'static Process> {
     roots::process()
 }
 
-/// Gives this thread its state if it can have one. The first call in the process starts the default
-/// heap with `options`. `None` means that there is no memory for that.
+/// Gives this thread its state if it can have one, and starts the default heap if this is the first call in
+/// the process. The result is `None` if there is no memory for that.
+///
+/// The default heap keeps the `options` of the first call that has any. A call on a named heap, or a query,
+/// has none.
 #[inline]
-pub(crate) fn start(options: &Options) -> Option<&'static Process> {
+pub(crate) fn start(options: Option<&Options>) -> Option<&'static Process> {
     if tls::is_vacant() {
         start_thread(options);
     }
-    get().inspect(|process| {
-        if process.awaits_options.load(Relaxed) && !core::ptr::eq(options, &UNSTATED) {
-            adopt(process, options);
-        }
-    })
+    let process = get()?;
+    if process.awaits_options.load(Relaxed)
+        && let Some(options) = options
+    {
+        apply_first_options(process, options);
+    }
+    Some(process)
 }
 
-/// Gives the default heap, which has no block yet, the options of its first use.
+/// Gives its options to a default heap that was started without any, and so has no block yet.
 #[cold]
-fn adopt(process: &Process, options: &Options) {
+fn apply_first_options(process: &Process, options: &Options) {
     let Some(starting) = START.lock_unless_held() else { return };
-    let (heap, is_changed) = (process.heaps.default, *options != UNSTATED);
+    let (heap, is_changed) = (process.heaps.default, *options != BUILT_IN);
     if !process.awaits_options.load(Relaxed) {
         return;
     }
-    let options = if is_changed { settle(options) } else { heap.options() };
+    let options = if is_changed { complete_options(options) } else { heap.options() };
     heap.open(heap.name(), &options, process.heaps.cpus);
     threads::recall_caches(None);
     process.awaits_options.store(false, Relaxed);
@@ -61,8 +63,10 @@ fn adopt(process: &Process, options: &Options) {
     }
 }
 
-fn settle(options: &Options) -> Options {
-    let options = Inspector::settle(options);
+/// Adds what the machine's file and the environment say to the program's options.
+fn complete_options(options: &Options) -> Options {
+    Inspector::starting();
+    let options = startup::for_process(*options);
     if !options.guard_regions {
         guard::forbid_regions();
     }
@@ -70,13 +74,13 @@ fn settle(options: &Options) -> Options {
 }
 
 /// Like [`start`], but a call that only frees may go without.
-pub(super) fn start_for(allocates: bool, options: &Options) -> Option<&'static Process> {
+pub(super) fn start_for(allocates: bool, options: Option<&Options>) -> Option<&'static Process> {
     let waits = || !allocates && (!tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE);
     get().filter(|_| waits()).or_else(|| start(options))
 }
 
 #[cold]
-fn start_thread(options: &Options) {
+fn start_thread(options: Option<&Options>) {
     let Some(starting) = START.lock_unless_held() else { return };
     let is_first = get().is_none();
     let Some(process) = get().or_else(|| start_process(options)) else { return };
@@ -91,9 +95,10 @@ fn start_thread(options: &Options) {
 }
 
 #[inline(never)]
-fn start_process(options: &Options) -> Option<&'static Process> {
-    let awaits_options = core::ptr::eq(options, &UNSTATED);
-    let (options, cpus) = (settle(options), sys::process::usable_cpus());
+fn start_process(options: Option<&Options>) -> Option<&'static Process> {
+    let awaits_options = options.is_none();
+    let (options, cpus) =
+        (complete_options(options.unwrap_or(&BUILT_IN)), sys::process::usable_cpus());
     let default = HeapState::new(0, store::keep(LargeBlocks::new)?)?;
     default.open(Name::new("default")?, &options, cpus);
     if awaits_options {
@@ -125,9 +130,9 @@ pub(crate) fn holds_lock() -> bool {
 /// Runs `work` while no other thread is inside any of the locks. This thread passes through them,
 /// so `work` may look at any heap.
 pub(crate) fn holding_all_locks<T>(work: impl FnOnce() -> T) -> T {
-    for_each_lock(|lock| lock.park());
+    for_each_lock(|lock| lock.lock_reentrant());
     let result = work();
-    for_each_lock(|lock| lock.unpark());
+    for_each_lock(|lock| lock.unlock_reentrant());
     result
 }
 
@@ -161,11 +166,11 @@ pub(crate) fn trim(heap: Entered, call: Call) -> usize {
     tls::with(|thread| {
         let before = heap.ledger.resident() + heap.large.stock_bytes();
         if let Some(thread) = thread.filter(|_| heap.id == 0) {
-            thread.with_cache(|cache| cache.shed(true));
+            thread.with_cache(|cache| cache.flush(true));
         }
         heap.trim();
         let (released, heap) = (before.saturating_sub(heap.ledger.resident()), heap.leave());
-        get().inspect(|process| process.settle_suspicion(heap, thread, call));
+        get().inspect(|process| process.report_noted_damage(heap, thread, call));
         released
     })
 }
@@ -175,14 +180,14 @@ pub(crate) fn trim(heap: Entered, call: Call) -> usize {
 pub(super) fn reclaim(thread: Option<&Thread>) {
     thread.and_then(|thread| thread.with_cache(Cache::empty));
     handles().filter_map(enter).for_each(|heap| heap.unmap_unused());
-    get().inspect(|process| process.heaps.default.large.give_way(true));
+    get().inspect(|process| process.heaps.default.large.unmap_held(true));
 }
 
 /// Faults in every accessible page of every heap. `mlockall` does that only as far as the first
 /// guard region of each mapping.
 pub fn prefault() {
     for heap in handles().filter_map(enter) {
-        heap.for_each_bin(None, |bin| bin.shelf.regions().for_each(sys::Slabs::prefault));
+        heap.for_each_bin(None, |bin| bin.regions.iter().for_each(sys::Slabs::prefault));
     }
     get().inspect(|process| process.heaps.default.large.shrink_stock(0));
     sys::large::entries().for_each(|entry| entry.prefault());

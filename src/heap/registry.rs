@@ -2,12 +2,11 @@
 
 use core::ops::Deref;
 
-use super::aside;
 use super::observer::{Handle, Inspector, Observer};
 use super::state::{GATES, HeapState, Name};
 use crate::options::Options;
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
-use crate::sys::{self, Abandoned, AnyLock, Guard, Link, Lock, PackedVec, store};
+use crate::sys::{self, Abandoned, AnyLock, Link, Lock, LockGuard, PackedVec, store};
 
 /// The most heaps that can exist at once, with the default one.
 pub(crate) const MAX_HEAPS: usize = 1 << 15;
@@ -27,7 +26,7 @@ pub(crate) struct Registry {
 pub(crate) struct Entered {
     pub(super) heap: &'static HeapState,
     pub(super) arena: usize,
-    _gate: Option<Guard<'static, ()>>,
+    _gate: Option<LockGuard<'static, ()>>,
 }
 
 impl Deref for Entered {
@@ -48,7 +47,7 @@ fn is_current(heap: &HeapState, handle: Handle) -> bool {
     heap.generation.load(Relaxed) % 2 == 1 && heap.handle() == handle
 }
 
-fn close_gates(heap: &HeapState) -> [Guard<'_, ()>; GATES] {
+fn close_gates(heap: &HeapState) -> [LockGuard<'_, ()>; GATES] {
     heap.gates.each_ref().map(|gate| gate.0.lock())
 }
 
@@ -111,7 +110,7 @@ impl Registry {
         Some(heap.handle())
     }
 
-    fn add_state(&self, unused: &mut Guard<PackedVec<u32>>) -> Option<&'static HeapState> {
+    fn add_state(&self, unused: &mut LockGuard<PackedVec<u32>>) -> Option<&'static HeapState> {
         let id = self.named_count.load(Relaxed) + 1;
         let link = store::get_or_zeroed(&self.named)?.get(id)?;
         // Then destroying a heap needs no memory.
@@ -124,11 +123,19 @@ impl Registry {
     }
 
     /// Frees every block of a named heap, and with `destroy`, ends it. Returns whether it existed.
-    pub(crate) fn clear(&self, handle: Handle, abandoned: &Abandoned, destroy: bool) -> bool {
+    ///
+    /// `finish_calls` runs first, to do any frees of the heap's blocks that a fork has postponed.
+    pub(crate) fn clear(
+        &self,
+        handle: Handle,
+        abandoned: &Abandoned,
+        destroy: bool,
+        finish_calls: fn(),
+    ) -> bool {
         let Some(heap) = self.state(handle.0 as u32) else { return false };
         let is_interrupted = heap.gates.iter().any(|gate| gate.0.is_held_here());
         if !is_interrupted {
-            aside::wait_for_postponed();
+            finish_calls();
         }
         let Some(mut unused) = self.unused.lock_unless_held().filter(|_| !is_interrupted) else {
             // A signal handler is ending the process, so the blocks may as well stay.

@@ -4,7 +4,7 @@ use crate::block::Expected;
 use crate::call::Function;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::Untrusted;
-use crate::sys::region::{self, Near};
+use crate::sys::region::{self, NearbyRegion};
 
 /// Set once some `operator new` or `delete` that isn't ours is known to be in use.
 pub(crate) static FAMILIES_ARE_MIXED: AtomicBool = AtomicBool::new(false);
@@ -18,15 +18,15 @@ pub(crate) struct Request {
 }
 
 /// A block that the program gives back.
-pub(crate) struct Given {
+pub(crate) struct PointerArgument {
     pub(super) pointer: Untrusted,
     /// The size that the program claims, if it gives one.
     pub(super) size: Option<usize>,
     /// What the page map has for the pointer.
-    pub(super) near: Near,
+    pub(super) near: NearbyRegion,
 }
 
-impl Given {
+impl PointerArgument {
     pub(super) const NOTHING: Self = Self { pointer: Untrusted::NULL, size: None, near: None };
 
     #[inline(always)]

@@ -124,6 +124,6 @@ impl HeapState {
         let is_written = |slot: Listed| mode.verifies() && !slot.is_unwritten(mode);
         let mut found = drawn.iter().any(is_written);
         self.for_each_bin(Some(class), |bin| found |= bin.waiting().any(is_written));
-        self.ledger.suspects_damage.fetch_or(found, Relaxed);
+        self.ledger.has_unreported_damage.fetch_or(found, Relaxed);
     }
 }

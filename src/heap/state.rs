@@ -5,8 +5,8 @@ use super::bin::Bin;
 use super::large::LargeBlocks;
 use super::ledger::Ledger;
 use super::observer::{Handle, Inspector, Observer};
+use super::region_list::RegionList;
 use super::shared_options::SharedOptions;
-use super::shelf::Shelf;
 use crate::block::Block;
 use crate::logic::class::{CLASSES, FIRST_ROOMY};
 use crate::logic::record;
@@ -208,8 +208,8 @@ impl HeapState {
     #[cold]
     fn make_bin(&'static self, bin: &mut Option<Bin>, arena: usize, class: usize) {
         let owner = Owner { heap: self.id, arena, class };
-        let shelf = |random| Shelf::new(owner, &self.options, &self.ledger, random);
-        *bin = Random::new().map(shelf).and_then(Bin::new);
+        let regions = |random| RegionList::new(owner, &self.options, &self.ledger, random);
+        *bin = Random::new().map(regions).and_then(Bin::new);
     }
 
     /// Returns the slots from `kept` on, which are of one class, to the arenas that they came from.

@@ -4,41 +4,24 @@
 
 use core::ptr::NonNull;
 
+use super::heap_call::{HeapCall, Refused};
 use super::observer::{Inspector, Observer};
 use super::request::Request;
-use super::supply::Copying;
-use super::watch::Attempt;
 use crate::block::{Expected, Live};
 use crate::logic::record;
-use crate::sys::examine::Damage;
 use crate::sys::large::Entry;
 use crate::sys::region::Region;
-use crate::sys::{ADDRESS_LIMIT, Claimed, Extent, Free, Large, Owned};
+use crate::sys::{ADDRESS_LIMIT, Claimed, ClaimedBlock, Extent, Large};
 
 /// What `junk=on` fills new blocks with.
 const JUNK: u8 = 0xa5;
-
-/// Why a call did nothing.
-pub(super) enum Refused {
-    /// The pointer is not a live block that this call may free.
-    Pointer,
-    /// The block's canary is damaged at this address.
-    Canary(usize),
-    /// That of a block beside it is.
-    Neighbor(Damage),
-    /// This slot was drawn, but was written while it was free.
-    Written(Free),
-    OutOfMemory,
-    /// The request is over the heap's limit, or could never be met.
-    Impossible,
-}
 
 pub(super) type Outcome = Result<NonNull<u8>, Refused>;
 
 /// The block that a new one replaces, if any, and the state that it had.
 type Replaced<'a> = Option<(&'a Extent, Live)>;
 
-impl Attempt<'_> {
+impl HeapCall<'_> {
     pub(super) fn allocate(&self, request: Request) -> Outcome {
         self.admit(request, request.size)?;
         self.make(request, None).inspect_err(|_| self.refund(request.size))
@@ -48,7 +31,7 @@ impl Attempt<'_> {
     #[inline(never)]
     pub(super) fn take_small(&mut self, region: &'static Region) -> Outcome {
         let (mode, expected) = (self.mode, self.expected());
-        let block = Claimed::new(&mut self.given.pointer, region.any(), expected);
+        let block = Claimed::new(&mut self.argument.pointer, region.lookup(), expected);
         // Until the claim, the region could end with its heap, and its address serve another heap.
         let (block, owner) = (block.ok_or(Refused::Pointer)?, region.owner());
         if owner.heap != self.heap.id {
@@ -59,29 +42,31 @@ impl Attempt<'_> {
         if is_suspect && let Some(damage) = block.check_neighbors(mode) {
             return self.refuse(block, Refused::Neighbor(damage));
         }
-        self.dispose(block, Self::resize_in_slot, |attempt, block| attempt.release(block, owner))
+        self.free_or_resize(block, Self::resize_in_slot, |heap_call, block| {
+            heap_call.release(block, owner)
+        })
     }
 
     /// The same, for a block with a mapping of its own.
     #[inline(never)]
     pub(super) fn take_large(&mut self, entry: &'static Entry) -> Outcome {
         let expected = self.expected();
-        let block = Large::new(&mut self.given.pointer, entry, self.heap.id, expected);
+        let block = Large::new(&mut self.argument.pointer, entry, self.heap.id, expected);
         let block = self.check_canaries(block.ok_or(Refused::Pointer)?)?;
-        self.dispose(block, Self::remap, Self::unmap)
+        self.free_or_resize(block, Self::remap, Self::unmap)
     }
 
     pub(super) fn expected(&self) -> Expected {
-        self.given.expected(self.call.function, self.mode.check_delete())
+        self.argument.expected(self.call.function, self.mode.check_delete())
     }
 
     /// Damage that has been reported doesn't count.
     #[inline(always)]
-    fn check_canaries<B: Owned>(&mut self, block: B) -> Result<B, Refused> {
+    fn check_canaries<B: ClaimedBlock>(&mut self, block: B) -> Result<B, Refused> {
         let (extent, state) = (block.extent(), block.state());
         let is_intact = state.is_damaged() || extent.has_intact_canaries(self.mode);
         if !is_intact && let Some(address) = extent.damage(self.mode) {
-            block.restore(state.damaged(), &mut self.given.pointer);
+            block.restore(state.damaged(), &mut self.argument.pointer);
             return Err(Refused::Canary(address));
         }
         Ok(block)
@@ -89,19 +74,19 @@ impl Attempt<'_> {
 
     /// Gives a claimed block back to the program, as it was.
     #[inline(always)]
-    fn refuse(&mut self, block: impl Owned, reason: Refused) -> Outcome {
+    fn refuse(&mut self, block: impl ClaimedBlock, reason: Refused) -> Outcome {
         let state = block.state();
-        block.restore(state, &mut self.given.pointer);
+        block.restore(state, &mut self.argument.pointer);
         Err(reason)
     }
 
     /// Frees a block, or makes it into the one that is requested. `resize` does that without a copy if
     /// it can, and `release` wipes the block and passes its slot or mapping on.
     #[inline(always)]
-    fn dispose<B: Owned>(
+    fn free_or_resize<B: ClaimedBlock>(
         &mut self,
         mut old: B,
-        resize: fn(&Self, &mut B, Request, Copying) -> bool,
+        resize: fn(&Self, &mut B, Request, bool) -> bool,
         release: impl FnOnce(&Self, B),
     ) -> Outcome {
         let (address, size, state) = (old.extent().address(), old.extent().size(), old.state());
@@ -114,12 +99,12 @@ impl Attempt<'_> {
             let may_stay = address & (request.align - 1) == 0 && !state.is_damaged();
             let may_shrink = may_stay && (1..size).contains(&request.size);
             // `None` means that the block stays where it is.
-            let mut copy = match may_stay && resize(self, &mut old, request, Copying::IsPossible) {
+            let mut copy = match may_stay && resize(self, &mut old, request, false) {
                 true => None,
                 false => Some(self.make(request, Some((old.extent(), state)))),
             };
             let lacks_memory = matches!(copy, Some(Err(Refused::OutOfMemory)));
-            if lacks_memory && may_shrink && resize(self, &mut old, request, Copying::HasFailed) {
+            if lacks_memory && may_shrink && resize(self, &mut old, request, true) {
                 copy = None;
             }
             let Some(copy) = copy else {
@@ -160,7 +145,7 @@ impl Attempt<'_> {
         let isolated = self.picks_for_isolation().then(|| large.isolate(request, owner)).flatten();
         let route = self.heap.route(request.size, request.align, self.mode);
         if let (None, Some(route)) = (&isolated, route) {
-            return Ok(self.fill(self.arm_next(route, request)?, request, old));
+            return Ok(self.fill(self.make_in_next_slot(route, request)?, request, old));
         }
         let grows_slowly = |size| size < request.size && request.size - size < size / 2;
         let is_growing = old.is_some_and(|(old, _)| grows_slowly(old.size()));
@@ -172,7 +157,7 @@ impl Attempt<'_> {
 
     /// Gives a new block its contents, and publishes it.
     #[inline(always)]
-    fn fill(&self, block: impl Owned, request: Request, old: Replaced) -> NonNull<u8> {
+    fn fill(&self, block: impl ClaimedBlock, request: Request, old: Replaced) -> NonNull<u8> {
         if let Some((old, state)) = old {
             block.extent().copy_from(old);
             end_sample(state, old.address());
@@ -184,7 +169,12 @@ impl Attempt<'_> {
 
     /// Gives a block to the program. `old` is the address and size of the one that it replaces.
     #[inline(always)]
-    fn publish(&self, block: impl Owned, request: Request, old: (usize, usize)) -> NonNull<u8> {
+    fn publish(
+        &self,
+        block: impl ClaimedBlock,
+        request: Request,
+        old: (usize, usize),
+    ) -> NonNull<u8> {
         let ((old_address, kept), function) = (old, self.call.function);
         if self.mode.is_watched() {
             if self.mode.junk() && !function.zeroes() {

@@ -4,7 +4,6 @@
 //! dropped. So only a program that churns large blocks pays for it.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/stock.rs"]
 mod audit;
 
 use crate::sys::Mapping;
@@ -100,3 +99,6 @@ impl Stock {
         Some(stocked.mapping)
     }
 }
+
+#[cfg(test)]
+mod tests;

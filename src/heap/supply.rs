@@ -1,28 +1,23 @@
 //! Where a call gets its slot or mapping, and where that goes back to: the thread's cache if it can.
 
 use super::cache::Cache;
+use super::heap_call::{HeapCall, Refused};
 use super::request::Request;
 use super::routes::Route;
 use super::state::HeapState;
-use super::steps::Refused;
 use super::thread::Thread;
-use super::watch::Attempt;
 use crate::logic::class;
 use crate::sys::region::Owner;
-use crate::sys::{Claimed, Fit, Free, Large, Owned, SlotList};
+use crate::sys::{BlockLayout, Claimed, ClaimedBlock, Free, Large, SlotList};
 
-/// Whether a block that is to be resized could be copied instead.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Copying {
-    IsPossible,
-    /// It is to shrink, and there was no memory for the copy.
-    HasFailed,
-}
-
-impl Attempt<'_> {
+impl HeapCall<'_> {
     /// Makes a block in the next slot, wherever that comes from.
     #[inline(always)]
-    pub(super) fn arm_next(&self, route: Route, request: Request) -> Result<Claimed, Refused> {
+    pub(super) fn make_in_next_slot(
+        &self,
+        route: Route,
+        request: Request,
+    ) -> Result<Claimed, Refused> {
         let choice = match class::offset_bits(route.class, self.mode.entropy()) {
             0 => 0,
             bits => self.random_word().ok_or(Refused::OutOfMemory)? as usize % (1 << bits),
@@ -31,8 +26,8 @@ impl Attempt<'_> {
         thread.inspect(|thread| thread.process.wide_routes.learn(request, route.class, self.mode));
         let slot = thread.and_then(|thread| next_cached(thread, route));
         let slot = slot.or_else(|| self.draw_one(route)).ok_or(Refused::OutOfMemory)?;
-        let fit = Fit { size: request.size, align: request.align, choice };
-        slot.arm(fit, self.mode).map_err(Refused::Written)
+        let layout = BlockLayout { size: request.size, align: request.align, choice };
+        slot.make_block(layout, self.mode).map_err(Refused::Written)
     }
 
     /// Takes a slot straight from its bin.
@@ -49,7 +44,12 @@ impl Attempt<'_> {
     }
 
     /// Changes a small block's size without copying it, if that suits the request.
-    pub(super) fn resize_in_slot(&self, block: &mut Claimed, request: Request, _: Copying) -> bool {
+    pub(super) fn resize_in_slot(
+        &self,
+        block: &mut Claimed,
+        request: Request,
+        _must_stay: bool,
+    ) -> bool {
         request.size < self.mode.large_threshold() && block.resize(request.size, self.mode)
     }
 
@@ -73,12 +73,13 @@ impl Attempt<'_> {
         self.heap.after_free();
     }
 
-    /// Changes a large block's size without copying it, if that suits the request.
+    /// Changes a large block's size without copying it, if that suits the request. One that `must_stay` is to
+    /// shrink, and there was no memory to copy it.
     #[inline(always)]
-    pub(super) fn remap(&self, block: &mut Large, request: Request, copying: Copying) -> bool {
+    pub(super) fn remap(&self, block: &mut Large, request: Request, must_stay: bool) -> bool {
         let (Request { size, align }, before) = (request, block.data_len());
-        let suits = copying == Copying::HasFailed
-            || size >= self.mode.large_threshold() && !block.is_better_copied(size);
+        let suits =
+            must_stay || size >= self.mode.large_threshold() && !block.is_better_copied(size);
         // A mapping that moves keeps only the alignment of a page.
         let may_stay = suits && align <= 4096 && !block.is_isolated();
         let is_resized = may_stay && self.heap.large.resize(block, size, self.mode);
@@ -103,7 +104,9 @@ impl Attempt<'_> {
 /// `thread` has a cache of the heap.
 #[inline(always)]
 fn after_growth(heap: &HeapState, thread: Option<&Thread>) {
-    heap.after_growth(|| _ = thread.and_then(|thread| thread.with_cache(|cache| cache.shed(true))));
+    heap.after_growth(|| {
+        _ = thread.and_then(|thread| thread.with_cache(|cache| cache.flush(true)))
+    });
 }
 
 /// The next slot of a thread's cache. `None` means that the class has no cache now, or that there is

@@ -11,7 +11,7 @@ use super::state::HeapState;
 use crate::fault::Fault;
 use crate::mode::Mode;
 use crate::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::upper::State;
+use crate::sys::callbacks::ThreadState;
 use crate::sys::{Borrowed, Exclusive, Random, roots};
 
 /// In milliseconds.
@@ -57,11 +57,11 @@ impl Process {
     }
 }
 
-pub(crate) type Thread = State<Cache, Own>;
+pub(crate) type Thread = ThreadState<Cache, PrivateState>;
 
 /// The part of a thread's state that no other thread sees.
 #[repr(C)]
-pub(crate) struct Own {
+pub(crate) struct PrivateState {
     /// The bytes until the default heap's next sample. It is huge while none are counted, and
     /// negative once the call in progress is to make the sample.
     pub(super) until_sample: Cell<isize>,
@@ -84,7 +84,7 @@ impl Thread {
         let arena =
             least.inspect(|(_, load)| _ = load.fetch_add(1, Relaxed)).map_or(0, |(arena, _)| arena);
         process.threads.fetch_add(1, Relaxed);
-        let own = Own {
+        let own = PrivateState {
             until_sample: Cell::new(isize::MAX),
             heap,
             process,
@@ -105,10 +105,10 @@ impl Thread {
     }
 
     /// Gives a forked child draws of its own.
-    pub(super) fn start_afresh(&self) {
+    pub(super) fn reset_in_child(&self) {
         self.spare_bits.set(0);
         self.until_sample.set(isize::MAX);
-        self.with_cache(|cache| cache.shed(false));
+        self.with_cache(|cache| cache.flush(false));
     }
 
     /// A number of fewer than 32 random bits.

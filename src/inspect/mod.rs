@@ -1,21 +1,18 @@
-//! Inspection: statistics, the trace, the profile and leaks.
+//! Diagnostics: reports, stacks, statistics, the trace, the profile and leaks.
+//!
+//! No defence depends on anything here. Two files are all that touch the heap: it tells `observer` what
+//! happens, and `view` asks it what there is.
 
-mod config;
-#[expect(unsafe_code, reason = "reads the loader's tables, and changes libc's")]
-pub(crate) mod interpose;
 pub mod leaks;
 mod observer;
-#[expect(unsafe_code, reason = "makes the system calls of diagnostics")]
-pub(crate) mod os;
 pub mod profile;
-mod program;
+mod public_stack;
 pub(crate) mod report;
 mod requests;
 #[expect(unsafe_code, reason = "reads the stack and the unwind tables")]
 pub(crate) mod stack;
-pub(crate) mod startup;
 pub mod stats;
-pub(crate) mod text;
 pub mod trace;
+mod view;
 
-pub use stack::public::Stack;
+pub use public_stack::Stack;

@@ -1,19 +1,17 @@
 //! What diagnostics do with each thing that the allocator tells them.
 
-use super::interpose::redirect::REDIRECTING;
-use super::interpose::{lookup, operators};
+use super::report::segv;
 use super::trace::recorder;
-use super::{leaks, os, profile, report, requests, stack, startup, stats};
+use super::{leaks, profile, report, requests, stack, stats, view};
 use crate::call::Call;
 use crate::fault::{Fault, StackId};
-use crate::heap::observer::{Inspector, Observer, Site};
-use crate::heap::{Event, Handle, process};
+use crate::heap::observer::{Event, Handle, Inspector, Observer};
 use crate::options::{OnFault, Options};
-use crate::sys::AnyLock;
+use crate::startup;
 
 impl Observer for Inspector {
-    fn settle(base: &Options) -> Options {
-        startup::for_process(*base)
+    fn starting() {
+        stack::start();
     }
 
     fn started() {
@@ -24,7 +22,7 @@ impl Observer for Inspector {
         profile::hooks::started();
         recorder::remember_file();
         // Now, so that the file exists even if no call follows, and before any sandbox closes.
-        if process::state(0).is_some_and(|heap| heap.mode().trace()) {
+        if view::options(0).is_some_and(|options| options.trace) {
             recorder::start();
         }
     }
@@ -37,17 +35,21 @@ impl Observer for Inspector {
 
     #[inline(always)]
     fn call_ended(call: Call) {
-        os::signal::keep_segv(call);
+        segv::look_for_new_handler(call);
         requests::answer_if_waiting();
     }
 
     fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8) {
-        report::raise(fault, call, heap_name, on_fault, stack_depth);
+        report::write(fault, call, heap_name, on_fault, stack_depth);
     }
 
     #[inline]
     fn stack(call: Call, depth: u8) -> StackId {
         stack::intern(call.caller, depth)
+    }
+
+    fn innermost_frame(id: StackId) -> Option<usize> {
+        stack::frames(id).first().copied()
     }
 
     fn event(event: &Event) {
@@ -70,30 +72,16 @@ impl Observer for Inspector {
         profile::heap_cleared(heap);
     }
 
-    fn libc_function(name: &str) -> Option<usize> {
-        lookup::libc_definition(name)
-    }
-
-    fn may_be_private_operator(site: Site, is_array: bool) -> bool {
-        let site = match site {
-            Site::Now(call) => Some(call.caller).filter(|&caller| stack::is_return_address(caller)),
-            Site::Recorded(id) => stack::frames(id).first().copied(),
-        };
-        operators::may_be_private(site, is_array)
-    }
-
     fn holds_lock() -> bool {
         requests::holds_own_lock()
     }
 
     fn before_fork() {
-        REDIRECTING.park();
         recorder::before_fork();
         profile::hooks::before_fork();
     }
 
     fn after_fork(in_child: bool) {
-        REDIRECTING.unpark();
         if in_child {
             report::after_fork_in_child();
         }

@@ -3,11 +3,11 @@
 //! A handler may have interrupted the allocator while it held a lock. Then the request
 //! waits for the next call that leaves a slow path.
 
-use super::os::context::Context;
-use super::os::signal;
 use super::trace::recorder;
-use super::{leaks, profile, startup, stats};
-use crate::heap::process;
+use super::{leaks, profile, stats, view};
+use crate::os::context::Context;
+use crate::os::signal;
+use crate::startup;
 use crate::sync::{AtomicU32, Relaxed, SeqCst};
 
 const STATS: u32 = 1;
@@ -36,7 +36,7 @@ fn ask(request: u32, context: Option<Context>) {
 
 /// Whether this thread may wait for any lock, from code that a signal handler has entered.
 pub(super) fn holds_no_lock() -> bool {
-    !process::holds_lock() && !holds_own_lock()
+    !view::holds_lock() && !holds_own_lock()
 }
 
 /// Whether a signal interrupted this thread inside a lock of the diagnostics.

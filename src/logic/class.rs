@@ -159,7 +159,6 @@ pub(crate) fn offset_bits(class: usize, entropy: Entropy) -> usize {
 }
 
 /// A pool has 2^this slots.
-//@ ensures result + offset_bits(class, entropy) == entropy.bits
 pub(crate) fn pool_bits(class: usize, entropy: Entropy) -> usize {
     entropy.bits - offset_bits(class, entropy)
 }

@@ -53,6 +53,8 @@ impl Geometry {
     /// holds a slot. `page` is 4, 16 or 64 KiB, and `slot_size` that of a class.
     //@ requires is_slot_size(slot_size) && is_page_size(page)
     //@ ensures result.slot_size == slot_size && is_geometry(result, page)
+    //@ ensures result.stride < FIRST_SLOT + result.slots_per_slab * slot_size + 2 * page
+    //@ ensures result.slots_per_slab == 1 || result.pages(page) <= longest_slab(guard_interval)
     pub(crate) fn new(slot_size: usize, page: usize, guard_interval: usize) -> Self {
         let aim = if guard_interval == 0 {
             LONGEST_INTERVAL
@@ -64,6 +66,7 @@ impl Geometry {
         let (mut slots_per_slab, mut least_cost) = (1usize, usize::MAX);
         //@ invariant pages * page >= FIRST_SLOT + slot_size && slots_per_slab >= 1
         //@ invariant FIRST_SLOT + slots_per_slab * slot_size <= 63 * page
+        //@ invariant slots_per_slab == 1 || FIRST_SLOT + slots_per_slab * slot_size <= (aim + spread) * page
         //@ decreases aim + spread - pages
         while pages <= aim + spread {
             let slots = (pages * page - FIRST_SLOT) / slot_size;

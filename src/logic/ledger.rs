@@ -8,7 +8,7 @@ const LEAST_STEP: usize = 128 << 10;
 const LEAST_STRIDE: usize = 256 << 10;
 
 /// The most bytes of empty pages that a heap keeps, when it has `resident` bytes with those.
-//@ ensures result >= LEAST_ALLOWANCE && (result == LEAST_ALLOWANCE || 2 * result <= resident)
+//@ ensures result >= 8 << 20 && 2 * result + 1 >= resident && (result == 8 << 20 || 2 * result <= resident)
 pub(crate) fn allowance(resident: usize) -> usize {
     (resident / 2).max(LEAST_ALLOWANCE)
 }

@@ -7,23 +7,47 @@ pub(crate) fn draws_per_word(members: usize) -> usize {
     if members <= 256 { 8 } else { 4 }
 }
 
-/// Exchanges each slot of `batch`, last first, for a member that the random `word` chooses.
-/// `members` is not empty. If their number is a power of two, each is equally likely.
-//@ requires members.len() > 0
+/// The member that a random word chooses, and the word for the next draw. The word is read as a fraction of
+/// one. Times the number of members, its whole part is the choice, and the fraction that is left has the
+/// unused bits.
+#[inline(always)]
+pub(crate) fn draw(word: usize, members: usize) -> (usize, usize) {
+    let product = word as u128 * members as u128;
+    ((product >> 64) as usize, product as usize)
+}
+
+/// Exchanges one slot of `batch` for the member that `word` draws, and returns the word for the next draw.
+//@ requires members.len() > 0 && position < batch.len()
+//@ ensures result == draw(word, members.len()).1
+//@ ensures batch[position] == old(members[draw(word, members.len()).0])
+//@ ensures members[draw(word, members.len()).0] == old(batch[position])
+//@ ensures forall |n: usize| n < batch.len() && n != position ==> batch[n] == old(batch[n])
 //@ ensures forall |slot: T| count(members, batch, slot) == old(count(members, batch, slot))
 #[inline(always)]
-pub(crate) fn exchange<T>(members: &mut [T], batch: &mut [T], mut word: u64) {
+fn exchange_one<T>(members: &mut [T], batch: &mut [T], position: usize, word: usize) -> usize {
+    let (member, rest) = draw(word, members.len());
+    //@ use fraction_is_less(word, members.len())
+    core::mem::swap(&mut batch[position], &mut members[member]);
+    rest
+}
+
+/// Exchanges each slot of `batch`, last first, for a member that the random `word` draws.
+//@ requires members.len() > 0
+//@ ensures forall |slot: T| count(members, batch, slot) == old(count(members, batch, slot))
+//@ ensures forall |n: usize| n + 1 == batch.len() ==> batch[n] == old(members[draw(word, members.len()).0])
+#[inline(always)]
+pub(crate) fn exchange<T>(members: &mut [T], batch: &mut [T], mut word: usize) {
     let mut position = batch.len();
     //@ invariant position <= batch.len()
     //@ invariant forall |slot: T| count(members, batch, slot) == old(count(members, batch, slot))
+    //@ invariant position == batch.len() ==> word == old(word)
+    //@ invariant position == batch.len() ==> members[draw(word, members.len()).0] == old(members[draw(word, members.len()).0])
+    //@ invariant position + 1 == batch.len() ==> word == old(draw(word, members.len()).1)
+    //@ invariant forall |n: usize| n + 1 == batch.len() && position <= n ==> batch[n] == old(members[draw(word, members.len()).0])
     //@ decreases position
     while position > 0 {
         position -= 1;
-        // The whole part of the product is one digit of the word, and the fraction has the rest.
-        let product = word as u128 * members.len() as u128;
-        //@ use fraction_is_less(word as usize, members.len())
-        word = product as u64;
-        core::mem::swap(&mut batch[position], &mut members[(product >> 64) as usize]);
+        word = exchange_one(members, batch, position, word);
     }
 }
 
@@ -36,7 +60,10 @@ pub(crate) const DELAY_PERIOD: usize = 32;
 
 /// The slots that a class may always delay. With its pool, they are at most 2^`bits`.
 //@ requires bits <= 15 && slot_size > 0
-//@ ensures result * slot_size <= LEAST_DELAY_BYTES && result <= 1 << bits
+//@ ensures result * slot_size <= 32 << 10 && (result == 0 || pool == 1 || result + pool <= 1 << bits)
+//@ ensures result <= 1 << bits && (bits > 0 || result == 0)
+//@ ensures bits > 0 ==> result + pool >= 1 << bits || (result + pool + 1) * slot_size > 32 << 10
+//@ ensures bits > 0 && pool == 1 ==> result == 1 << bits || (result + 1) * slot_size > 32 << 10
 pub(crate) fn least_delay(bits: usize, pool: usize, slot_size: usize) -> usize {
     if bits == 0 {
         return 0;
@@ -50,7 +77,9 @@ pub(crate) fn least_delay(bits: usize, pool: usize, slot_size: usize) -> usize {
 /// classes that compete for the budget. The share is squared, so that a program which churns
 /// many sizes alike spends little.
 //@ requires own < 1 << 60 && slot_size > 0
-//@ ensures result * slot_size <= DELAY_BUDGET
+//@ ensures result * slot_size <= 1 << 20
+//@ ensures own > 0 && own >= all ==> (result + 1) * slot_size > 1 << 20
+//@ ensures 2 * own <= all ==> result * slot_size <= 1 << 18
 pub(crate) fn earned_delay(own: usize, all: usize, slot_size: usize) -> usize {
     let sixteenths = 16 * own / all.max(own).max(1);
     DELAY_BUDGET / 256 * sixteenths * sixteenths / slot_size
@@ -72,6 +101,9 @@ pub(crate) fn is_longest(batch: usize, slot_size: usize) -> bool {
 /// cache may grow by `room` bytes.
 //@ requires batch <= BATCH_SLOTS && is_slot_size(slot_size)
 //@ ensures batch <= result && result <= BATCH_SLOTS && cache_bytes(result - batch, slot_size) <= room
+//@ ensures result == batch || result == 1 || result <= 2 * batch && result * slot_size <= 16 << 10
+//@ ensures room >= 1 << 20 ==> (result == batch) == is_longest(batch, slot_size)
+//@ ensures cache_bytes(1, slot_size) == 3 * slot_size
 pub(crate) fn next_batch(batch: usize, slot_size: usize, room: usize) -> usize {
     let longest = (BATCH_BYTES.max(slot_size) / slot_size).min(BATCH_SLOTS);
     let double = (2 * batch).max(1).min(longest).max(batch);

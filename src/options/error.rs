@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{Id, KEYS, Scope};
+use super::list::{Id, KEYS, Scope};
 use crate::escaped::Escaped;
 
 const EXCERPT: usize = 40;

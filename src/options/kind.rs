@@ -97,6 +97,11 @@ impl fmt::Display for Kind {
     }
 }
 
+/// Whether a byte ends a setting.
+pub(crate) const fn is_separator(byte: u8) -> bool {
+    matches!(byte, b',' | b':') || byte.is_ascii_whitespace()
+}
+
 /// Compares with a word, whatever the letter case and with `-` for `_`.
 pub(crate) const fn same_word(text: &[u8], word: &str) -> bool {
     let (mut text, mut word) = (text, word.as_bytes());
@@ -192,9 +197,7 @@ impl fmt::Display for Value<'_> {
                 _ => write!(f, "{n}"),
             },
             Self::Path(path) => match path.get() {
-                Some(path) if !path.iter().any(|&byte| super::parse::is_separator(byte)) => {
-                    Escaped(path).fmt(f)
-                }
+                Some(path) if !path.iter().any(|&byte| is_separator(byte)) => Escaped(path).fmt(f),
                 path => write!(f, "\"{}\"", Escaped(path.unwrap_or_default())),
             },
         }

@@ -1,12 +1,10 @@
 //! Reads `key=value` text. It is `const`, so that it also checks the build-time defaults.
 
-use super::error::Problem;
-use super::kind::{Kind, position, same_word};
-use super::{IDS, Id, NAMES, OptionError, Options};
+use core::fmt;
 
-pub(crate) const fn is_separator(byte: u8) -> bool {
-    matches!(byte, b',' | b':') || byte.is_ascii_whitespace()
-}
+use super::error::{OptionError, Problem};
+use super::kind::{Kind, is_separator, position, same_word};
+use super::list::{IDS, Id, NAMES, Options};
 
 /// One `key`, `key=value` or `key="value"`.
 struct Setting<'a> {
@@ -112,6 +110,15 @@ impl Options {
             Ok(()) => Ok(self),
             Err(error) => Err(error),
         }
+    }
+
+    /// The value of the option named `key`, in the form that [`parse`](Self::parse) takes.
+    ///
+    /// # Errors
+    /// If there is no such option.
+    pub fn get(&self, key: &str) -> Result<impl fmt::Display + '_, OptionError> {
+        let unknown = OptionError::new(Problem::UnknownKey, key.as_bytes());
+        Ok(self.value(Id::find(key.as_bytes()).ok_or(unknown)?))
     }
 
     const fn apply(&mut self, setting: &Setting<'_>) -> Result<(), OptionError> {

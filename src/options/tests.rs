@@ -5,9 +5,11 @@ use std::vec::Vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::list::KEYS;
 use super::parse::Parser;
 use super::*;
 
+const KIB: usize = 1024;
 const BASE: Options = Options::DEFAULT;
 
 fn parsed(text: &str) -> Options {
@@ -125,8 +127,8 @@ fn the_text_form_reads_back() {
 fn help_and_the_banner_show_current_values() {
     let options = parsed("preset=strict,entropy=11");
     let (mut help, mut banner) = (String::new(), String::new());
-    crate::inspect::startup::write_help(&mut help, &options).unwrap();
-    crate::inspect::startup::write_banner(&mut banner, &options).unwrap();
+    crate::startup::write_help(&mut help, &options).unwrap();
+    crate::startup::write_banner(&mut banner, &options).unwrap();
     assert!(KEYS.iter().all(|key| help.contains(&format!("\n    {}=", key.name))));
     assert!(help.contains("entropy=11\n") && help.contains("quarantine=32M\n"));
     assert!(banner.ends_with(": preset=strict,entropy=11\n"), "{banner}");

@@ -1,8 +1,6 @@
 //! Wiping and verifying memory.
 
-use core::mem::transmute;
-
-use super::roots::{self, EXPORTS_COPIES, Unchecked};
+use super::roots::{self, EXPORTS_COPIES};
 use super::vector::{VECTOR, Vector};
 use crate::mode::usually;
 
@@ -30,7 +28,7 @@ pub(super) fn opaque(mut number: usize) -> usize {
 /// This only saves instructions and registers on the cached path.
 #[inline(always)]
 #[allow(unused_mut, reason = "it depends on the target")]
-pub(super) fn settled(mut number: usize) -> usize {
+pub(super) fn computed_once(mut number: usize) -> usize {
     #[cfg(native_asm)]
     // SAFETY: there is no instruction.
     unsafe {
@@ -162,17 +160,10 @@ pub(super) unsafe fn for_each_written(start: *const u8, len: usize, visit: impl 
 /// The range is writable, and the caller's alone.
 #[inline(always)]
 pub(super) unsafe fn set(start: *mut u8, byte: u8, len: usize) {
-    type Memset = unsafe extern "C" fn(*mut u8, i32, usize) -> *mut u8;
-    // SAFETY: as the caller promised, and that is the function's type.
+    // SAFETY: as the caller promised.
     unsafe {
         match EXPORTS_COPIES {
-            true => {
-                _ = transmute::<*mut (), Memset>(roots::unchecked(Unchecked::Memset))(
-                    start,
-                    byte.into(),
-                    len,
-                )
-            }
+            true => _ = roots::unchecked_memset()(start, byte.into(), len),
             false => start.write_bytes(byte, len),
         }
     }
@@ -184,15 +175,10 @@ pub(super) unsafe fn set(start: *mut u8, byte: u8, len: usize) {
 /// As for that.
 #[inline(always)]
 pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    type Memmove = unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8;
-    // SAFETY: as the caller promised, and that is the function's type.
+    // SAFETY: as the caller promised.
     unsafe {
         match EXPORTS_COPIES {
-            true => {
-                _ = transmute::<*mut (), Memmove>(roots::unchecked(Unchecked::Memmove))(
-                    to, from, len,
-                )
-            }
+            true => _ = roots::unchecked_memmove()(to, from, len),
             false => to.copy_from(from, len),
         }
     }
@@ -228,3 +214,6 @@ pub(super) fn prefetch(address: *const u8) {
     }
     let _ = address;
 }
+
+#[cfg(test)]
+mod tests;

@@ -11,7 +11,6 @@
 //! there are only so many, and each is unmapped when it comes back.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/cells.rs"]
 pub(super) mod audit;
 
 use core::mem::MaybeUninit;

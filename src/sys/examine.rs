@@ -88,13 +88,15 @@ pub(super) unsafe fn check(place: &Place, freed_too: bool, mode: Mode) -> Option
     look()?;
     let (_pins, state) = (PINS.lock_unless_held()?, record::state(found));
     let pinned = record::next(state, Step::Pin)?;
-    place.cell.replace(found, record::with_state(found, pinned)).then_some(())?;
+    if !place.cell.replace(found, record::with_state(found, pinned)) {
+        return None;
+    }
     let damage = look().map(|address| Damage { address, block: place.block_in(found) });
     // Pairs with the fence between taking a slot and writing to it.
     fence(Acquire);
     let after = record::next(pinned, Step::Unpin(state, damage.is_some()))?;
     let [pinned, after] = [pinned, after].map(|state| record::with_state(found, state));
-    place.cell.replace(pinned, after).then_some(damage)?
+    if place.cell.replace(pinned, after) { damage } else { None }
 }
 
 /// The slot this many steps from one, if its slab has that.

@@ -145,3 +145,6 @@ impl<T> Drop for Borrowed<'_, T> {
         self.0.admits.store(IDLE, Release);
     }
 }
+
+#[cfg(test)]
+mod tests;

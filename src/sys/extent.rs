@@ -296,3 +296,6 @@ impl Extent {
         self.set_canaries(mode, true);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,8 +8,8 @@
 //! The gate protects no data. A call that gets past it anyway only waits at the locks.
 
 use super::host::current_thread;
-use super::lock::{self, AnyLock, Lock};
-use super::roots;
+use super::lock::{AnyLock, Lock};
+use super::{futex, roots};
 use crate::sync::{AtomicBool, AtomicUsize, Relaxed, Release, SeqCst};
 
 /// How long a call waits for a fork, in nanoseconds, and how much longer for each call that waits. That keeps
@@ -101,7 +101,7 @@ fn wait(word: &AtomicUsize, value: usize) {
     let mut was_draining = true;
     while was_draining && word.load(SeqCst) == value {
         was_draining = IS_DRAINING.load(Relaxed) && !cfg!(loom);
-        lock::sleep(word, value, CALL_WAITS.0 + others * CALL_WAITS.1);
+        futex::sleep(word, value, CALL_WAITS.0 + others * CALL_WAITS.1);
     }
     // A forked child has forgotten the count.
     let _ = WAITERS.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
@@ -112,7 +112,7 @@ pub(crate) fn is_closed() -> bool {
 }
 
 fn is_forking_here() -> bool {
-    FORKING.is_parked_here() || FORKING.is_held_here()
+    FORKING.is_reentrant_here() || FORKING.is_held_here()
 }
 
 /// Begins a fork, and returns whether it is to take the locks. It must not if a signal handler began it
@@ -129,7 +129,7 @@ pub(crate) fn begin_fork(holds_a_lock: bool) -> bool {
     if has_threads {
         streams::lock();
     }
-    FORKING.park();
+    FORKING.lock_reentrant();
     HAS_STREAMS.store(has_threads, Relaxed);
     let me = current_thread();
     IS_DRAINING.store(true, Relaxed);
@@ -153,7 +153,7 @@ fn wait_until(word: &AtomicUsize, is_done: impl Fn(usize) -> bool) {
         if is_done(value) {
             return;
         }
-        lock::sleep(word, value, nanoseconds);
+        futex::sleep(word, value, nanoseconds);
     }
     word.store(0, Relaxed);
 }
@@ -169,7 +169,7 @@ pub(crate) fn end_fork(in_child: bool, release: impl FnOnce()) -> bool {
     CLOSER.store(0, SeqCst);
     match in_child {
         true => WAITERS.store(0, Relaxed),
-        false if WAITERS.load(SeqCst) != 0 => lock::wake(&CLOSER, i32::MAX),
+        false if WAITERS.load(SeqCst) != 0 => futex::wake(&CLOSER, i32::MAX),
         false => {}
     }
     for Place(place) in PLACES.iter().filter(|place| place.0.load(SeqCst) != 0) {
@@ -177,10 +177,10 @@ pub(crate) fn end_fork(in_child: bool, release: impl FnOnce()) -> bool {
         if in_child {
             place.store(0, Relaxed);
         } else if place.fetch_update(SeqCst, SeqCst, admit).is_ok() {
-            lock::wake(place, 1);
+            futex::wake(place, 1);
         }
     }
-    FORKING.unpark();
+    FORKING.unlock_reentrant();
     if has_streams {
         streams::unlock(in_child);
     }

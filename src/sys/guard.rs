@@ -5,7 +5,6 @@
 //! mappings by default, so those guards thin out as they use up a budget.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/guard.rs"]
 pub(super) mod audit;
 
 use super::memory::{self, Access};
@@ -35,17 +34,17 @@ static GUARD_REGIONS: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 /// How a range was made inaccessible.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Fence {
+pub(crate) enum Guard {
     /// It wasn't.
     #[default]
-    Open,
+    Absent,
     /// By a guard region, which also discarded the pages.
     Region,
     /// By `mprotect`, charged to the budget.
     Protected,
 }
 
-impl Fence {
+impl Guard {
     /// That of a range which was made inaccessible, whatever the budget says.
     pub(super) fn forced() -> Self {
         SPLITS.fetch_add(1, Relaxed);
@@ -69,11 +68,11 @@ pub(crate) fn forbid_regions() {
 ///
 /// # Safety
 /// The caller owns the range, which is readable and writable, and doesn't need its contents.
-pub(super) unsafe fn close(start: usize, len: usize) -> Fence {
+pub(super) unsafe fn close(start: usize, len: usize) -> Guard {
     // SAFETY: as the caller promised.
     unsafe {
         match len <= LONGEST_GUARD && install_region(start, len) {
-            true => Fence::Region,
+            true => Guard::Region,
             false => protect(start, len),
         }
     }
@@ -83,25 +82,25 @@ pub(super) unsafe fn close(start: usize, len: usize) -> Fence {
 ///
 /// # Safety
 /// As for [`close`].
-pub(super) unsafe fn close_regardless(start: usize, len: usize) -> Fence {
+pub(super) unsafe fn close_regardless(start: usize, len: usize) -> Guard {
     // SAFETY: as the caller promised.
     unsafe {
         if len <= LONGEST_GUARD && install_region(start, len) {
-            return Fence::Region;
+            return Guard::Region;
         }
         // A failure may have closed a part, so the fence counts as made.
         if !memory::protect(start, len, Access::None) {
             SKIPPED.fetch_add(1, Relaxed);
         }
     }
-    Fence::forced()
+    Guard::forced()
 }
 
 /// The fallback of [`close`], which keeps the contents.
 ///
 /// # Safety
 /// As for [`close`].
-pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
+pub(super) unsafe fn protect(start: usize, len: usize) -> Guard {
     let charge = |splits: usize| (splits < BUDGET).then_some(splits + 1);
     if is_due() && SPLITS.fetch_update(Relaxed, Relaxed, charge).is_ok() {
         // SAFETY: the caller owns the range.
@@ -109,12 +108,12 @@ pub(super) unsafe fn protect(start: usize, len: usize) -> Fence {
         // SAFETY: likewise.
         if unsafe { memory::protect(start, len, Access::None) } || is_left_closed(start, len, undo)
         {
-            return Fence::Protected;
+            return Guard::Protected;
         }
-        Fence::Protected.forget();
+        Guard::Protected.forget();
     }
     SKIPPED.fetch_add(1, Relaxed);
-    Fence::Open
+    Guard::Absent
 }
 
 /// Makes a range inaccessible with a guard region, which needs no bookkeeping. `false` means that
@@ -142,29 +141,29 @@ fn is_left_closed(start: usize, len: usize, undo: impl FnOnce() -> bool) -> bool
 /// The caller owns the range.
 pub(super) unsafe fn remove_regions(start: usize, len: usize) -> bool {
     // SAFETY: as the caller promised.
-    !regions_work() || unsafe { open_part(start, len, Fence::Region) }
+    !regions_work() || unsafe { open_part(start, len, Guard::Region) }
 }
 
 /// Undoes [`close`]. The range's contents are unspecified.
 ///
 /// # Safety
-/// The caller owns the range, and `fence` is what closed it.
-pub(super) unsafe fn open(start: usize, len: usize, fence: Fence) -> bool {
+/// The caller owns the range, and `guard` is what closed it.
+pub(super) unsafe fn open(start: usize, len: usize, guard: Guard) -> bool {
     // SAFETY: as the caller promised.
-    unsafe { open_part(start, len, fence) }.then(|| fence.forget()).is_some()
+    unsafe { open_part(start, len, guard) }.then(|| guard.forget()).is_some()
 }
 
 /// Undoes [`close`] for one end of a range, and leaves the fence standing on the rest.
 ///
 /// # Safety
 /// As for [`open`].
-pub(super) unsafe fn open_part(start: usize, len: usize, fence: Fence) -> bool {
+pub(super) unsafe fn open_part(start: usize, len: usize, guard: Guard) -> bool {
     // SAFETY: the caller owns the range, and neither call takes an access away.
     unsafe {
-        match fence {
-            Fence::Open => true,
-            Fence::Region => memory::advise(start, len, MADV_GUARD_REMOVE).is_ok(),
-            Fence::Protected => memory::protect(start, len, Access::ReadWrite),
+        match guard {
+            Guard::Absent => true,
+            Guard::Region => memory::advise(start, len, MADV_GUARD_REMOVE).is_ok(),
+            Guard::Protected => memory::protect(start, len, Access::ReadWrite),
         }
     }
 }
@@ -202,5 +201,4 @@ fn regions_work() -> bool {
 }
 
 #[cfg(test)]
-#[path = "../../verification/unit/sys/guard.rs"]
 mod tests;

@@ -91,3 +91,6 @@ fn encrypt(number: usize, keys: &Keys) -> Option<Vector> {
         None
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,7 @@
 //! The few calls through which everything else reaches the kernel, libc and the processor.
 
+use crate::sys::callbacks::{Callbacks, ClockFunction, HeapFloor};
+
 /// The error number of a failed system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Errno(pub(crate) i32);
@@ -24,7 +26,7 @@ pub(crate) unsafe fn syscall(number: libc::c_long, arguments: [usize; 6]) -> Res
 }
 
 /// Runs `work` and restores `errno` afterwards.
-pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: libc gives each thread a valid `errno`, which stays in place for the thread's life.
     unsafe {
         let errno = libc::__errno_location();
@@ -35,15 +37,20 @@ pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Ends the process with `SIGABRT`, even if the signal is blocked, ignored or handled.
+pub(crate) fn abort() -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::abort() }
+}
+
 #[cold]
 pub(crate) fn auxiliary_value(key: libc::c_ulong) -> usize {
     // SAFETY: any key is allowed.
     keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
 }
 
-pub(crate) fn clock() -> Option<crate::sys::ClockFunction> {
-    // SAFETY: that is where the kernel has mapped the vDSO, if anywhere.
-    unsafe { crate::sys::vdso::clock_function(auxiliary_value(libc::AT_SYSINFO_EHDR)) }
+pub(crate) fn clock() -> Option<ClockFunction> {
+    HeapFloor::clock_function()
 }
 
 /// Whether the processor has instructions for AES. Asking can take microseconds in a virtual machine.

@@ -3,11 +3,11 @@
 use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
+use super::claimed_block::ClaimedBlock;
 use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
 pub(crate) use super::large_index::{Entry, enter_strays, entries, find, surely_fits};
 use super::mapping::Mapping;
-use super::owned::Owned;
 use super::process::page_size;
 use super::record_cell::{Bounds, after_step};
 use super::{memory, roots};
@@ -124,9 +124,11 @@ impl Entry {
 
 impl Large {
     /// Makes a block `at` these bounds in the data of a mapping, which is all zero, if it fits.
-    pub(crate) fn arm(mapping: Mapping, at: Bounds, kind: Kind, user: User) -> Option<Self> {
+    pub(crate) fn make_block(mapping: Mapping, at: Bounds, kind: Kind, user: User) -> Option<Self> {
         let (data, (offset, size), (heap, mode)) = (mapping.data(), at, user);
-        (!data.is_empty() && offset.checked_add(size)? <= data.len()).then_some(())?;
+        if data.is_empty() || offset.checked_add(size)? > data.len() {
+            return None;
+        }
         let (address, state) = (data.start + offset, record::next(record::UNUSED, Step::Take)?);
         let block = Block { address, size, state, history: History::NONE, heap };
         let entry = Entry::with_mapping(mapping, kind, &block)?;
@@ -233,7 +235,9 @@ impl Large {
         }
         // SAFETY: the entry is ours, with that block.
         self.extent = unsafe { entry.extent(data.start + offset) };
-        is_changed.then_some(()).ok_or(())?;
+        if !is_changed {
+            return Err(());
+        }
         let vacated = old.start..old.start + old.len().min(longest.next_multiple_of(page_size()));
         let vacated = (new.start != old.start).then(|| Mapping::reserve(vacated)).flatten();
         Ok(vacated.zip(freed).and_then(|(mapping, block)| {
@@ -263,7 +267,7 @@ impl Large {
 }
 
 // SAFETY: the entry was ours until then.
-unsafe impl Owned for Large {
+unsafe impl ClaimedBlock for Large {
     fn extent(&self) -> &Extent {
         &self.extent
     }

@@ -3,13 +3,14 @@
 use core::cell::UnsafeCell;
 use core::ops::Range;
 
-use super::bytes::{PAGE, settled};
+use super::bytes::{PAGE, computed_once};
 use super::cell::{HistoryCell, Link, Zeroable};
 use super::lock::{AnyLock, Lock};
+use super::lock_free_table::LockFreeTable;
 use super::mapping::Mapping;
+use super::metadata::map_metadata;
 use super::page_map::{GRANULE, PageMap, granules};
 use super::roots::{self, Rooted};
-use super::spares::Spares;
 use super::store;
 use crate::block::Block;
 use crate::logic::record;
@@ -52,7 +53,7 @@ struct Index {
     /// The newest of all entries.
     first: Link<Entry>,
     /// The entries that can be had without the lock.
-    spares: Spares<Entry>,
+    spares: LockFreeTable<Entry, 256>,
     /// The chain of entries whose mappings are not entered, for lack of memory or of the lock. One can
     /// join it without the lock.
     strays: Link<Entry>,
@@ -86,7 +87,7 @@ pub(crate) fn find(address: usize) -> Option<&'static Entry> {
 /// save a search.
 #[inline(always)]
 pub(crate) fn surely_fits(address: usize, len: usize) -> bool {
-    roots::get::<Index>().is_none_or(|index| match index.entered(settled(address)) {
+    roots::get::<Index>().is_none_or(|index| match index.entered(computed_once(address)) {
         Some(entry) => entry.room(address) >= len,
         None => index.strays.get().is_none(),
     })
@@ -144,7 +145,9 @@ impl Entry {
     /// As `take`, but it takes no lock, and the entry already stands for `range`, as a stray.
     pub(super) fn take_spare(range: Range<usize>) -> Option<&'static Self> {
         let index = roots::get::<Index>()?;
-        let entry = index.spares.find(|entry| !entry.is_taken_spare.swap(true, Acquire))?;
+        let claim = |entry: &Self| !entry.is_taken_spare.swap(true, Acquire);
+        // SAFETY: `map_metadata` gives zeroed pages, which only the table knows of.
+        let entry = unsafe { index.spares.find(claim, map_metadata) }?;
         entry.start.store(range.start, Relaxed);
         entry.len.store(range.len(), Relaxed);
         index.strays.push(entry, &entry.next_stray);
@@ -252,3 +255,6 @@ impl Index {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -10,14 +10,15 @@ use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 
 use super::cell::Zeroable;
-use super::host::{current_thread, syscall};
+use super::futex::{sleep, wake};
+use super::host::current_thread;
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 
 const OPEN: usize = 0;
 /// Some thread may be asleep.
 const CONTENDED: usize = 1;
 /// The holder has no guard at the moment.
-const PARKED: usize = 2;
+const REENTRANT: usize = 2;
 const SPINS: usize = 100;
 /// A sleeper looks again after this long. A signal handler that never returns may have interrupted
 /// the thread that owed it a wake-up.
@@ -35,33 +36,33 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 unsafe impl<T: Zeroable> Zeroable for Lock<T> {}
 
 /// Access to a lock's data.
-pub(crate) struct Guard<'a, T> {
+pub(crate) struct LockGuard<'a, T> {
     lock: &'a Lock<T>,
-    was_parked: bool,
+    stays_locked: bool,
     /// Threads may share a guard only if they may share the data, and it stays on its thread.
     data: PhantomData<(&'a mut T, *const ())>,
 }
 
 /// What can be done with a lock without reaching its data.
 pub(crate) trait AnyLock {
-    /// Takes the lock until `unpark`, and lets this thread pass through it meanwhile. If a signal
+    /// Takes the lock until `unlock_reentrant`, and lets this thread pass through it meanwhile. If a signal
     /// interrupted this thread inside the lock, it stays as it is.
-    fn park(&self);
+    fn lock_reentrant(&self);
     /// Opens the lock, if this thread parked it.
-    fn unpark(&self);
+    fn unlock_reentrant(&self);
     /// Whether this thread has a guard of it.
     fn is_held_here(&self) -> bool;
 }
 
 impl<T> AnyLock for Lock<T> {
-    fn park(&self) {
+    fn lock_reentrant(&self) {
         if let Some(mut guard) = self.lock_unless_held() {
-            guard.was_parked = true;
+            guard.stays_locked = true;
         }
     }
 
-    fn unpark(&self) {
-        if self.is_parked_here() {
+    fn unlock_reentrant(&self) {
+        if self.is_reentrant_here() {
             self.word.open();
         }
     }
@@ -76,17 +77,17 @@ impl<T> Lock<T> {
         Self { word: Word(AtomicUsize::new(OPEN)), data: UnsafeCell::new(data) }
     }
 
-    fn guard(&self, was_parked: bool) -> Guard<'_, T> {
-        Guard { lock: self, was_parked, data: PhantomData }
+    fn guard(&self, stays_locked: bool) -> LockGuard<'_, T> {
+        LockGuard { lock: self, stays_locked, data: PhantomData }
     }
 
-    pub(crate) fn lock(&self) -> Guard<'_, T> {
+    pub(crate) fn lock(&self) -> LockGuard<'_, T> {
         let me = current_thread();
         self.guard(!self.word.try_take(me) && self.word.wait(me))
     }
 
     /// `None` means that this thread holds the lock already, in code that a signal interrupted.
-    pub(crate) fn lock_unless_held(&self) -> Option<Guard<'_, T>> {
+    pub(crate) fn lock_unless_held(&self) -> Option<LockGuard<'_, T>> {
         let me = current_thread();
         match self.word.try_take(me) {
             true => Some(self.guard(false)),
@@ -94,29 +95,29 @@ impl<T> Lock<T> {
         }
     }
 
-    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+    pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
         self.word.try_take(current_thread()).then(|| self.guard(false))
     }
 
-    pub(crate) fn is_parked_here(&self) -> bool {
-        self.word.holder() == current_thread() | PARKED
+    pub(crate) fn is_reentrant_here(&self) -> bool {
+        self.word.holder() == current_thread() | REENTRANT
     }
 }
 
-impl<T> Guard<'_, T> {
+impl<T> LockGuard<'_, T> {
     /// Parks a new lock if this one is parked, so that a fork holds it like all the others.
     pub(crate) fn extend_fork_to(&self, new: &dyn AnyLock) {
-        if self.was_parked {
-            new.park();
+        if self.stays_locked {
+            new.lock_reentrant();
         }
     }
 }
 
-/// The holder's number, with [`CONTENDED`] and [`PARKED`].
+/// The holder's number, with [`CONTENDED`] and [`REENTRANT`].
 struct Word(AtomicUsize);
 
 impl Word {
-    /// With [`PARKED`].
+    /// With [`REENTRANT`].
     fn holder(&self) -> usize {
         self.0.load(Relaxed) & !CONTENDED
     }
@@ -134,8 +135,8 @@ impl Word {
     /// Takes the lock, and returns whether this thread had parked it.
     #[cold]
     fn wait(&self, me: usize) -> bool {
-        if self.holder() == me | PARKED {
-            self.0.fetch_and(!PARKED, Relaxed);
+        if self.holder() == me | REENTRANT {
+            self.0.fetch_and(!REENTRANT, Relaxed);
             return true;
         }
         for _ in 0..SPINS {
@@ -152,27 +153,7 @@ impl Word {
     }
 }
 
-/// Sleeps for up to that long, unless the low half of `word` is no longer that of `value`.
-#[cold]
-pub(super) fn sleep(word: &AtomicUsize, value: usize, nanoseconds: i64) {
-    futex(word, libc::FUTEX_WAIT, value as u32, nanoseconds);
-}
-
-#[cold]
-pub(super) fn wake(word: &AtomicUsize, threads: i32) {
-    futex(word, libc::FUTEX_WAKE, threads as u32, 0);
-}
-
-fn futex(word: &AtomicUsize, operation: i32, value: u32, nanoseconds: i64) {
-    let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
-    let half = word.as_ptr() as usize + if cfg!(target_endian = "big") { 4 } else { 0 };
-    let nap = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds };
-    let arguments = [half, operation, value as usize, &raw const nap as usize, 0, 0];
-    // SAFETY: the kernel only reads the word and the time. A failure is a spurious wake-up.
-    let _ = unsafe { syscall(libc::SYS_futex, arguments) };
-}
-
-impl<T> Deref for Guard<'_, T> {
+impl<T> Deref for LockGuard<'_, T> {
     type Target = T;
     fn deref(&self) -> &T {
         // SAFETY: this is the lock's only guard.
@@ -180,18 +161,21 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T> DerefMut for LockGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: this is the lock's only guard.
         unsafe { &mut *self.lock.data.get() }
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T> Drop for LockGuard<'_, T> {
     fn drop(&mut self) {
-        match self.was_parked {
-            true => _ = self.lock.word.0.fetch_or(PARKED, Relaxed),
+        match self.stays_locked {
+            true => _ = self.lock.word.0.fetch_or(REENTRANT, Relaxed),
             false => self.lock.word.open(),
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -13,13 +13,12 @@
 //! that is split. So pages that can be moved have no marks, and all others are replaced.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/mapping.rs"]
 pub(super) mod audit;
 mod recycle;
 
 use core::ops::Range;
 
-use super::guard::{self, Fence, LONGEST_GUARD};
+use super::guard::{self, Guard, LONGEST_GUARD};
 use super::memory::{self, Access};
 use super::process::page_size;
 use super::{bytes, cells};
@@ -44,16 +43,16 @@ pub(crate) enum Purpose {
 
 /// A range's part in [`OWN`].
 #[derive(Debug)]
-struct Own(());
+struct MappingTicket(());
 
-impl Own {
+impl MappingTicket {
     fn new(purpose: Purpose) -> Option<Self> {
         let count = |own: usize| (own < purpose as usize).then_some(own + 1);
         OWN.fetch_update(Relaxed, Relaxed, count).ok().map(|_| Self(()))
     }
 }
 
-impl Drop for Own {
+impl Drop for MappingTicket {
     fn drop(&mut self) {
         OWN.fetch_sub(1, Relaxed);
     }
@@ -67,21 +66,21 @@ pub(crate) struct Mapping {
     /// The lengths of the guards. They add up to `len` while there is no data.
     front: usize,
     back: usize,
-    fences: [Fence; 2],
+    guards: [Guard; 2],
     /// `None` for a cell.
-    own: Option<Own>,
+    own: Option<MappingTicket>,
 }
 
 impl Mapping {
-    fn bare(start: usize, len: usize, own: Option<Own>) -> Self {
-        Self { start, len, front: len, back: 0, fences: [Fence::Open; 2], own }
+    fn bare(start: usize, len: usize, own: Option<MappingTicket>) -> Self {
+        Self { start, len, front: len, back: 0, guards: [Guard::Absent; 2], own }
     }
 
     /// Takes a range of `len` bytes or more, which has no data yet.
-    pub(crate) fn map(len: usize, purpose: Purpose) -> Option<Unfenced> {
+    pub(crate) fn map(len: usize, purpose: Purpose) -> Option<Unguarded> {
         let len = Some(len).filter(|&len| len < 1 << 49)?.next_multiple_of(page_size());
-        if let Some(own) = Own::new(purpose) {
-            return Some(Unfenced(Self::bare(
+        if let Some(own) = MappingTicket::new(purpose) {
+            return Some(Unguarded(Self::bare(
                 memory::map(len, Access::ReadWrite)?,
                 len,
                 Some(own),
@@ -90,14 +89,14 @@ impl Mapping {
         let cell = cells::take(len)?;
         let mut mapping = Self::bare(cell.start, cell.len, None);
         // SAFETY: the cell is ours.
-        let fence = if cell.is_fresh { Fence::Open } else { unsafe { renew(mapping.range()) }? };
-        mapping.fences[0] = fence;
-        (fence == Fence::Open).then_some(Unfenced(mapping))
+        let guard = if cell.is_fresh { Guard::Absent } else { unsafe { renew(mapping.range()) }? };
+        mapping.guards[0] = guard;
+        (guard == Guard::Absent).then_some(Unguarded(mapping))
     }
 
     /// Takes a range that was just vacated, unless another thread was first. It is inaccessible.
     pub(super) fn reserve(range: Range<usize>) -> Option<Self> {
-        let own = Own::new(Purpose::Rare)?;
+        let own = MappingTicket::new(Purpose::Rare)?;
         memory::map_at(range.start, range.len(), Access::None).ok()?;
         Some(Self::bare(range.start, range.len(), Some(own)))
     }
@@ -111,38 +110,38 @@ impl Mapping {
     }
 
     pub(crate) fn has_back_guard(&self) -> bool {
-        self.fences[1] != Fence::Open
+        self.guards[1] != Guard::Absent
     }
 
     /// The bytes of the guards that are in place.
     pub(super) fn guarded(&self) -> usize {
-        let guards = self.guards().into_iter().zip(self.fences);
-        guards.filter(|&(_, fence)| fence != Fence::Open).map(|((_, len), _)| len).sum()
+        let each = self.guard_ranges().into_iter().zip(self.guards);
+        each.filter(|&(_, guard)| guard != Guard::Absent).map(|((_, len), _)| len).sum()
     }
 
-    fn guards(&self) -> [(usize, usize); 2] {
+    fn guard_ranges(&self) -> [(usize, usize); 2] {
         [(self.start, self.front), (self.data().end, self.back)]
     }
 
     fn close_guards(&mut self) {
-        for ((start, len), fence) in self.guards().into_iter().zip(&mut self.fences) {
-            if *fence == Fence::Open {
+        for ((start, len), guard) in self.guard_ranges().into_iter().zip(&mut self.guards) {
+            if *guard == Guard::Absent {
                 // SAFETY: the range is ours, and outside the data.
-                *fence = unsafe { guard::close(start, len) };
+                *guard = unsafe { guard::close(start, len) };
             }
         }
     }
 
     /// Opens the guards that would make `mremap` see several mappings, and the back one if asked.
     fn open_guards(&mut self, back: bool) -> bool {
-        let guards = self.guards().into_iter().zip(&mut self.fences).zip([false, back]);
-        for (((start, len), fence), always) in guards {
-            if always || *fence == Fence::Protected {
+        let each = self.guard_ranges().into_iter().zip(&mut self.guards).zip([false, back]);
+        for (((start, len), guard), always) in each {
+            if always || *guard == Guard::Protected {
                 // SAFETY: `close_guards` closed the range with this fence.
-                if !unsafe { guard::open(start, len, *fence) } {
+                if !unsafe { guard::open(start, len, *guard) } {
                     return false;
                 }
-                *fence = Fence::Open;
+                *guard = Guard::Absent;
             }
         }
         true
@@ -180,7 +179,7 @@ impl Mapping {
         } else if data_len < self.len - self.front {
             let more = data_len - data.len();
             // SAFETY: the range is the start of the back guard.
-            let is_open = more == 0 || unsafe { guard::open_part(data.end, more, self.fences[1]) };
+            let is_open = more == 0 || unsafe { guard::open_part(data.end, more, self.guards[1]) };
             self.back -= if is_open { more } else { 0 };
             is_open
         } else {
@@ -213,9 +212,9 @@ impl Mapping {
                 return false;
             }
             (self.len, self.back) = (end + page - self.start, page);
-            self.fences[1].forget();
-            self.fences[1] = if guard::install_region(end, page) {
-                Fence::Region
+            self.guards[1].forget();
+            self.guards[1] = if guard::install_region(end, page) {
+                Guard::Region
             } else {
                 bytes::wipe(memory::pointer(end), page);
                 guard::protect(end, page)
@@ -232,8 +231,8 @@ impl Mapping {
             let may_shrink = memory::protect(end - page, page, Access::ReadWrite);
             if may_shrink { renew(rest.clone()) } else { None }
         };
-        let Some(fence) = renewed else { return false };
-        core::mem::replace(&mut self.fences[1], fence).forget();
+        let Some(guard) = renewed else { return false };
+        core::mem::replace(&mut self.guards[1], guard).forget();
         self.back = rest.len();
         self.close_guards();
         true
@@ -258,25 +257,25 @@ impl Mapping {
             (self.front, self.back) = (self.len, 0);
             let renewed = match self.own {
                 Some(_) if memory::replace(self.start, self.len, Access::None) => {
-                    return core::mem::take(&mut self.fences).into_iter().for_each(Fence::forget);
+                    return core::mem::take(&mut self.guards).into_iter().for_each(Guard::forget);
                 }
                 None if cells::can_be_renewed(self.start) => renew(self.range()),
                 _ => None,
             };
-            let fence = renewed.unwrap_or_else(|| {
+            let guard = renewed.unwrap_or_else(|| {
                 // A child would have a hole here, and lose what it mapped there with this range.
                 let _ = memory::advise(self.start, self.len, libc::MADV_DOFORK);
                 memory::discard(self.start, self.len);
-                Fence::Open
+                Guard::Absent
             });
-            let fence = match fence {
-                Fence::Open if is_isolated => guard::close(self.start, self.len),
-                Fence::Open => guard::close_regardless(self.start, self.len),
+            let guard = match guard {
+                Guard::Absent if is_isolated => guard::close(self.start, self.len),
+                Guard::Absent => guard::close_regardless(self.start, self.len),
                 closed => closed,
             };
-            core::mem::replace(&mut self.fences[0], fence).forget();
+            core::mem::replace(&mut self.guards[0], guard).forget();
             if renewed.is_some() {
-                core::mem::take(&mut self.fences[1]).forget();
+                core::mem::take(&mut self.guards[1]).forget();
             }
         }
     }
@@ -289,13 +288,13 @@ impl Drop for Mapping {
             if self.own.is_some() {
                 memory::give_up(self.start, self.len);
             } else {
-                if self.fences.contains(&Fence::Protected) {
+                if self.guards.contains(&Guard::Protected) {
                     memory::protect(self.start, self.len, Access::ReadWrite);
                 }
                 cells::give_back(self.start, self.len);
             }
         }
-        self.fences.into_iter().for_each(Fence::forget);
+        self.guards.into_iter().for_each(Guard::forget);
     }
 }
 
@@ -304,18 +303,18 @@ impl Drop for Mapping {
 ///
 /// # Safety
 /// The caller owns the range, and nothing refers to its contents.
-unsafe fn renew(range: Range<usize>) -> Option<Fence> {
+unsafe fn renew(range: Range<usize>) -> Option<Guard> {
     // SAFETY: as the caller promised.
     if unsafe { memory::replace(range.start, range.len(), Access::ReadWrite) } {
-        return Some(Fence::Open);
+        return Some(Guard::Absent);
     }
-    memory::map_at(range.start, range.len(), Access::None).ok().map(|()| Fence::forced())
+    memory::map_at(range.start, range.len(), Access::None).ok().map(|()| Guard::forced())
 }
 
 /// A new mapping, all of which is zero and accessible.
-pub(crate) struct Unfenced(Mapping);
+pub(crate) struct Unguarded(Mapping);
 
-impl Unfenced {
+impl Unguarded {
     pub(crate) fn start(&self) -> usize {
         self.0.start
     }
@@ -326,7 +325,9 @@ impl Unfenced {
         let (Self(mut mapping), page) = (self, page_size());
         let Range { mut start, mut end } = mapping.range();
         let is_inside = start < data.start && data.start < data.end && data.end < end;
-        (is_inside && (data.start | data.end).is_multiple_of(page)).then_some(())?;
+        if !is_inside || !(data.start | data.end).is_multiple_of(page) {
+            return None;
+        }
         let (first, last) = (data.start - page, data.end + page);
         // SAFETY: both ranges are ours, and outside the data.
         unsafe {

@@ -7,6 +7,7 @@ use super::host::{Errno, syscall};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     None = libc::PROT_NONE as isize,
+    Read = libc::PROT_READ as isize,
     ReadWrite = (libc::PROT_READ | libc::PROT_WRITE) as isize,
 }
 

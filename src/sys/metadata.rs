@@ -7,24 +7,24 @@
 
 use core::ptr::NonNull;
 
+use super::lock_free_table::LockFreeTable;
 use super::memory::{self, Access};
 use super::process::page_size;
-use crate::sync::{AcqRel, Acquire, AtomicPtr, AtomicUsize, Relaxed};
+use crate::sync::{AcqRel, AtomicUsize, Relaxed};
 
 /// A mapping of this size or more could be given a huge page.
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 /// Hints start over after this many bytes.
 const WINDOW: usize = 16 << 30;
 
-/// A start and an end. A start of zero is a vacant entry.
+/// The start and the end of a mapping. A start of zero is a vacant entry.
 type Listed = [AtomicUsize; 2];
-type Chunk = [Listed; 4096];
 
 static FIRST_HINT: AtomicUsize = AtomicUsize::new(0);
 static EVER_MAPPED: AtomicUsize = AtomicUsize::new(0);
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 static FIRST_ENTRIES: [Listed; 32] = [const { [const { AtomicUsize::new(0) }; 2] }; 32];
-static CHUNKS: [AtomicPtr<Chunk>; 64] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 64];
+static MORE_ENTRIES: LockFreeTable<Listed, 4096> = LockFreeTable::new();
 
 pub(super) fn start_at(address: usize) {
     FIRST_HINT.store(address, Relaxed);
@@ -87,27 +87,19 @@ pub(crate) fn metadata_ranges() -> impl Iterator<Item = [usize; 2]> {
 }
 
 fn entries() -> impl Iterator<Item = &'static Listed> {
-    // SAFETY: `list` mapped each chunk for good, and zeros are entries.
-    let chunks = CHUNKS.iter().map_while(|chunk| unsafe { chunk.load(Acquire).as_ref() });
-    FIRST_ENTRIES.iter().chain(chunks.flatten())
+    FIRST_ENTRIES.iter().chain(MORE_ENTRIES.iter())
 }
 
-/// If there is no memory to list a mapping, it is searched like the program's own.
-fn list(start: usize, end: usize) -> Option<()> {
-    let claim = |entry: &&Listed| {
+/// If there is no memory to list a mapping, the search for leaks reads it like the program's own.
+fn list(start: usize, end: usize) {
+    let claim = |entry: &Listed| {
         entry[0].load(Relaxed) == 0 && entry[0].compare_exchange(0, start, AcqRel, Relaxed).is_ok()
     };
-    loop {
-        if let Some(entry) = entries().find(claim) {
-            entry[1].store(end, Relaxed);
-            return Some(());
-        }
-        let vacant = CHUNKS.iter().find(|chunk| chunk.load(Relaxed).is_null())?;
-        let chunk = map_unlisted(size_of::<Chunk>())?;
-        let start = chunk.as_ptr().cast();
-        if vacant.compare_exchange(core::ptr::null_mut(), start, AcqRel, Relaxed).is_err() {
-            // SAFETY: it was mapped just above, and was never shared.
-            unsafe { unmap_metadata(chunk, size_of::<Chunk>()) };
-        }
-    }
+    // SAFETY: `map_unlisted` gives zeroed pages, which only the table knows of.
+    let later = || unsafe { MORE_ENTRIES.find(claim, map_unlisted) };
+    FIRST_ENTRIES
+        .iter()
+        .find(|entry| claim(entry))
+        .or_else(later)
+        .inspect(|entry| entry[1].store(end, Relaxed));
 }

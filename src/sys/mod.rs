@@ -18,32 +18,35 @@
 //! allocator uses only `mmap`, `munmap`, `mprotect`, `madvise`, `mremap` and `futex`.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/sys.rs"]
 pub(crate) mod audit;
 mod bytes;
+pub(crate) mod callbacks;
 mod cell;
 mod cells;
+mod claimed_block;
 pub(crate) mod examine;
 mod exclusive;
 mod extent;
 pub(crate) mod fork_gate;
 mod free_map;
+pub(crate) mod futex;
 pub(crate) mod guard;
 mod hash;
-#[cfg_attr(all(any(test, fuzzing), not(loom)), path = "../../verification/spec/host.rs")]
-#[cfg_attr(all(test, loom), path = "../../verification/models/host.rs")]
+#[cfg_attr(all(any(test, fuzzing), not(loom)), path = "../testing/spec/host.rs")]
+#[cfg_attr(all(test, loom), path = "../testing/models/host.rs")]
 mod host;
 pub(crate) mod large;
 mod large_index;
 mod lock;
+mod lock_free_table;
 mod mapped_vec;
 mod mapping;
 pub(crate) mod memory;
 pub(crate) mod metadata;
 mod narrow_lists;
-mod owned;
 mod page_map;
 mod placement;
+pub(crate) mod postponed;
 pub(crate) mod process;
 pub(crate) mod racy;
 mod random;
@@ -54,41 +57,35 @@ mod shape;
 mod slabs;
 mod slot;
 mod slot_list;
-pub(crate) mod spares;
 pub(crate) mod store;
 pub(crate) mod threads;
 pub(crate) mod tls;
-pub(crate) mod upper;
-mod vdso;
 mod vector;
 
 #[cfg(test)]
-#[path = "../../verification/exhaustive/mod.rs"]
-mod exhaustive;
-#[cfg(test)]
-#[path = "../../verification/unit/sys/mod.rs"]
 mod tests;
 
+pub(crate) use callbacks::ClockFunction;
 pub(crate) use cell::{HistoryCell, Link, SetOnce};
 pub(crate) use cells::unmap_unused_cells;
+pub(crate) use claimed_block::ClaimedBlock;
 pub(crate) use exclusive::{Borrowed, Exclusive};
 pub(crate) use extent::{Abandoned, Extent, Untrusted};
-pub(crate) use host::{Errno, keeping_errno, syscall};
+pub use host::keeping_errno;
+pub(crate) use host::{Errno, abort, syscall};
 pub(crate) use large::{Held, Large};
-pub(crate) use lock::{AnyLock, Guard, Lock};
+pub(crate) use lock::{AnyLock, Lock, LockGuard};
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
-pub(crate) use mapping::{Mapping, Purpose, Unfenced};
+pub(crate) use mapping::{Mapping, Purpose, Unguarded};
 pub(crate) use metadata::{map_metadata, metadata_bytes, unmap_metadata};
 pub(crate) use narrow_lists::{Lists, NarrowLists};
-pub(crate) use owned::Owned;
 pub(crate) use page_map::ADDRESS_LIMIT;
 pub(crate) use process::page_size;
 pub(crate) use random::Random;
 pub(crate) use shape::{Shape, Width};
 pub(crate) use slabs::{Slabs, Sweep};
-pub(crate) use slot::{Claimed, Fit, Free};
+pub(crate) use slot::{BlockLayout, Claimed, Free};
 pub(crate) use slot_list::{Listed, SlotList, Vacancy};
-pub(crate) use vdso::ClockFunction;
 
 /// Sets `errno`, and gives the null pointer of a call that failed.
 #[cold]

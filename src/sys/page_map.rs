@@ -16,10 +16,6 @@ pub(super) struct PageMap<T: 'static>([Link<[T; LEAF_ENTRIES]>; ADDRESS_LIMIT / 
 unsafe impl<T> Zeroable for PageMap<T> {}
 
 impl<T: Zeroable> PageMap<T> {
-    pub(super) const fn new() -> Self {
-        Self([const { Link::new() }; ADDRESS_LIMIT / LEAF_SPAN])
-    }
-
     /// An address above the limit finds the entry of some other.
     #[inline(always)]
     pub(super) fn get(&self, address: usize) -> Option<&'static T> {

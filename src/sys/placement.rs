@@ -11,8 +11,8 @@ use super::memory::{self, Access};
 use super::metadata::HUGE_PAGE;
 use super::page_map::{GRANULE, LEAF_SPAN, granules};
 use super::random::Random;
-use super::region::{self, Near, Owner, Region};
-use super::roots::{self, RegionMap, Rooted};
+use super::region::{self, NearbyRegion, Owner, Region, RegionMap};
+use super::roots::{self, Rooted};
 use super::{process, store};
 use crate::block::DESTROYED;
 use crate::logic::class::{CLASSES, ZERO_CLASS};
@@ -29,7 +29,7 @@ pub(super) struct Placement {
     /// Where the last region ended, for the accessible ones and the others.
     ends: [usize; 2],
     /// It is made with the first region of a named heap, so that destroying one needs no memory.
-    tombstone: Near,
+    tombstone: NearbyRegion,
     /// For each class, a chain of descriptions to reuse.
     unused: [Link<Region>; CLASSES],
 }
@@ -50,7 +50,7 @@ pub(super) fn leave_window() {
 
 impl Placement {
     /// An unused description of this kind, or a new one.
-    fn description(&mut self, owner: Owner, geometry: Geometry, records: usize) -> Near {
+    fn description(&mut self, owner: Owner, geometry: Geometry, records: usize) -> NearbyRegion {
         let mut link = self.unused.get(owner.class)?;
         while let Some(region) = link.get() {
             if region.is_like(owner, geometry, records) {

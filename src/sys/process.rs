@@ -1,8 +1,9 @@
 //! Facts about the process, and the hooks that libc offers into its life.
 
+use super::callbacks::{Callbacks, HeapFloor};
 use super::host::{self, syscall};
 pub(crate) use super::host::{auxiliary_value, current_thread};
-use super::upper::{Above, Upper};
+use crate::call::BOUNDARY;
 use crate::sync::{AtomicUsize, Relaxed};
 
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
@@ -42,23 +43,6 @@ pub(super) fn random_seed() -> [u8; 32] {
     seed
 }
 
-/// Whether this code is part of the executable, which is never unloaded.
-pub(crate) fn is_in_executable() -> bool {
-    let first = auxiliary_value(libc::AT_PHDR);
-    if first == 0 {
-        return true;
-    }
-    // SAFETY: the kernel maps the executable's headers for good, and gives their place and count.
-    let headers = unsafe {
-        let count = auxiliary_value(libc::AT_PHNUM);
-        core::slice::from_raw_parts(first as *const libc::Elf64_Phdr, count)
-    };
-    // Only static executables lack the entry that describes the headers themselves.
-    let Some(own) = headers.iter().find(|h| h.p_type == libc::PT_PHDR) else { return true };
-    let here = (&raw const PAGE_SIZE as u64).wrapping_sub(first as u64).wrapping_add(own.p_vaddr);
-    headers.iter().any(|h| h.p_type == libc::PT_LOAD && here.wrapping_sub(h.p_vaddr) < h.p_memsz)
-}
-
 /// The bytes of address space that the process may use, by `RLIMIT_AS` and by the size of an address.
 pub(crate) fn address_space() -> usize {
     let mut limits = [u64::MAX; 2];
@@ -72,7 +56,7 @@ pub(crate) fn address_space() -> usize {
 #[unsafe(link_section = ".fini_array")]
 static AT_END: extern "C" fn() = {
     extern "C" fn at_end() {
-        Above::process_ending();
+        HeapFloor::process_ending();
     }
     at_end
 };
@@ -80,19 +64,16 @@ static AT_END: extern "C" fn() = {
 /// Has the floor above told of each fork. It may allocate.
 pub(crate) fn watch_forks() {
     extern "C" fn prepare() {
-        Above::before_fork();
+        HeapFloor::before_fork();
     }
     extern "C" fn in_parent() {
-        Above::after_fork(false);
+        HeapFloor::after_fork(false);
     }
     extern "C" fn in_child() {
-        Above::after_fork(true);
+        HeapFloor::after_fork(true);
     }
     host::at_fork(prepare, in_parent, in_child);
 }
-
-/// Set in a `caller` that is a place in the stack rather than a return address.
-pub(crate) const BOUNDARY: usize = 1 << 63;
 
 /// A `caller` for an entry point that can't know its return address: stacks then start at
 /// whatever called the function that this is inlined into. It costs two instructions.

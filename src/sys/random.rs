@@ -48,3 +48,6 @@ pub(super) fn branch_off() {
         random.keys.replace(&mut ChaCha8Rng::from_seed(seed));
     }
 }
+
+#[cfg(test)]
+mod tests;

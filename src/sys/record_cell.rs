@@ -48,7 +48,7 @@ impl RecordCell {
     #[inline(always)]
     pub(super) fn store(self, record: usize) {
         match self.atomic() {
-            Atomic::Narrow(cell) => cell.store(bytes::settled(record) as u8, Release),
+            Atomic::Narrow(cell) => cell.store(bytes::computed_once(record) as u8, Release),
             Atomic::Wide(cell) => cell.store(record as u32, Release),
         }
     }
@@ -102,7 +102,7 @@ impl RecordCell {
 /// A record with no state, for [`after_step`].
 #[inline(always)]
 pub(super) fn stateless(record: usize) -> usize {
-    bytes::settled(record::with_state(record, 0))
+    bytes::computed_once(record::with_state(record, 0))
 }
 
 /// A record with no state, after a step by its owner, who knows that it is in `state`.
@@ -111,9 +111,5 @@ pub(super) fn stateless(record: usize) -> usize {
 /// that and removes the test. A refusal would mean that two threads may own one block.
 #[inline(always)]
 pub(super) fn after_step(record: usize, state: usize, step: Step) -> usize {
-    match record::next(state, step) {
-        Some(next) => record + next,
-        // SAFETY: it has no preconditions.
-        None => unsafe { libc::abort() },
-    }
+    record + record::next(state, step).unwrap_or_else(|| super::host::abort())
 }

@@ -5,7 +5,9 @@ use core::ptr::NonNull;
 
 use super::cell::{HistoryCell, Link};
 use super::lock::Lock;
+use super::page_map::PageMap;
 use super::record_cell::RecordCell;
+use super::roots::Rooted;
 use super::shape::{Shape, Width};
 use super::{memory, process, roots, store};
 use crate::block::{Block, DESTROYED, History};
@@ -13,6 +15,15 @@ use crate::logic::geometry::{FIRST_SLOT, Geometry, MAX_REGION, Position};
 use crate::logic::record;
 use crate::mode::usually;
 use crate::sync::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, Relaxed};
+
+/// The page map of regions. For each granule it has the region that was last put there. No two regions share
+/// a granule.
+pub(super) type RegionMap = PageMap<Link<Region>>;
+
+// SAFETY: the part is its own.
+unsafe impl Rooted for RegionMap {
+    const PART: (usize, usize) = roots::part::REGION_MAP;
+}
 
 /// Held to give a region its histories.
 pub(super) static ADDING_HISTORIES: Lock<()> = Lock::new(());
@@ -64,7 +75,7 @@ unsafe impl Sync for Region {}
 /// A region, with what a lookup needs of it. Once the compiler has seen the shape's width tested, it
 /// leaves out the code for the other.
 #[derive(Clone, Copy)]
-pub(crate) struct Known {
+pub(crate) struct RegionLookup {
     region: &'static Region,
     shape: Shape,
     /// Whether the region is the default heap's, and `cached_len` bounds the lookup.
@@ -83,23 +94,23 @@ pub(crate) struct Place {
 }
 
 /// The region that was last put near an address. It need not contain the address.
-pub(crate) type Near = Option<&'static Region>;
+pub(crate) type NearbyRegion = Option<&'static Region>;
 
 #[inline(always)]
-pub(crate) fn near(address: usize) -> Near {
-    roots::regions().get(address)?.get()
+pub(crate) fn near(address: usize) -> NearbyRegion {
+    roots::region_map::<RegionMap>().get(address)?.get()
 }
 
 /// The same, as a lookup that shares no work with an earlier one, for which no register is kept.
 #[inline(always)]
-pub(crate) fn near_again(address: usize) -> Near {
-    near(super::bytes::settled(address))
+pub(crate) fn near_again(address: usize) -> NearbyRegion {
+    near(super::bytes::computed_once(address))
 }
 
 impl Place {
     #[inline(always)]
     pub(crate) fn of(address: usize) -> Option<Self> {
-        near(address)?.any().place(address)
+        near(address)?.lookup().place(address)
     }
 
     /// The block, live or freed, unless the slot was never used.
@@ -132,7 +143,7 @@ impl Place {
     }
 }
 
-impl Known {
+impl RegionLookup {
     pub(crate) fn shape(self) -> Shape {
         self.shape
     }
@@ -283,17 +294,17 @@ impl Region {
     }
 
     /// For a lookup in a region of any heap and width.
-    pub(crate) fn any(&'static self) -> Known {
-        Known { region: self, shape: self.shape, is_cached: false }
+    pub(crate) fn lookup(&'static self) -> RegionLookup {
+        RegionLookup { region: self, shape: self.shape, is_cached: false }
     }
 
     /// For a lookup, if the region is the default heap's and its records have this width. That may
     /// also give a place beyond the region's end, whose record is unused.
     #[inline(always)]
-    pub(crate) fn known(&'static self, width: Width) -> Option<Known> {
+    pub(crate) fn for_cached_path(&'static self, width: Width) -> Option<RegionLookup> {
         let shape = Some(self.cached_shape).filter(|shape| shape.width() == width)?;
         // SAFETY: so is the slot size of every class.
         unsafe { core::hint::assert_unchecked(shape.slot_size().is_multiple_of(8)) };
-        Some(Known { region: self, shape, is_cached: true })
+        Some(RegionLookup { region: self, shape, is_cached: true })
     }
 }

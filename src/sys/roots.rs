@@ -3,18 +3,18 @@
 //! What never changes is on a page of the library's that is read-only after start-up. The rest is
 //! in one metadata mapping, and so at a random address between guard pages.
 
+use core::mem::transmute;
 use core::sync::atomic::{self, AtomicBool, AtomicU8, AtomicU64};
 
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
+use super::callbacks::{Callbacks, HeapFloor, Process};
 use super::cell::{Link, Zeroable};
 use super::hash::Keys;
-use super::host::{self, syscall};
+use super::host;
 use super::lock::Lock;
-use super::page_map::PageMap;
-use super::region::Region;
-use super::upper::{Above, Process, Upper};
+use super::memory::{self, Access};
 use super::{ClockFunction, metadata, process};
 use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
 
@@ -34,15 +34,13 @@ struct Roots {
     /// libc's own `memset` and `memmove`, where this library exports checked ones.
     unchecked: [atomic::AtomicPtr<()>; 2],
     hidden: AtomicPtr<u8>,
-    /// It is never null, so that a lookup need not ask whether anything has started.
-    regions: AtomicPtr<RegionMap>,
+    /// The page map of regions. It is never null, so that a lookup need not ask whether anything has started.
+    regions: AtomicPtr<u8>,
 }
 
-/// For each granule, the region that was last put there. No two regions share one.
-pub(super) type RegionMap = PageMap<Link<Region>>;
-
-/// The map until start-up, which stays empty.
-static NO_REGIONS: RegionMap = PageMap::new();
+/// Stands for the page map of regions until start-up, and stays zero.
+static NO_REGIONS: [atomic::AtomicUsize; part::REGION_MAP.1 / 8] =
+    [const { atomic::AtomicUsize::new(0) }; part::REGION_MAP.1 / 8];
 
 /// Stands for libc's flag where there is none.
 static MAY_HAVE_THREADS: AtomicU8 = AtomicU8::new(0);
@@ -57,7 +55,7 @@ static ROOTS: Roots = Roots {
         atomic::AtomicPtr::new(libc::memmove as _),
     ],
     hidden: AtomicPtr::new(core::ptr::null_mut()),
-    regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut()),
+    regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut().cast()),
 };
 static STARTING: Lock<()> = Lock::new(());
 
@@ -113,16 +111,18 @@ pub(super) fn get_or_start<T: Rooted>() -> Option<&'static T> {
     get().or_else(|| start().and_then(|()| get()))
 }
 
-// SAFETY: the part is its own.
-unsafe impl Rooted for RegionMap {
-    const PART: (usize, usize) = part::REGION_MAP;
-}
-
-/// The map of regions, to look addresses up in.
+/// As [`get`] for the page map of regions, but it gives an empty one before start-up.
 #[inline(always)]
-pub(super) fn regions() -> &'static RegionMap {
-    // SAFETY: it points to the static map, or to that in the hidden mapping.
-    unsafe { &*ROOTS.regions.load(Acquire) }
+pub(super) fn region_map<T: Rooted>() -> &'static T {
+    const {
+        assert!(
+            T::PART.0 == part::REGION_MAP.0
+                && size_of::<T>() <= part::REGION_MAP.1
+                && align_of::<T>() <= 8
+        )
+    };
+    // SAFETY: it points to that part of the hidden mapping, or to as many zeros.
+    unsafe { &*ROOTS.regions.load(Acquire).cast() }
 }
 
 /// The heap floor's state, once it has been set.
@@ -139,16 +139,18 @@ pub(super) fn keys() -> &'static Keys {
     &ROOTS.keys
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Unchecked {
-    Memset,
-    Memmove,
+/// libc's own `memset`, which doesn't ask for a live block.
+#[inline(always)]
+pub(super) fn unchecked_memset() -> unsafe extern "C" fn(*mut u8, i32, usize) -> *mut u8 {
+    // SAFETY: it is always a function of that name.
+    unsafe { transmute(ROOTS.unchecked[0].load(Relaxed)) }
 }
 
-/// The address of a function that doesn't ask for a live block.
+/// libc's own `memmove`, which doesn't ask for a live block.
 #[inline(always)]
-pub(super) fn unchecked(which: Unchecked) -> *mut () {
-    ROOTS.unchecked[which as usize].load(Relaxed)
+pub(super) fn unchecked_memmove() -> unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8 {
+    // SAFETY: it is always a function of that name.
+    unsafe { transmute(ROOTS.unchecked[1].load(Relaxed)) }
 }
 
 /// Whether the processor has AES. It is false if there is no memory to start.
@@ -170,7 +172,7 @@ pub(crate) fn milliseconds() -> u64 {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it is null or such a function, which writes only the time.
     unsafe {
-        let clock: Option<ClockFunction> = core::mem::transmute(ROOTS.clock.load(Relaxed));
+        let clock: Option<ClockFunction> = transmute(ROOTS.clock.load(Relaxed));
         clock.map(|read| read(libc::CLOCK_MONOTONIC_COARSE, &mut now));
     }
     (now.tv_sec as u64).wrapping_mul(1000).wrapping_add(u64::from(now.tv_nsec as u32) / 1_000_000)
@@ -201,14 +203,14 @@ fn start() -> Option<()> {
     ROOTS.single_threaded.store(core::ptr::from_ref(flag).cast_mut(), Relaxed);
     ROOTS.clock.store(host::clock().map_or(core::ptr::null_mut(), |f| f as _), Relaxed);
     for (root, name) in ROOTS.unchecked.iter().zip(["memset", "memmove"]) {
-        if EXPORTS_COPIES && let Some(address) = Above::libc_function(name) {
+        if EXPORTS_COPIES && let Some(address) = HeapFloor::libc_function(name) {
             root.store(address as _, Relaxed);
         }
     }
-    ROOTS.regions.store(hidden.as_ptr().wrapping_add(part::REGION_MAP.0).cast(), Release);
+    ROOTS.regions.store(hidden.as_ptr().wrapping_add(part::REGION_MAP.0), Release);
     ROOTS.hidden.store(hidden.as_ptr(), Release);
     // SAFETY: nothing writes to it again.
-    unsafe { seal(&ROOTS) };
+    unsafe { make_read_only(&ROOTS) };
     Some(())
 }
 
@@ -216,11 +218,10 @@ fn start() -> Option<()> {
 ///
 /// # Safety
 /// Nothing writes to it again.
-pub(crate) unsafe fn seal<T>(value: &'static T) {
+pub unsafe fn make_read_only<T>(value: &'static T) {
     let (start, len) = (core::ptr::from_ref(value).addr(), size_of::<T>());
     if (start | len).is_multiple_of(process::page_size()) {
         // SAFETY: the pages hold nothing else.
-        let _ =
-            unsafe { syscall(libc::SYS_mprotect, [start, len, libc::PROT_READ as usize, 0, 0, 0]) };
+        unsafe { memory::protect(start, len, Access::Read) };
     }
 }

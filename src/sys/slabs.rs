@@ -5,7 +5,6 @@
 //! the methods that do so.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/slabs.rs"]
 mod audit;
 mod release;
 
@@ -14,7 +13,7 @@ use core::ops::Range;
 pub(crate) use self::release::Sweep;
 use super::examine::{self, Damage};
 use super::free_map::FreeMap;
-use super::guard::{self, Fence};
+use super::guard::{self, Guard};
 use super::mapped_vec::PackedVec;
 use super::process::page_size;
 use super::region::{self, Owner, Place, Region};
@@ -37,9 +36,9 @@ pub(crate) struct Slab {
     /// Whether a slot was taken since a sweep last came by.
     was_drawn_on: bool,
     /// On the page after the slab.
-    pub(crate) guard: Fence,
+    pub(crate) guard: Guard,
     /// On the slab itself, in quarantine.
-    pub(crate) fence: Option<Fence>,
+    pub(crate) quarantine_guard: Option<Guard>,
 }
 
 pub(crate) struct Slabs {
@@ -130,25 +129,35 @@ impl Slabs {
         let guard = match is_guarded && self.region.shape.is_accessible() {
             // SAFETY: no slot touches the page after a slab.
             true => unsafe { guard::close(start + len, page_size()) },
-            false => Fence::Open,
+            false => Guard::Absent,
         };
         let released = self.all_pages();
         let (has_parked, was_drawn_on) = (false, false);
-        self.slabs.push(Slab { released, usable, has_parked, was_drawn_on, guard, fence: None })?;
+        self.slabs.push(Slab {
+            released,
+            usable,
+            has_parked,
+            was_drawn_on,
+            guard,
+            quarantine_guard: None,
+        })?;
         Some(index)
     }
 
     /// The lowest open slab that has parked slots.
     pub(crate) fn first_parked(&mut self) -> Option<usize> {
         let later = self.slabs.iter().skip(self.parked_from);
-        self.parked_from += later.take_while(|s| !s.has_parked || s.fence.is_some()).count();
+        self.parked_from +=
+            later.take_while(|s| !s.has_parked || s.quarantine_guard.is_some()).count();
         (self.parked_from < self.slabs.len()).then_some(self.parked_from)
     }
 
     /// Makes the parked slots of an open slab the next to be taken, and returns the bytes that were
     /// released. With `populates` they are faulted in with one call.
     pub(crate) fn commit(&mut self, slab: usize, populates: bool) -> usize {
-        let Some(entry @ Slab { fence: None, .. }) = self.slabs.get_mut(slab) else { return 0 };
+        let Some(entry @ Slab { quarantine_guard: None, .. }) = self.slabs.get_mut(slab) else {
+            return 0;
+        };
         entry.has_parked = false;
         let released = core::mem::take(&mut entry.released);
         self.free.unpark(self.slots_of(slab));
@@ -225,7 +234,7 @@ impl Slabs {
     pub(crate) fn places(&self, slab: usize) -> impl Iterator<Item = Place> {
         let first = self.region.first_slot().addr();
         let place =
-            move |slot| self.region.any().place(first + self.geometry.offset_of(slab, slot));
+            move |slot| self.region.lookup().place(first + self.geometry.offset_of(slab, slot));
         (0..self.geometry.slots_per_slab).filter_map(place)
     }
 
@@ -237,7 +246,7 @@ impl Slabs {
     }
 
     fn open_slabs(&self) -> impl Iterator<Item = usize> {
-        (0..self.slabs.len()).filter(|&slab| self.slabs[slab].fence.is_none())
+        (0..self.slabs.len()).filter(|&slab| self.slabs[slab].quarantine_guard.is_none())
     }
 
     /// Faults in the open slabs, for a process that has locked its memory.

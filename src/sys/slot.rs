@@ -5,10 +5,10 @@
 use core::ptr::NonNull;
 
 use super::cell::HistoryCell;
+use super::claimed_block::ClaimedBlock;
 use super::extent::{Contents, Extent, Untrusted};
-use super::owned::Owned;
 use super::record_cell::{Bounds, RecordCell, after_step, stateless};
-use super::region::{Known, Place};
+use super::region::{Place, RegionLookup};
 use super::shape::{Shape, Width};
 use super::{bytes, roots};
 use crate::block::{Expected, Live};
@@ -37,7 +37,7 @@ pub(crate) struct Claimed {
 
 /// The block to make in a slot.
 #[derive(Clone, Copy)]
-pub(crate) struct Fit {
+pub(crate) struct BlockLayout {
     pub(crate) size: usize,
     pub(crate) align: usize,
     /// Which of the slot's offsets it gets.
@@ -128,18 +128,18 @@ impl Free {
 
     /// Makes a block, with its canaries, if the slot is unwritten and can hold it.
     #[inline(always)]
-    pub(crate) fn arm(self, fit: Fit, mode: Mode) -> Result<Claimed, Self> {
-        match self.plan(fit, mode, self.base) {
+    pub(crate) fn make_block(self, layout: BlockLayout, mode: Mode) -> Result<Claimed, Self> {
+        match self.plan(layout, mode, self.base) {
             // SAFETY: the plan is this slot's.
-            Some(plan) => Ok(unsafe { self.carry_out(plan, mode) }),
+            Some(plan) => Ok(unsafe { self.follow_plan(plan, mode) }),
             None => Err(self),
         }
     }
 
-    /// The first half of [`arm`](Self::arm), which changes nothing.
+    /// The first half of [`make_block`](Self::make_block), which changes nothing.
     #[inline(always)]
-    pub(super) fn plan(&self, fit: Fit, mode: Mode, ahead: *const u8) -> Option<Plan> {
-        let Fit { size, align, choice } = fit;
+    pub(super) fn plan(&self, layout: BlockLayout, mode: Mode, ahead: *const u8) -> Option<Plan> {
+        let BlockLayout { size, align, choice } = layout;
         let offset = match self.cell.shape.width() {
             Width::Narrow => 0,
             // Every wide slot has this alignment, and the mask shows the compiler a short offset.
@@ -155,7 +155,7 @@ impl Free {
     /// # Safety
     /// [`plan`](Self::plan) gave this, for this slot.
     #[inline(always)]
-    pub(super) unsafe fn carry_out(self, plan: Plan, mode: Mode) -> Claimed {
+    pub(super) unsafe fn follow_plan(self, plan: Plan, mode: Mode) -> Claimed {
         let record = stateless(plan.record);
         // This tells a check of the whole heap that the zeros are about to go.
         self.cell.store(after_step(record, record::WIPED, Step::Take));
@@ -182,8 +182,12 @@ impl Claimed {
     /// No code of the caller's runs between the lookup and the claim, so where there is one thread,
     /// nothing can change the record meanwhile.
     #[inline(always)]
-    pub(crate) fn new(pointer: &mut Untrusted, region: Known, expected: Expected) -> Option<Self> {
-        let place = region.place(bytes::settled(pointer.address().wrapping_sub(1)))?;
+    pub(crate) fn new(
+        pointer: &mut Untrusted,
+        region: RegionLookup,
+        expected: Expected,
+    ) -> Option<Self> {
+        let place = region.place(bytes::computed_once(pointer.address().wrapping_sub(1)))?;
         let Place { region, cell: cell @ RecordCell { shape, .. }, .. } = place;
         if shape.width() == Width::Narrow && !place.position.is_start {
             return None;
@@ -268,7 +272,7 @@ impl Claimed {
 }
 
 // SAFETY: the slot was ours until then.
-unsafe impl Owned for Claimed {
+unsafe impl ClaimedBlock for Claimed {
     fn extent(&self) -> &Extent {
         &self.extent
     }

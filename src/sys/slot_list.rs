@@ -14,7 +14,7 @@ use super::random::Random;
 use super::record_cell::RecordCell;
 use super::region::{self, Owner};
 use super::shape::{Shape, Width};
-use super::slot::{Claimed, Fit, Free};
+use super::slot::{BlockLayout, Claimed, Free};
 use super::vector::{VECTOR, Vector};
 use crate::logic::pool;
 use crate::mode::Mode;
@@ -46,12 +46,12 @@ fn exchange<T>(members: &mut [T], mut slots: &mut [T], random: &Random) {
         // A chunk of a constant length needs no loop.
         let (rest, chunks) = slots.as_rchunks_mut::<8>();
         for chunk in chunks.iter_mut().rev() {
-            pool::exchange(members, chunk, random.word());
+            pool::exchange(members, chunk, random.word() as usize);
         }
         slots = rest;
     }
     for chunk in slots.rchunks_mut(draws) {
-        pool::exchange(members, chunk, random.word());
+        pool::exchange(members, chunk, random.word() as usize);
     }
 }
 
@@ -94,16 +94,16 @@ pub(crate) struct Next<'a> {
 }
 
 impl Next<'_> {
-    /// As [`Free::arm`].
+    /// As [`Free::make_block`].
     #[inline(always)]
-    pub(crate) fn arm(self, fit: Fit, mode: Mode) -> Option<Claimed> {
+    pub(crate) fn make_block(self, layout: BlockLayout, mode: Mode) -> Option<Claimed> {
         // SAFETY: the list is not empty, and has this shape. The plan is for the slot that leaves it.
         unsafe {
             let last = self.end.sub(1);
-            let plan = last.as_ref().slot(self.shape).plan(fit, mode, self.ahead)?;
+            let plan = last.as_ref().slot(self.shape).plan(layout, mode, self.ahead)?;
             let slot = last.as_ref().slot(self.shape);
             self.entries.set_end(last);
-            Some(slot.carry_out(plan, mode))
+            Some(slot.follow_plan(plan, mode))
         }
     }
 }

@@ -104,3 +104,6 @@ pub(crate) fn keep_zeroed<T: Zeroable>(len: usize) -> Option<&'static [T]> {
     // SAFETY: the piece is long enough, aligned, zeroed, and never given back.
     Some(unsafe { core::slice::from_raw_parts(place.as_ptr(), len) })
 }
+
+#[cfg(test)]
+mod tests;

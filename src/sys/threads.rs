@@ -1,18 +1,17 @@
 //! The states of all threads: where they are kept, and how an idle thread's cache is reached.
 
 #[cfg(any(test, fuzzing))]
-#[path = "../../verification/spec/audit/threads.rs"]
 pub(crate) mod audit;
 
 use core::ptr::NonNull;
 
+use super::callbacks::{Cache, Callbacks, HeapFloor, Thread};
 use super::cell::Zeroable;
 use super::exclusive::NOTICE;
 use super::host::current_thread;
 use super::lock::{AnyLock, Lock};
 use super::roots::{self, Rooted};
 use super::store;
-use super::upper::{Above, Cache, Thread, Upper};
 
 /// Its state comes first, so the two have one address. The rest belongs to the list.
 #[repr(C)]
@@ -119,7 +118,7 @@ pub(super) unsafe fn end(state: NonNull<Thread>) {
 unsafe fn discard(member: NonNull<Member>) {
     // SAFETY: as the caller promised, and `keep` took this many bytes.
     unsafe {
-        Above::thread_ended(&member.as_ref().state);
+        HeapFloor::thread_ended(&member.as_ref().state);
         member.drop_in_place();
         store::give_back(member.cast(), size_of::<Member>());
     }

@@ -13,9 +13,9 @@
 use core::ffi::c_void;
 use core::ptr::NonNull;
 
+use super::callbacks::Thread;
 use super::host::keeping_errno;
 use super::threads;
-use super::upper::Thread;
 use crate::sync::{Acquire, AtomicUsize, Release};
 
 const ENDED: usize = 1 << 63;
@@ -103,7 +103,7 @@ fn watch_exit(value: usize) -> bool {
 }
 
 #[cfg(all(test, loom))]
-#[path = "../../verification/models/word.rs"]
+#[path = "../testing/models/word.rs"]
 pub(crate) mod word;
 
 #[cfg(not(any(native_asm, all(test, loom))))]

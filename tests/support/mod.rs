@@ -17,9 +17,11 @@
 
 mod build;
 mod run;
+mod skips;
 
 pub use build::*;
 pub use run::*;
+pub use skips::*;
 
 /// The presets that are meant for production.
 pub const PRESETS: [&str; 4] = ["preset=fast", "preset=light", "preset=default", "preset=strict"];
@@ -49,21 +51,4 @@ pub fn portable() -> bool {
     setting("FEATURES").is_some_and(|features| features.contains("portable"))
         || musl()
         || !cfg!(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))
-}
-
-/// Says why a test checks nothing here. It bypasses the capture of output, so that it is seen.
-pub fn skip(reason: &str) {
-    use std::io::Write;
-    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
-/// Whether `program` is on the `PATH`. If it is not, says that the test is skipped.
-pub fn installed(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
-    if !found {
-        skip(&format!("{program} is not installed"));
-    }
-    found
 }

@@ -2,18 +2,10 @@
 
 use crate::allocator::Allocator;
 use crate::run::{self, Sample};
-use crate::sections::{Section, View};
+use crate::sections::{Against, Section, View};
 use crate::setup::Setup;
 use anyhow::{Result, anyhow};
 use std::time::Instant;
-
-/// How a figure relates to the baseline's of the same round.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Against {
-    Ratio,
-    Extra,
-    Nothing,
-}
 
 /// A figure over all the rounds.
 #[derive(Clone, Copy, Debug, PartialEq)]

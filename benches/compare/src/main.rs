@@ -4,6 +4,7 @@ mod allocator;
 mod budget;
 mod grid;
 mod manual;
+mod prepare;
 mod run;
 mod sections;
 mod setup;

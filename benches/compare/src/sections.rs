@@ -1,7 +1,15 @@
 //! What is run, and which figures are taken from it.
 
-use crate::grid::Against::{self, Extra, Nothing, Ratio};
 use crate::workload::{self, Job, Workload};
+use Against::{Extra, Nothing, Ratio};
+
+/// How a figure relates to the baseline's of the same round.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Against {
+    Ratio,
+    Extra,
+    Nothing,
+}
 
 /// One figure of a run, and how it is shown.
 #[derive(Clone, Copy)]

@@ -6,12 +6,13 @@
 use core::ffi::{CStr, c_int};
 use core::mem::transmute;
 
+use super::call::{Call, refusal, room};
 use super::list::List;
-use super::{Call, Level, level, refusal, room};
-use crate::wrapped::{is_wrapped, next, printer};
+use super::settings::{Level, level};
+use crate::wrapped::next::{is_wrapped, next, printer};
 
 /// Which arguments a function has between its buffer and its format.
-pub(crate) trait Form {
+pub trait Form {
     /// The most bytes to write.
     const BOUNDED: bool;
     /// glibc's flag, and the size of the object as the compiler knew it.
@@ -20,11 +21,11 @@ pub(crate) trait Form {
     const NAMED: usize = 2 + Self::BOUNDED as usize + 2 * Self::FORTIFIED as usize;
 }
 
-pub(crate) struct Has<const BOUNDED: bool, const FORTIFIED: bool>;
-pub(crate) type Unbounded = Has<false, false>;
-pub(crate) type Bounded = Has<true, false>;
-pub(crate) type FortifiedUnbounded = Has<false, true>;
-pub(crate) type FortifiedBounded = Has<true, true>;
+pub struct Has<const BOUNDED: bool, const FORTIFIED: bool>;
+pub type Unbounded = Has<false, false>;
+pub type Bounded = Has<true, false>;
+pub type FortifiedUnbounded = Has<false, true>;
+pub type FortifiedBounded = Has<true, true>;
 
 impl<const BOUNDED: bool, const FORTIFIED: bool> Form for Has<BOUNDED, FORTIFIED> {
     const BOUNDED: bool = BOUNDED;
@@ -42,7 +43,7 @@ pub(super) struct Print {
 }
 
 /// `vsprintf` and the other forms that take a `va_list`.
-pub(crate) unsafe extern "C" fn with_list<const ID: usize, F: Form>(
+pub unsafe extern "C" fn with_list<const ID: usize, F: Form>(
     first: usize,
     second: usize,
     third: usize,

@@ -10,8 +10,8 @@ use core::ptr::null_mut;
 
 use allocator::raw;
 
-use super::{Call, refusal, room};
-use crate::wrapped::next;
+use super::call::{Call, refusal, room};
+use crate::wrapped::next::next;
 
 /// A spare buffer is a multiple of this, which suits `O_DIRECT` and holds any UDP datagram.
 const SPARE_UNIT: usize = 64 << 10;
@@ -110,7 +110,7 @@ fn discards(socket: c_int, flags: c_int) -> bool {
 /// Defines a function whose arguments are a file, a buffer, its length and up to two more.
 macro_rules! receiver {
     ($name:ident($fourth:ident, $fifth:ident), object_size: $size:expr, flags: $flags:expr) => {
-        pub(crate) unsafe extern "C" fn $name<const ID: usize>(
+        pub unsafe extern "C" fn $name<const ID: usize>(
             file: c_int,
             to: *mut u8,
             bound: usize,
@@ -131,7 +131,7 @@ receiver!(recv(flags, unused), object_size: usize::MAX, flags: flags as c_int);
 receiver!(recv_fortified(size, flags), object_size: size, flags: flags as c_int);
 
 /// `write`, `pwrite`, `send` and `sendto`.
-pub(crate) unsafe extern "C" fn write<const ID: usize>(
+pub unsafe extern "C" fn write<const ID: usize>(
     file: c_int,
     from: *const u8,
     len: usize,

@@ -4,16 +4,16 @@ use core::ffi::c_int;
 
 use allocator::raw;
 
-use super::Call;
+use super::call::{Call, Memmove};
 use super::settings::{is_quick, is_surely_off, surely_fits};
-use crate::wrapped::{Id, known_next, next};
+use crate::wrapped::list::Id;
+use crate::wrapped::next::{known_next, next};
 
-type Memmove = unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8;
 type Memset = unsafe extern "C" fn(*mut u8, c_int, usize) -> *mut u8;
 
 /// `mempcpy`, the wide copies and the fortified ones.
 #[inline(never)]
-pub(crate) unsafe extern "C" fn copy<const ID: usize, T>(
+pub unsafe extern "C" fn copy<const ID: usize, T>(
     to: *mut T,
     from: *const T,
     count: usize,
@@ -30,7 +30,7 @@ pub(crate) unsafe extern "C" fn copy<const ID: usize, T>(
 
 /// `wmemset` and the fortified fills.
 #[inline(never)]
-pub(crate) unsafe extern "C" fn fill<const ID: usize, T>(
+pub unsafe extern "C" fn fill<const ID: usize, T>(
     to: *mut T,
     value: c_int,
     count: usize,
@@ -47,20 +47,20 @@ pub(crate) unsafe extern "C" fn fill<const ID: usize, T>(
 // In these three, what is rare is a jump to another function, so they need no stack frame. They look
 // nothing up while the table is empty, since an IFUNC resolver may call them before this library is relocated.
 
-#[unsafe(export_name = wrapper_name!(memcpy))]
-unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+#[inline(always)]
+pub unsafe fn memcpy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
     // SAFETY: the arguments are the caller's.
     unsafe { copy_bytes::<{ Id::memcpy as usize }>(to, from, len) }
 }
 
-#[unsafe(export_name = wrapper_name!(memmove))]
-unsafe extern "C" fn memmove(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+#[inline(always)]
+pub unsafe fn memmove(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
     // SAFETY: the arguments are the caller's.
     unsafe { copy_bytes::<{ Id::memmove as usize }>(to, from, len) }
 }
 
-#[unsafe(export_name = wrapper_name!(memset))]
-unsafe extern "C" fn memset(to: *mut u8, value: c_int, len: usize) -> *mut u8 {
+#[inline(always)]
+pub unsafe fn memset(to: *mut u8, value: c_int, len: usize) -> *mut u8 {
     const ID: usize = Id::memset as usize;
     // SAFETY: the arguments are the caller's.
     unsafe {
@@ -103,38 +103,6 @@ unsafe extern "C" fn check_both_and_copy<const ID: usize>(
             return core::mem::transmute::<usize, Memmove>(next)(to, from, len);
         }
         copy::<ID, u8>(to, from, len, usize::MAX)
-    }
-}
-
-/// # Safety
-/// As for `memmove`.
-pub(super) unsafe fn copy_unchecked(to: *mut u8, from: *const u8, len: usize) {
-    // SAFETY: as the caller promised.
-    unsafe { next::<Memmove>(Id::memmove as usize)(to, from, len) };
-}
-
-/// What takes the calls that compilers make unasked, until libc's functions have been found.
-pub(crate) fn stand_in(id: usize) -> Option<usize> {
-    // The accesses are volatile so that the compiler doesn't make the loops into calls.
-    unsafe extern "C" fn copy(to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
-        for step in 0..len {
-            let at = if to.addr() <= from.addr() { step } else { len - 1 - step };
-            // SAFETY: both ranges have `len` bytes.
-            unsafe { to.add(at).write_volatile(from.add(at).read_volatile()) };
-        }
-        to
-    }
-    unsafe extern "C" fn fill(to: *mut u8, value: c_int, len: usize) -> *mut u8 {
-        // SAFETY: the range has `len` bytes.
-        (0..len).for_each(|at| unsafe { to.add(at).write_volatile(value as u8) });
-        to
-    }
-    match id {
-        _ if id == Id::memset as usize => Some(fill as Memset as usize),
-        _ if id == Id::memcpy as usize || id == Id::memmove as usize => {
-            Some(copy as Memmove as usize)
-        }
-        _ => None,
     }
 }
 

@@ -1,12 +1,15 @@
 //! `check_copies`, in the form that each call reads.
 
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU8, AtomicUsize};
 
 use allocator::{CheckCopies, raw};
 
-use super::SHORT;
-use crate::wrapped::{Id, TABLE, is_wrapped};
+use crate::wrapped::list::Id;
+use crate::wrapped::next::{CopySettings, TABLE, is_wrapped};
+
+/// `check_copies=most` checks the source of a longer copy. Up to this length, the jump to libc would cost
+/// about as much as the work.
+pub(super) const SHORT: usize = 32;
 
 /// Linux starts the main stack with 128 KiB below the arguments, and never unmaps it. This leaves
 /// room for the random gap between those and the auxiliary values.
@@ -21,33 +24,17 @@ pub(super) enum Level {
     All,
 }
 
-/// They are zero until the library's constructor has run, and calls then take the longer way.
-#[repr(C)]
-pub(crate) struct Settings {
-    /// A copy of fewer bytes needs no check of its source, and may skip libc.
-    quick_below: AtomicUsize,
-    /// Where the [`FIRST_STACK`] bytes start.
-    first_stack: AtomicUsize,
-    level: AtomicU8,
-}
-
-impl Settings {
-    pub(crate) const fn new() -> Self {
-        let (quick_below, first_stack) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Self { quick_below, first_stack, level: AtomicU8::new(0) }
+/// Fills the settings in, once the heap has its options.
+pub(crate) fn apply_options(settings: &CopySettings) {
+    let level = from_options();
+    let has_wrapper = [Id::memcpy, Id::memmove, Id::memset].map(|id| is_wrapped(id as usize));
+    if matches!(level, Level::Writes | Level::Most) && has_wrapper == [false; 3] {
+        settings.quick_below.store(SHORT + 1, Relaxed);
     }
-
-    pub(crate) fn settle(&self) {
-        let level = from_options();
-        let has_wrapper = [Id::memcpy, Id::memmove, Id::memset].map(|id| is_wrapped(id as usize));
-        if matches!(level, Level::Writes | Level::Most) && has_wrapper == [false; 3] {
-            self.quick_below.store(SHORT + 1, Relaxed);
-        }
-        // SAFETY: it has no preconditions.
-        let stack_top = unsafe { libc::getauxval(libc::AT_RANDOM) } as usize;
-        self.first_stack.store(stack_top.saturating_sub(FIRST_STACK), Relaxed);
-        self.level.store(level as u8, Relaxed);
-    }
+    // SAFETY: it has no preconditions.
+    let stack_top = unsafe { libc::getauxval(libc::AT_RANDOM) } as usize;
+    settings.first_stack.store(stack_top.saturating_sub(FIRST_STACK), Relaxed);
+    settings.level.store(level as u8, Relaxed);
 }
 
 /// Until the heap has started, there is no block to check.

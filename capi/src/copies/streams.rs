@@ -10,9 +10,9 @@ use core::ptr::null_mut;
 
 use libc::FILE;
 
+use super::call::{Call, refusal, room};
 use super::io::is_doomed;
-use super::{Call, refusal, room};
-use crate::wrapped::next;
+use crate::wrapped::next::next;
 
 /// `fread`, which `read` is for a buffer, a size of items and their count.
 ///
@@ -41,7 +41,7 @@ unsafe fn read_items(
     unsafe { call.fill(to, room, input) }.unwrap_or_else(|| refusal(0))
 }
 
-pub(crate) unsafe extern "C" fn fread<const ID: usize>(
+pub unsafe extern "C" fn fread<const ID: usize>(
     to: *mut u8,
     size: usize,
     count: usize,
@@ -55,7 +55,7 @@ pub(crate) unsafe extern "C" fn fread<const ID: usize>(
     }
 }
 
-pub(crate) unsafe extern "C" fn fread_fortified<const ID: usize>(
+pub unsafe extern "C" fn fread_fortified<const ID: usize>(
     to: *mut u8,
     object_size: usize,
     size: usize,
@@ -107,7 +107,7 @@ unsafe fn read_line(
     }
 }
 
-pub(crate) unsafe extern "C" fn fgets<const ID: usize>(
+pub unsafe extern "C" fn fgets<const ID: usize>(
     to: *mut u8,
     bound: c_int,
     stream: *mut FILE,
@@ -119,7 +119,7 @@ pub(crate) unsafe extern "C" fn fgets<const ID: usize>(
     }
 }
 
-pub(crate) unsafe extern "C" fn fgets_fortified<const ID: usize>(
+pub unsafe extern "C" fn fgets_fortified<const ID: usize>(
     to: *mut u8,
     object_size: usize,
     bound: c_int,
@@ -136,7 +136,7 @@ pub(crate) unsafe extern "C" fn fgets_fortified<const ID: usize>(
     }
 }
 
-pub(crate) unsafe extern "C" fn fwrite<const ID: usize>(
+pub unsafe extern "C" fn fwrite<const ID: usize>(
     from: *const u8,
     size: usize,
     count: usize,

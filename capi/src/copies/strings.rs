@@ -1,39 +1,9 @@
 //! `strcpy`, `strcat` and their relatives. Each is measured first, and then left to libc.
 
-use libc::wchar_t;
-
-use super::{Call, Level, level, room};
-use crate::wrapped::{NAMES, next};
-
-/// No limit on a length.
-const ANY: usize = usize::MAX;
-
-unsafe extern "C" {
-    fn wcsnlen(text: *const wchar_t, limit: usize) -> usize;
-}
-
-/// A narrow or a wide character.
-pub(crate) trait Character: Default {
-    /// The length of a string, or `limit` if that is less.
-    ///
-    /// # Safety
-    /// That much of it is readable, and its NUL if it is shorter than `limit`.
-    unsafe fn length(text: *const Self, limit: usize) -> usize;
-}
-
-impl Character for u8 {
-    unsafe fn length(text: *const u8, limit: usize) -> usize {
-        // SAFETY: the contract is the same.
-        unsafe { libc::strnlen(text.cast(), limit) }
-    }
-}
-
-impl Character for wchar_t {
-    unsafe fn length(text: *const wchar_t, limit: usize) -> usize {
-        // SAFETY: the contract is the same. Before 2.34, glibc overflows on a greater limit.
-        unsafe { wcsnlen(text, limit.min(isize::MAX as usize / size_of::<wchar_t>())) }
-    }
-}
+use super::call::{Call, room};
+use super::character::{ANY, Character};
+use super::settings::{Level, level};
+use crate::wrapped::next::next;
 
 impl Call {
     /// As [`Character::length`], of a string that the call reads. If all reads are checked and the
@@ -109,7 +79,7 @@ macro_rules! functions {
         reads $limit:expr, refusal $refused:expr, $fits:expr;
     )*) => {$(
         $(#[$doc])*
-        pub(crate) unsafe extern "C" fn $name<const ID: usize, C: Character>(
+        pub unsafe extern "C" fn $name<const ID: usize, C: Character>(
             $to: *mut C,
             from: *const C,
             $third: usize,
@@ -140,35 +110,4 @@ functions! {
     /// `strlcat`, in the manner of `copy_cut`.
     append_cut(to, size) -> usize:
         reads ANY, refusal size, |call, len| call.may_append(to, len, size);
-}
-
-/// What takes the calls of `strlcpy` and its relatives, which glibc lacks before 2.38. A library that is
-/// loaded later may bring its own, and is bound to ours all the same.
-pub(crate) fn stand_in(id: usize) -> Option<usize> {
-    unsafe extern "C" fn copy<C: Character>(to: *mut C, from: *const C, size: usize) -> usize {
-        // SAFETY: `from` is a string, and `to` has `size` characters.
-        unsafe {
-            let len = C::length(from, ANY);
-            if let Some(kept) = size.checked_sub(1).map(|most| most.min(len)) {
-                to.copy_from(from, kept);
-                to.add(kept).write(C::default());
-            }
-            len
-        }
-    }
-    unsafe extern "C" fn append<C: Character>(to: *mut C, from: *const C, size: usize) -> usize {
-        // SAFETY: likewise.
-        unsafe {
-            let used = C::length(to, size);
-            used + copy(to.add(used), from, size - used)
-        }
-    }
-    let function = match NAMES[id].trim_start_matches('_').trim_end_matches("_chk") {
-        "strlcpy" => copy::<u8> as *const (),
-        "wcslcpy" => copy::<wchar_t> as _,
-        "strlcat" => append::<u8> as _,
-        "wcslcat" => append::<wchar_t> as _,
-        _ => return None,
-    };
-    Some(function.addr())
 }

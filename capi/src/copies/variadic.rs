@@ -1,15 +1,15 @@
 //! The entry of `sprintf` and the other variadic forms. Stable Rust can't define such a function,
 //! so this does by hand what a C compiler does for `va_start`.
 
-use super::Call;
+use super::call::Call;
 use super::format::{Form, Print};
 use super::list::List;
-use crate::wrapped::next;
+use crate::wrapped::next::next;
 
 /// The registers that may hold arguments.
 #[repr(C)]
 struct Registers {
-    general: [usize; by_arch!(6, 8)],
+    general: [usize; allocator::by_arch!(6, 8)],
     vector: [u128; 8],
 }
 
@@ -23,10 +23,10 @@ struct Outcome {
 
 /// Saves the registers, and calls [`with_registers`].
 #[unsafe(naked)]
-pub(crate) unsafe extern "C" fn print<const ID: usize, F: Form>() {
+pub unsafe extern "C" fn print<const ID: usize, F: Form>() {
     core::arch::naked_asm!(
-        start_of_stub!(),
-        by_arch!(
+        allocator::start_of_stub!(),
+        allocator::by_arch!(
             "sub rsp, 184
              .cfi_adjust_cfa_offset 184
              mov [rsp], rdi
@@ -105,7 +105,7 @@ unsafe extern "C" fn with_registers<const ID: usize, F: Form>(
     stack: *const u8,
     caller: usize,
 ) -> Outcome {
-    let list = by_arch!(
+    let list = allocator::by_arch!(
         List {
             general_offset: 8 * F::NAMED as u32,
             vector_offset: size_of_val(&registers.general) as u32,

@@ -7,9 +7,20 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use allocator::raw;
+use allocator::raw::{self, Function};
 
-use super::{New, Operator};
+/// Any of the operators. Only its address is used.
+pub(super) type Operator = unsafe extern "C" fn();
+
+/// One form of `operator new`.
+pub(super) struct New {
+    pub(super) symbol: &'static str,
+    pub(super) own: Operator,
+    pub(super) parent: Option<Operator>,
+    pub(super) function: Function,
+    pub(super) aligned: bool,
+    pub(super) nothrow: bool,
+}
 
 /// `std::get_new_handler`, which a runtime defines and an allocator doesn't.
 const RUNTIME_MARK: &str = "_ZSt15get_new_handlerv";
@@ -35,7 +46,7 @@ pub(super) fn when_replaced(form: &New, parent: Operator) -> Operator {
         return parent;
     }
     // The parent may throw. The runtime's form calls it too, and catches that.
-    let is_array = form.function == raw::Function::NewArray;
+    let is_array = form.function == Function::NewArray;
     let known = &CATCHERS[2 * usize::from(is_array) + usize::from(form.aligned)];
     if known.load(Relaxed) == 0 {
         known.store(in_runtime(form, 0).unwrap_or(parent) as usize, Relaxed);
@@ -49,7 +60,7 @@ pub(super) fn when_replaced(form: &New, parent: Operator) -> Operator {
 pub(super) fn when_out_of_memory(form: &New, caller: usize) -> Option<Operator> {
     if let Some(operator) = in_runtime(form, caller) {
         // The runtime retries with `malloc`, and that block will come to our `delete`.
-        raw::stand_down_delete_checks();
+        raw::disable_delete_checks();
         return Some(operator);
     }
     (!form.nothrow).then(|| static_thrower().unwrap_or(give_up))
@@ -58,7 +69,7 @@ pub(super) fn when_out_of_memory(form: &New, caller: usize) -> Option<Operator> 
 /// `std::__throw_bad_alloc`, if the runtime was linked statically beside this library, whose
 /// operators then displaced the runtime's altogether.
 fn static_thrower() -> Option<Operator> {
-    let thrower = weak_address!("_ZSt17__throw_bad_allocv")?;
+    let thrower = allocator::weak_address!("_ZSt17__throw_bad_allocv")?;
     // SAFETY: it is the address of that function.
     Some(unsafe { core::mem::transmute::<usize, Operator>(thrower) })
 }

@@ -19,11 +19,10 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use allocator::raw::{self, Function};
 
-use crate::hand_back;
-use crate::stub::Caller;
+use allocator::c_library::dispatch;
+use allocator::c_library::stub::Caller;
 
-/// Any of the operators. Only its address is used.
-type Operator = unsafe extern "C" fn();
+use fallback::{New, Operator};
 
 const UNKNOWN: u8 = 0;
 const ALL_OURS: u8 = 1;
@@ -44,7 +43,7 @@ fn settle_binding() -> bool {
     let ours = black_box(&BINDINGS).iter().all(|&(bound, own)| bound as usize == own as usize);
     if !ours {
         // A program's own `new` gets blocks from `malloc`, and its own `delete` calls `free`.
-        raw::stand_down_delete_checks();
+        raw::disable_delete_checks();
     }
     BINDING.store(if ours { ALL_OURS } else { SOME_REPLACED }, Release);
     ours
@@ -59,16 +58,6 @@ struct Next {
     operator: Option<Operator>,
 }
 
-/// One form of `operator new`.
-struct New {
-    symbol: &'static str,
-    own: Operator,
-    parent: Option<Operator>,
-    function: Function,
-    aligned: bool,
-    nothrow: bool,
-}
-
 #[inline(always)]
 fn new(form: &'static New, size: usize, alignment: usize, caller: Caller) -> Next {
     if !all_ours()
@@ -77,10 +66,10 @@ fn new(form: &'static New, size: usize, alignment: usize, caller: Caller) -> Nex
         return Next { value: size, operator: Some(fallback::when_replaced(form, parent)) };
     }
     let block = match (form.aligned, form.function) {
-        (false, Function::New) => hand_back::allocate(size, caller, || Function::New),
-        (false, _) => hand_back::allocate(size, caller, || Function::NewArray),
+        (false, Function::New) => dispatch::allocate(size, caller, || Function::New),
+        (false, _) => dispatch::allocate(size, caller, || Function::NewArray),
         (true, function) if alignment.is_power_of_two() => {
-            hand_back::allocate_aligned(size, alignment, caller.of(function))
+            dispatch::allocate_aligned(size, alignment, caller.of(function))
         }
         (true, _) => null_mut(),
     };
@@ -124,8 +113,8 @@ unsafe fn delete(form: &Delete, block: *mut c_void, second: usize, third: usize,
     // SAFETY: the program gives the block up.
     unsafe {
         match form.function {
-            Function::Delete => hand_back::free(block, size, caller, || Function::Delete),
-            _ => hand_back::free(block, size, caller, || Function::DeleteArray),
+            Function::Delete => dispatch::free(block, size, caller, || Function::Delete),
+            _ => dispatch::free(block, size, caller, || Function::DeleteArray),
         }
     }
 }
@@ -147,7 +136,7 @@ macro_rules! own_label {
 /// to its operator, with the other arguments as they were, only when no frame of ours is left.
 macro_rules! new_stub {
     () => {
-        by_arch!(
+        allocator::by_arch!(
             "push rdi; .cfi_def_cfa_offset 16
              push rsi; .cfi_def_cfa_offset 24
              push rdx; .cfi_def_cfa_offset 32
@@ -207,7 +196,7 @@ macro_rules! operators {
             unsafe extern "C" fn $new() {
                 core::arch::naked_asm!(
                     own_label!($new),
-                    start_of_stub!(),
+                    allocator::start_of_stub!(),
                     new_stub!(),
                     ".cfi_endproc",
                     sym $new::inner,
@@ -238,8 +227,8 @@ macro_rules! operators {
             unsafe extern "C" fn $delete() {
                 core::arch::naked_asm!(
                     own_label!($delete),
-                    start_of_stub!(),
-                    by_arch!("movq xmm0, [rsp]; jmp {}", "fmov d0, x30; b {}"),
+                    allocator::start_of_stub!(),
+                    allocator::by_arch!("movq xmm0, [rsp]; jmp {}", "fmov d0, x30; b {}"),
                     ".cfi_endproc",
                     sym $delete::inner,
                 )

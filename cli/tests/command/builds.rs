@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 
+use crate::skips::installed;
 use crate::{Folder, output};
 
 /// Calls `work` in each plugin in turn, from one place, and unloads it. An argument `A>B` renames.
@@ -100,8 +101,8 @@ fn a_debug_link_must_have_the_right_checksum() {
     const SOURCE: &str =
         "#include <stdlib.h>\nint main() { void *p = malloc(1); free(p); free(p); }";
     let folder = Folder::new();
-    if folder.program("objcopy", "--version").output().is_err() {
-        return println!("skipped: needs objcopy");
+    if !installed("objcopy") {
+        return;
     }
     let objcopy = |words| output(&mut folder.program("objcopy", words)).exits(0);
     folder.compile("app.c", SOURCE, "-g -Wl,--build-id=none");

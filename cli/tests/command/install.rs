@@ -2,10 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use object::{Object, ObjectSection};
 
+use crate::skips::installed;
 use crate::{Folder, output};
 
 /// Its own object names no allocation function, so a linker sees no need for the library.
@@ -20,19 +20,8 @@ const BUG: &str = "#include <glob.h>
         globfree(&copy);
     }";
 
-fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    if !found {
-        use std::io::Write;
-        // This bypasses the capture of output, so that it is seen.
-        let line = format!("skipped a test of install: {tool} is not installed\n");
-        std::io::stderr().write_all(line.as_bytes()).unwrap();
-    }
-    found
-}
-
 /// A folder with the buggy program's source, and an installation in `prefix`.
-fn installed(prefix: &str) -> Folder {
+fn with_installation(prefix: &str) -> Folder {
     let folder = Folder::new();
     output(folder.command("install --prefix").arg(prefix)).exits(0);
     folder.write("bug.c", BUG);
@@ -62,7 +51,7 @@ impl Folder {
 
 #[test]
 fn each_documented_link_line_keeps_the_allocator() {
-    let folder = installed("p");
+    let folder = with_installation("p");
     let mut ways = vec![
         "-lslimguard".to_owned(),
         "-lslimguard-keep -lslimguard".into(),
@@ -70,7 +59,7 @@ fn each_documented_link_line_keeps_the_allocator() {
         "-Wl,-u,malloc p/lib/libslimguard.a -lpthread -ldl".into(),
         "-Wl,-u,malloc -lslimguard-copies -l:libslimguard.a -lpthread -ldl".into(),
     ];
-    let (pkg_config, static_libc) = (has("pkg-config"), folder.has_static_libc());
+    let (pkg_config, static_libc) = (installed("pkg-config"), folder.has_static_libc());
     if static_libc {
         ways.push(
             "-static -Wl,--eh-frame-hdr,-u,malloc p/lib/libslimguard.a -lpthread -ldl".into(),
@@ -98,7 +87,7 @@ fn the_archive_gets_checked_copies_where_a_program_can_have_them() {
     const COPY: &str = "#include <stdlib.h>
         #include <string.h>
         int main(int count, char **words) { free(strcpy(malloc(strlen(*words) + 1 - count), *words)); }";
-    let folder = installed("p");
+    let folder = with_installation("p");
     let ways = [("", "strcpy would write"), ("-static", "detected in free")];
     for (way, said) in ways.into_iter().filter(|it| it.0.is_empty() || folder.has_static_libc()) {
         let flags = format!("-fno-builtin {way} -Lp/lib -lslimguard-copies p/lib/libslimguard.a");
@@ -109,10 +98,10 @@ fn the_archive_gets_checked_copies_where_a_program_can_have_them() {
 
 #[test]
 fn cmake_finds_the_package_and_the_pkg_config_file() {
-    if !has("cmake") || !has("make") || !has("pkg-config") {
+    if !installed("cmake") || !installed("make") || !installed("pkg-config") {
         return;
     }
-    let folder = installed("a prefix");
+    let folder = with_installation("a prefix");
     folder.write(
         "CMakeLists.txt",
         "cmake_minimum_required(VERSION 3.13)
@@ -144,10 +133,10 @@ fn cmake_finds_the_package_and_the_pkg_config_file() {
 
 #[test]
 fn meson_finds_the_pkg_config_file() {
-    if !has("meson") || !has("ninja") || !has("pkg-config") {
+    if !installed("meson") || !installed("ninja") || !installed("pkg-config") {
         return;
     }
-    let folder = installed("a prefix");
+    let folder = with_installation("a prefix");
     folder.write(
         "meson.build",
         "project('bug', 'c')
@@ -208,7 +197,7 @@ fn programs_need_only_the_soname_and_the_plain_name_still_preloads() {
 #[test]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn the_keeping_object_leaves_control_flow_protection_on() {
-    let bytes = fs::read(installed("p").path("p/lib/libslimguard-keep.a")).unwrap();
+    let bytes = fs::read(with_installation("p").path("p/lib/libslimguard-keep.a")).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
     let note = file.section_by_name(".note.gnu.property").unwrap().data().unwrap();
     assert_eq!(note[24] & 0b11, 0b11);
@@ -217,7 +206,7 @@ fn the_keeping_object_leaves_control_flow_protection_on() {
 
 #[test]
 fn the_man_pages_have_every_command_and_option() {
-    let folder = installed("p");
+    let folder = with_installation("p");
     let page = |name: &str| folder.read(&format!("p/share/man/{name}")).replace("\\-", "-");
     let help = folder.slimguard("--help").exits(0).out;
     let commands = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
@@ -251,6 +240,6 @@ fn the_embedded_library_has_the_profile_of_a_release() {
         manifest.split("[profile.release]\n").nth(1).unwrap().split("\n\n").next().unwrap().trim()
     };
     let (nested, own) =
-        (include_str!("../../library/workspace.toml"), include_str!("../../library/manifest.toml"));
+        (include_str!("../../library/workspace.toml"), include_str!("../../../Cargo.toml"));
     assert_eq!(profile(nested), profile(own));
 }

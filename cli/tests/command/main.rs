@@ -11,6 +11,8 @@ mod profiles;
 mod released;
 mod run;
 mod show;
+#[path = "../../../tests/support/skips.rs"]
+mod skips;
 mod suppressions;
 mod symbolize;
 

@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
+use crate::skips::installed;
 use crate::{Folder, output};
 
 /// Each letter of the first argument is a step. `serve` allocates before it waits, since registers
@@ -212,8 +213,8 @@ fn sarif_locates_findings_in_the_repository() {
 #[test]
 fn the_recipe_in_the_manual_works() {
     let folder = with_bugs();
-    if folder.program("make", "--version").output().is_err() {
-        return eprintln!("skipped the recipe for a pipeline: make is not installed");
+    if !installed("make") {
+        return;
     }
     let (_, section) =
         include_str!("../../../docs/command.md").split_once("\n## In a pipeline").unwrap();

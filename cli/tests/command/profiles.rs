@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "only the checksum is needed")]
 mod reader;
 
+use crate::skips::installed;
 use crate::{Folder, output};
 
 /// Each site is on the line that the tests name.
@@ -144,10 +145,8 @@ fn a_profile_survives_an_editor_and_damage_gets_a_clear_error() {
 
 #[test]
 fn go_tool_pprof_opens_the_file() {
-    if std::process::Command::new("go").arg("version").output().is_err() {
-        use std::io::Write;
-        return writeln!(std::io::stderr(), "skipped the test of pprof: go is not installed")
-            .unwrap();
+    if !installed("go") {
+        return;
     }
     let folder = with_app();
     folder.slimguard(&format!("{EXACT} --pprof heap.pb.gz -- ./app")).exits(0);

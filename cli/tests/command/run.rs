@@ -4,6 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
+use crate::skips::skip;
 use crate::{Folder, output};
 
 const DOUBLE_FREE: &str = "#include <stdlib.h>
@@ -124,7 +125,7 @@ fn programs_that_ignore_preloading_are_refused() {
     folder.compile("other.c", "int main(void) { return 0; }", "");
     let user = fs::metadata(folder.path("other")).unwrap().uid();
     if std::os::unix::fs::chown(folder.path("other"), Some(user + 1), None).is_err() {
-        return eprintln!("skipped the set-uid case: only root can give a file away");
+        return skip("only root can give a file away");
     }
     fs::set_permissions(folder.path("other"), Permissions::from_mode(0o4755)).unwrap();
     folder.slimguard("run -- ./other").exits(2).says("set-uid");

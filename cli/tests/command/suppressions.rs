@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::Folder;
 use crate::pipeline::{column, with_bugs};
+use crate::skips::{installed, skip};
 
 /// The first name occurs in every stack, and so would hide everything if it were a pattern.
 const VALGRIND: &str = "# Known leaks
@@ -84,8 +85,8 @@ __attribute__((noinline)) void lose() {
 }
 int main() { lose(); }";
     let folder = Folder::new();
-    if folder.program("valgrind", "--version").output().is_err() {
-        return eprintln!("skipped a test of suppressions: valgrind is not installed");
+    if !installed("valgrind") {
+        return;
     }
     folder.compile("app.cc", SOURCE, "-gdwarf-4 -O1");
     let words =
@@ -93,7 +94,7 @@ int main() { lose(); }";
     let log = crate::output(&mut folder.program("valgrind", words)).err;
     let entries = Vec::from_iter(log.lines().filter(|line| line.starts_with(['{', ' ', '}'])));
     if !entries.contains(&"{") {
-        return eprintln!("skipped a test of suppressions: valgrind can't run here");
+        return skip("valgrind can't run here");
     }
     folder.write("known", entries.join("\n"));
     let report = folder.slimguard("leaks --json --suppressions known -- ./app").exits(0).json();

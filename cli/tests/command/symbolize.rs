@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
+use crate::skips::installed;
 use crate::{Folder, output};
 
 const SERVER: &str = "#include <stdlib.h>
@@ -137,8 +138,8 @@ fn bad_input_is_named() {
 #[test]
 fn the_recipe_for_production_works() {
     let folder = Folder::new();
-    if folder.program("objcopy", "--version").output().is_err() {
-        return println!("skipped: needs objcopy");
+    if !installed("objcopy") {
+        return;
     }
     let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/command.md"));
     let page = page.unwrap();

@@ -1,10 +1,22 @@
 //! A copy of what the heaps know about their blocks, in memory that is in no heap.
 
-use super::Checkpoint;
-use crate::block::Block;
-use crate::heap::process;
 use crate::inspect::stack::StackId;
+use crate::inspect::view::{self, Block};
 use crate::sys::MappedVec;
+
+/// A moment, to list only the blocks that any thread allocated or reallocated after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Checkpoint(pub(crate) u32);
+
+impl Checkpoint {
+    /// The start of the process, which all blocks come after.
+    pub const START: Self = Self(0);
+
+    /// This moment. After 2^32 - 1 checkpoints, new ones all equal the last.
+    pub fn now() -> Self {
+        Self(view::new_checkpoint())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -44,8 +56,8 @@ impl Census {
     /// Visits one heap after another. `None` means out of memory.
     pub(super) fn of_each_heap() -> Option<Self> {
         let (mut census, mut complete) = (Self(MappedVec::new()), true);
-        for heap in process::handles().filter_map(process::enter) {
-            heap.for_each_occupant(|block| complete &= census.add(block).is_some());
+        for heap in view::handles() {
+            view::for_each_occupant(heap, |block| complete &= census.add(block).is_some());
         }
         complete.then_some(census)
     }

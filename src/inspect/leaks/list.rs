@@ -3,17 +3,14 @@
 use core::cmp::Reverse;
 use core::fmt::{self, Write};
 
-use super::Amount;
 use super::census::{Census, Occupant};
 use crate::HeapId;
-use crate::call::{Family, Function};
-use crate::heap::{self, Given, Handle, Name, calls, diagnose};
 use crate::inspect::Stack;
-use crate::inspect::os::identity;
 use crate::inspect::report::Footer;
 use crate::inspect::stack::{self, KnownModule};
-use crate::inspect::text::{Escaped, Message};
-use crate::options::BUILT_IN;
+use crate::inspect::view::{self, Handle, Name};
+use crate::log::{Escaped, Message, Plural};
+use crate::os::identity;
 use crate::sys::{MappedVec, Untrusted, process};
 
 /// How the file names of libc's parts and of the loader begin.
@@ -85,8 +82,8 @@ impl Leaks {
         for same in entries.chunk_by(|a, b| (a.heap, a.stack) == (b.heap, b.stack)) {
             let Occupant { heap, stack, .. } = *same.first()?;
             list.groups.push(Group {
-                heap: heap::process::handle_of(heap),
-                name: heap::process::state(heap)?.name(),
+                heap: view::handle_of(heap),
+                name: view::name(heap)?,
                 stack: Stack(stack),
                 bytes: same.iter().map(|entry| entry.size).sum(),
                 first: list.addresses.len(),
@@ -144,16 +141,9 @@ impl Leaks {
     pub unsafe fn free(self) -> usize {
         let mut freed = 0;
         for site in self.sites().filter(|site| self.are_lost || !may_be_the_systems(site.stack)) {
-            for block in site.blocks.iter().filter_map(|&address| diagnose::block_near(address)) {
-                let function = match crate::block::family(block.state) {
-                    Some(Family::New) => Function::Delete,
-                    Some(Family::NewArray) => Function::DeleteArray,
-                    _ => Function::Free,
-                };
+            for &address in site.blocks {
                 // SAFETY: as the caller promised.
-                let pointer = unsafe { Untrusted::new(block.address as *mut u8) };
-                calls::free(Given::new(pointer, None), crate::global::call(function), &BUILT_IN);
-                freed += 1;
+                freed += usize::from(view::free(unsafe { Untrusted::new(address as *mut u8) }));
             }
         }
         freed
@@ -180,5 +170,14 @@ impl fmt::Display for Leaks {
 impl fmt::Debug for Leaks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.sites()).finish()
+    }
+}
+
+/// Bytes and blocks.
+pub(super) struct Amount(pub(super) usize, pub(super) usize);
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", Plural(self.0, "byte"), Plural(self.1, "block"))
     }
 }

@@ -21,6 +21,7 @@
 //! ```
 
 mod census;
+mod error;
 #[expect(unsafe_code, reason = "frees the blocks of a list")]
 mod list;
 pub(super) mod report;
@@ -28,52 +29,14 @@ mod roots;
 #[expect(unsafe_code, reason = "reads all the memory of the process")]
 mod search;
 
-use core::fmt;
-
+pub use census::Checkpoint;
 use census::{Census, Verdict};
+pub use error::Error;
 pub use list::{Leaks, Site};
 
-use crate::heap::CHECKPOINT;
-use crate::inspect::os::threads::{Saved, StillThread};
 use crate::inspect::stack;
-use crate::inspect::text::Plural;
+use crate::os::threads::{Saved, StillThread};
 use crate::sync::Relaxed;
-
-/// A moment, to list only the blocks that any thread allocated or reallocated after it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Checkpoint(pub(crate) u32);
-
-impl Checkpoint {
-    /// The start of the process, which all blocks come after.
-    pub const START: Self = Self(0);
-
-    /// This moment. After 2^32 - 1 checkpoints, new ones all equal the last.
-    pub fn now() -> Self {
-        let next = |number: u32| number.checked_add(1);
-        Self(CHECKPOINT.fetch_update(Relaxed, Relaxed, next).map_or(u32::MAX, |last| last + 1))
-    }
-}
-
-/// Why there is no list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Error {
-    /// There is no memory for it.
-    OutOfMemory,
-    /// The search for lost blocks needs `/proc` and a free file descriptor.
-    NoMemoryMap,
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::OutOfMemory => "there is no memory for the list of blocks",
-            Self::NoMemoryMap => "/proc/self/maps can't be read",
-        })
-    }
-}
-
-impl core::error::Error for Error {}
 
 /// The live blocks of all heaps that came after `since`.
 pub fn live(since: Checkpoint) -> Result<Leaks, Error> {
@@ -99,13 +62,4 @@ pub(crate) fn lost_from(stack: usize, since: Checkpoint) -> Result<Leaks, Error>
 
 pub(super) fn after_fork_in_child() {
     roots::IS_FORKED.store(true, Relaxed);
-}
-
-/// Bytes and blocks.
-struct Amount(usize, usize);
-
-impl fmt::Display for Amount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", Plural(self.0, "byte"), Plural(self.1, "block"))
-    }
 }

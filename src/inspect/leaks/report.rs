@@ -3,14 +3,16 @@
 use core::fmt::{self, Write};
 
 use super::census::{Census, Occupant, Verdict};
-use super::{Amount, Error, Leaks, Site, search};
-use crate::heap::process;
-use crate::inspect::os::context::Context;
-use crate::inspect::os::threads::{Saved, StillThread};
-use crate::inspect::os::{identity, sandbox};
+use super::error::Error;
+use super::list::{Amount, Leaks, Site};
+use super::search;
 use crate::inspect::stack::{self, StackId};
-use crate::inspect::text::Message;
-use crate::inspect::{program, startup, stats};
+use crate::inspect::{stats, view};
+use crate::log::Message;
+use crate::os::context::Context;
+use crate::os::threads::{Saved, StillThread};
+use crate::os::{identity, sandbox};
+use crate::startup::{self, program};
 use crate::sync::{AtomicU32, Relaxed};
 use crate::sys::MappedVec;
 
@@ -29,19 +31,19 @@ struct Indirect {
 }
 
 fn wants_report(heap: u32) -> bool {
-    process::state(heap).is_some_and(|heap| heap.options().leaks)
+    view::options(heap).is_some_and(|options| options.leaks)
 }
 
 fn any_wants_report() -> bool {
-    process::handles().any(|handle| wants_report(handle.0 as u32))
+    view::handles().any(|handle| wants_report(handle.0 as u32))
 }
 
-/// Whether a sandbox may kill the process for a search. If so, this says it.
 fn has_blocks() -> bool {
     let totals = stats::totals();
     totals.small_bytes + totals.large_blocks != 0
 }
 
+/// Whether a sandbox may kill the process for a search. If so, this says it.
 fn is_forbidden() -> bool {
     let is_forbidden = !sandbox::allows(sandbox::SEARCH);
     if is_forbidden {

@@ -3,10 +3,10 @@
 
 use core::ops::Range;
 
-use super::Error;
-use crate::inspect::os::maps::{self, Backing, Pages};
-use crate::inspect::os::tasks;
-use crate::inspect::os::threads::{self, Pause, StillThread};
+use super::error::Error;
+use crate::os::maps::{self, Backing, Pages};
+use crate::os::tasks;
+use crate::os::threads::{self, Pause, StillThread};
 use crate::query;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{MappedVec, metadata};

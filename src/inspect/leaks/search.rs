@@ -3,11 +3,12 @@
 use core::ops::Range;
 
 use super::census::{Census, Occupant, Verdict};
-use super::{Error, roots};
-use crate::heap::process;
-use crate::inspect::os::maps::Pages;
-use crate::inspect::os::threads::{Pause, StillThread};
+use super::error::Error;
+use super::roots;
 use crate::inspect::stack::StackId;
+use crate::inspect::view;
+use crate::os::maps::Pages;
+use crate::os::threads::{Pause, StillThread};
 use crate::sys::{MappedVec, page_size, racy};
 
 const WORD: usize = size_of::<usize>();
@@ -18,7 +19,7 @@ const SPAN_BITS: u32 = 12;
 #[inline(never)]
 pub(super) fn run(me: StillThread) -> Result<Census, Error> {
     // With the locks held first, no thread is paused half-way through changing a heap's shape.
-    process::holding_all_locks(|| {
+    view::holding_all_locks(|| {
         let pause = Pause::begin();
         let mut census = Census::of_each_heap().ok_or(Error::OutOfMemory)?;
         let mut search = Search::new(&mut census.0).ok_or(Error::OutOfMemory)?;

@@ -3,30 +3,20 @@
 use core::ffi::CStr;
 use core::fmt::{self, Write};
 
-use super::format::{self, STARTED, Snapshot};
-use crate::inspect::os::file::{self, Descriptor};
-use crate::inspect::os::window::Window;
-use crate::inspect::os::{clock, identity, quiet, sandbox};
-use crate::inspect::startup;
-use crate::inspect::text::{self, Bytes};
+use super::format::{self, Snapshot};
+use super::origin::{self, ORIGIN, Path, STARTED, directory_of};
+use crate::log;
+use crate::os::bytes::Bytes;
+use crate::os::file::{self, Descriptor};
+use crate::os::window::Window;
+use crate::os::{identity, precautions};
+use crate::startup;
 use crate::sync::{AtomicBool, Relaxed};
-use crate::sys::{Errno, SetOnce};
+use crate::sys::Errno;
 
-const PATH_BYTES: usize = 1024;
 const BUFFER_BYTES: usize = 32 << 10;
 const TOO_LONG: Errno = Errno(libc::ENAMETOOLONG);
 
-type Path = Bytes<PATH_BYTES>;
-
-/// The process as it started, before it could change its directory or fork.
-#[derive(Clone, Copy)]
-struct Origin {
-    /// With a final slash, or empty if it is unknown.
-    directory: Path,
-    pid: u32,
-}
-
-static ORIGIN: SetOnce<Origin> = SetOnce::new();
 /// Whether writing has been kept from killing the program, which start-up does if `profile` is on.
 static IS_PROTECTED: AtomicBool = AtomicBool::new(false);
 
@@ -38,18 +28,8 @@ pub(super) fn template() -> Option<&'static [u8]> {
 /// A process that starts without a profile makes no system call for it.
 #[inline(never)]
 pub(super) fn start(is_on: bool) {
-    STARTED.store(clock::calendar(), Relaxed);
     IS_PROTECTED.store(is_on, Relaxed);
-    let mut directory = Path::new();
-    if is_on && let Some(path) = file::working_directory(&mut [0; PATH_BYTES / 4 * 3]) {
-        let _ = directory.push(path).and_then(|()| directory.push(b"/"));
-    }
-    ORIGIN.set(Origin { directory, pid: identity::process_id() });
-}
-
-/// What goes before a path to make it absolute, as far as that is known.
-pub(super) fn directory_of(path: &[u8]) -> &'static [u8] {
-    ORIGIN.get().filter(|_| !path.starts_with(b"/")).map_or(&[], |origin| origin.directory.get())
+    origin::remember(is_on);
 }
 
 fn terminated<'a>(path: &'a mut Path, suffix: fmt::Arguments) -> Result<&'a CStr, Errno> {
@@ -65,7 +45,7 @@ fn name() -> Result<Path, Errno> {
     identity::start();
     let (mut path, pid) = (Path::new(), identity::process_id());
     let absolute = path.push(directory_of(template));
-    absolute.and_then(|()| text::expand(&mut path, template, pid)).map_err(|_| TOO_LONG)?;
+    absolute.and_then(|()| log::expand(&mut path, template, pid)).map_err(|_| TOO_LONG)?;
     if pid != origin.pid && !template.windows(2).any(|pair| pair == b"%p") {
         write!(path, ".{pid}").map_err(|_| TOO_LONG)?;
     }
@@ -75,7 +55,7 @@ fn name() -> Result<Path, Errno> {
     let found = Descriptor::open(plain, libc::O_PATH | libc::O_NOFOLLOW);
     match found.map(|found| (found.is_regular(), found.close()).0) {
         Ok(false) => return Err(Errno(libc::EEXIST)),
-        Ok(true) if is_of_later_copy(plain) == Some(true) => {
+        Ok(true) if is_of_later_instance(plain) == Some(true) => {
             path.push(b".1").map_err(|_| TOO_LONG)?;
         }
         _ => {}
@@ -85,7 +65,7 @@ fn name() -> Result<Path, Errno> {
 
 /// A Rust program that has this crate, and runs with the library preloaded, has two allocators.
 /// Its own starts later and has most of the blocks, so that one keeps the name.
-fn is_of_later_copy(path: &CStr) -> Option<bool> {
+fn is_of_later_instance(path: &CStr) -> Option<bool> {
     let (mut ours, mut theirs) = (Bytes::<64>::new(), [0; 64]);
     format::write_start(&mut ours).ok()?;
     file::read_start(path, &mut theirs).ok()?;
@@ -95,10 +75,7 @@ fn is_of_later_copy(path: &CStr) -> Option<bool> {
 
 pub(super) fn save(snapshot: fn() -> Result<Snapshot, Errno>) -> Result<(), Errno> {
     if template().is_some() && !IS_PROTECTED.swap(true, Relaxed) {
-        if sandbox::may_be_filtered() {
-            sandbox::try_out();
-        }
-        quiet::enable();
+        precautions::before_system_calls();
     }
     let mut path = name()?;
     let (snapshot, mut draft) = (snapshot()?, path);

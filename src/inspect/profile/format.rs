@@ -2,12 +2,13 @@
 
 use core::fmt::{self, Write};
 
-use super::file;
-use super::ledger::Site;
-use crate::inspect::os::{clock, identity};
+use super::origin::{self, STARTED};
+use super::samples::Site;
 use crate::inspect::stack::{self, KnownModule, ModuleSet, StackId};
-use crate::inspect::text::Escaped;
-use crate::sync::{AtomicU64, Relaxed};
+use crate::loader::module;
+use crate::log::Escaped;
+use crate::os::{clock, identity};
+use crate::sync::Relaxed;
 use crate::sys::MappedVec;
 
 /// Six amounts, and for each frame a module's number and an offset, each after its separator.
@@ -15,9 +16,6 @@ const LINE_BYTES: usize = 6 * 21 + stack::MAX_DEPTH * (6 + 17);
 
 const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
 const FNV_PRIME: u64 = 0x100_0000_01b3;
-
-/// When this copy of the allocator started, in nanoseconds since the Unix epoch.
-pub(super) static STARTED: AtomicU64 = AtomicU64::new(0);
 
 /// The profile at one moment.
 pub(super) struct Snapshot {
@@ -53,7 +51,7 @@ impl Snapshot {
         let out = &mut Summed { out, checksum: FNV_BASIS };
         write_start(out)?;
         writeln!(out, "{started}\ntime {time}\ninterval {interval}\nlost {lost}")?;
-        writeln!(out, "program \"{}\"", Escaped(stack::module::executable()))?;
+        writeln!(out, "program \"{}\"", Escaped(module::executable()))?;
         let mut modules = ModuleSet::new();
         let locations = sites.iter().flat_map(|(stack, _)| stack::locations(*stack));
         locations.filter_map(|location| location.module).for_each(|module| modules.insert(module));
@@ -67,7 +65,7 @@ fn write_module(out: &mut dyn Write, module: &KnownModule) -> fmt::Result {
     let none = if module.build_id.is_empty() { "-" } else { "" };
     write!(out, "module {} {} {none}", module.id.number(), module.seen.0)?;
     module.build_id.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
-    let directory = file::directory_of(module.path);
+    let directory = origin::directory_of(module.path);
     writeln!(out, " \"{}{}\"", Escaped(directory), Escaped(module.path))
 }
 

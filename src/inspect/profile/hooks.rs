@@ -4,13 +4,16 @@
 
 use core::fmt::Write;
 
-use super::ledger::{Sample, Samples};
+use super::error::Error;
+use super::format::Snapshot;
+use super::samples::{Sample, Samples};
 use super::turn::Turn;
-use super::{Error, file, format::Snapshot, sampling};
-use crate::heap::{self, Handle};
-use crate::inspect::os::signal;
-use crate::inspect::text::{Escaped, Message};
-use crate::inspect::{stack, startup};
+use super::{file, sampling};
+use crate::inspect::stack;
+use crate::inspect::view::{Event, Handle};
+use crate::log::{Escaped, Message};
+use crate::os::signal;
+use crate::startup;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::{Errno, Lock};
 
@@ -20,7 +23,7 @@ const LEAST_GROWTH: u64 = 8 << 20;
 static RECORDING: Turn = Turn::new();
 static SAVING: Turn = Turn::new();
 /// Only ever tried, with `RECORDING`. That fails if this thread was interrupted while using it.
-static STATE: Lock<State> = Lock::new(State { ledger: Samples::new(), saved_peak: 0 });
+static STATE: Lock<State> = Lock::new(State { samples: Samples::new(), saved_peak: 0 });
 
 /// The longest mean interval of any sample, or zero before the first.
 static INTERVAL: AtomicUsize = AtomicUsize::new(0);
@@ -28,7 +31,7 @@ static INTERVAL: AtomicUsize = AtomicUsize::new(0);
 static LOST: AtomicU64 = AtomicU64::new(0);
 /// A signal asked for a file while its thread was inside the profiler.
 static SAVE_IS_WAITING: AtomicBool = AtomicBool::new(false);
-/// The ledger is still the parent's. Most children call `exec` before they need their own.
+/// The samples is still the parent's. Most children call `exec` before they need their own.
 static IS_INHERITED: AtomicBool = AtomicBool::new(false);
 static IS_HELD_FOR_FORK: AtomicBool = AtomicBool::new(false);
 /// The last file has been written. Another could be cut off by the end of the process.
@@ -36,7 +39,7 @@ static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
 
 struct State {
-    ledger: Samples,
+    samples: Samples,
     /// The peak when its growth last led to a file.
     saved_peak: u64,
 }
@@ -46,8 +49,8 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
     let mut state = STATE.try_lock()?;
     if IS_INHERITED.load(Relaxed) {
         IS_INHERITED.store(false, Relaxed);
-        state.ledger.restart();
-        state.saved_peak = state.ledger.peak_bytes();
+        state.samples.restart();
+        state.saved_peak = state.samples.peak_bytes();
     }
     work(&mut state)
 }
@@ -65,18 +68,18 @@ fn record(change: &dyn Fn(&mut State) -> Option<bool>) {
 
 /// A block was sampled, in a heap whose mean interval is `mean`.
 #[cold]
-pub(crate) fn sampled(event: &heap::Event, mean: usize) {
+pub(crate) fn sampled(event: &Event, mean: usize) {
     let stack = stack::intern(event.call.caller, stack::MAX_DEPTH as u8);
     let weight = sampling::weight(event.size, mean);
     let sample = Sample { stack, heap: event.heap.0 as u32, weight };
     let percent = startup::process().map_or(0, |options| u64::from(options.profile_growth));
     INTERVAL.fetch_max(mean, Relaxed);
-    record(&|State { ledger, saved_peak }| {
-        ledger.add(event.address, sample)?;
+    record(&|State { samples, saved_peak }| {
+        samples.add(event.address, sample)?;
         let step = (*saved_peak / 100).saturating_mul(percent).max(LEAST_GROWTH);
-        let has_grown = percent != 0 && ledger.peak_bytes() - *saved_peak >= step;
+        let has_grown = percent != 0 && samples.peak_bytes() - *saved_peak >= step;
         if has_grown {
-            *saved_peak = ledger.peak_bytes();
+            *saved_peak = samples.peak_bytes();
         }
         Some(has_grown)
     });
@@ -86,7 +89,7 @@ pub(crate) fn sampled(event: &heap::Event, mean: usize) {
 #[cold]
 pub(crate) fn released(address: usize) {
     record(&|state| {
-        state.ledger.release(address);
+        state.samples.release(address);
         Some(false)
     });
 }
@@ -95,14 +98,14 @@ pub(crate) fn released(address: usize) {
 pub(crate) fn heap_cleared(heap: Handle) {
     if INTERVAL.load(Relaxed) != 0 {
         record(&|state| {
-            state.ledger.release_heap(heap.0 as u32);
+            state.samples.release_heap(heap.0 as u32);
             Some(false)
         });
     }
 }
 
 pub(super) fn snapshot() -> Result<Snapshot, Errno> {
-    let sites = with_state(|state| Some(state.ledger.sites())).ok_or(Errno(libc::EBUSY))?;
+    let sites = with_state(|state| Some(state.samples.sites())).ok_or(Errno(libc::EBUSY))?;
     let interval = match INTERVAL.load(Relaxed) {
         0 => startup::process().map_or(1, |options| options.profile_interval),
         interval => interval,

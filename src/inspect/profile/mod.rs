@@ -19,10 +19,12 @@
 //! }
 //! ```
 
+mod error;
 mod file;
 mod format;
 pub(super) mod hooks;
-mod ledger;
+mod origin;
+mod samples;
 mod sampling;
 mod table;
 #[cfg(test)]
@@ -31,10 +33,9 @@ mod turn;
 
 use core::fmt;
 
+pub use error::Error;
 pub(crate) use hooks::{heap_cleared, released, sampled};
 pub(crate) use sampling::next_interval;
-
-use crate::sys::Errno;
 
 /// Writes the profile as it is now. No lock is held meanwhile, so `out` may allocate or wait.
 ///
@@ -55,30 +56,3 @@ pub fn save() -> Result<(), Error> {
     hooks::save_if_waiting();
     result
 }
-
-/// Why the profile's file was not written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Error(Errno);
-
-impl Error {
-    /// The value for `errno`: `EINVAL` if `profile_file` is empty, `EEXIST` if it names something
-    /// other than a regular file, or what the system gave.
-    pub fn raw_os_error(self) -> i32 {
-        self.0.0
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reason = match self.0.0 {
-            libc::EINVAL if file::template().is_none() => "profile_file is empty",
-            libc::EEXIST => "it is not a regular file",
-            libc::EBUSY => "a signal handler interrupted the profiler",
-            libc::ENOMEM => "out of memory",
-            _ => self.0.reason(),
-        };
-        write!(f, "can't write the profile: {reason} (errno {})", self.0.0)
-    }
-}
-
-impl core::error::Error for Error {}

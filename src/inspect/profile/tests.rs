@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::vec::Vec;
 
-use super::ledger::{Sample, Samples};
+use super::samples::{Sample, Samples};
 use super::sampling::{Amount, ONE_BLOCK, next_interval, weight};
 use super::turn::Turn;
 use crate::inspect::stack::StackId;
@@ -82,27 +82,27 @@ fn a_site_of_64_mib_is_estimated_without_bias_and_within_three_standard_errors()
 }
 
 #[test]
-fn the_ledger_agrees_with_a_plain_model() {
+fn the_samples_agree_with_a_plain_model() {
     const STACKS: usize = 300;
-    let (mut ledger, random) = (Samples::new(), seeded(1));
-    let mut samples = BTreeMap::<usize, Sample>::new();
+    let (mut samples, random) = (Samples::new(), seeded(1));
+    let mut model = BTreeMap::<usize, Sample>::new();
     let [mut live, mut peak, mut allocated] = [[0u64; STACKS]; 3];
     for step in 1..=20_000 {
         let address = 16 * (1 + random.below(2000));
         let (heap, mut gone) = (random.below(4) as u32, Vec::new());
-        gone.extend(samples.remove(&address));
+        gone.extend(model.remove(&address));
         let mut added = None;
         if random.below(1000) == 0 {
-            ledger.release(address);
-            ledger.release_heap(heap);
-            samples.retain(|_, old| old.heap != heap || (gone.push(*old), false).1);
+            samples.release(address);
+            samples.release_heap(heap);
+            model.retain(|_, old| old.heap != heap || (gone.push(*old), false).1);
         } else if random.below(3) == 0 {
-            assert_eq!(ledger.release(address).is_some(), !gone.is_empty());
+            assert_eq!(samples.release(address).is_some(), !gone.is_empty());
         } else {
             let stack = StackId(random.below(STACKS) as u32);
             let sample = Sample { stack, heap, weight: weight(random.below(999), 1) };
-            ledger.add(address, sample).unwrap();
-            samples.insert(address, sample);
+            samples.add(address, sample).unwrap();
+            model.insert(address, sample);
             added = Some(sample);
         }
         gone.iter().for_each(|old| live[old.stack.0 as usize] -= old.weight.bytes);
@@ -114,12 +114,12 @@ fn the_ledger_agrees_with_a_plain_model() {
             }
         }
         if step == 15_000 {
-            ledger.restart();
+            samples.restart();
             (peak, allocated) = (live, live);
         }
         if step % 500 == 0 {
             let mut found = [[0; STACKS]; 3];
-            for (stack, site) in ledger.sites().unwrap().iter() {
+            for (stack, site) in samples.sites().unwrap().iter() {
                 for (column, amount) in found.iter_mut().zip([site.live, site.peak, site.allocated])
                 {
                     column[stack.0 as usize] = amount.bytes;

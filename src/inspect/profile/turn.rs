@@ -4,7 +4,7 @@
 //! whose handlers may wait for other threads. So the lock's word names its holder, who may take it
 //! again, and other threads give up on a holder that doesn't move. Only the profile suffers.
 
-use crate::inspect::os::clock;
+use crate::os::clock;
 use crate::sync::{Acquire, AtomicBool, AtomicUsize, Relaxed, Release};
 use crate::sys::process;
 

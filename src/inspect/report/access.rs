@@ -3,15 +3,14 @@
 use core::fmt::Write;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::words::{Origin, Report};
-use super::{COUNT, LIMIT, UNWOUND_DEPTH, limit, null};
+use super::limit::{self, COUNT, LIMIT};
+use super::words::{Origin, Report, UNWOUND_DEPTH};
+use super::{last_message, null, segv};
 use crate::fault::{Fault, FaultKind};
-use crate::heap::{HeapState, Name, process};
-use crate::inspect::os::context::Context;
-use crate::inspect::os::identity::{self, Time};
-use crate::inspect::os::{abort, signal};
-use crate::inspect::stack;
-use crate::inspect::text::Message;
+use crate::inspect::{stack, view};
+use crate::log::Message;
+use crate::os::context::Context;
+use crate::os::identity::{self, Time};
 
 /// A hash of the last access that was explained.
 static LAST: AtomicUsize = AtomicUsize::new(0);
@@ -28,11 +27,7 @@ struct BadAccess {
 pub(crate) fn install_segv_handler(is_asked_for: bool) {
     let watcher = |address, context| {
         let origin = null::origin(address, context);
-        let found =
-            process::get().and_then(|process| process.bad_access(origin.unwrap_or(address)));
-        if let Some((fault, heap)) = found {
-            let name = heap.map_or(Name::EMPTY, HeapState::name_if_unlocked);
-            let depth = heap.or(process::state(0)).map_or(0, HeapState::stack_depth);
+        if let Some((fault, name, depth)) = view::bad_access(origin.unwrap_or(address)) {
             explain(
                 &fault,
                 BadAccess { context, gave_null: origin.is_some() },
@@ -41,7 +36,7 @@ pub(crate) fn install_segv_handler(is_asked_for: bool) {
             );
         }
     };
-    signal::watch_segv(watcher, is_asked_for);
+    segv::watch_segv(watcher, is_asked_for);
 }
 
 /// Reports an access, from the handler of `SIGSEGV`.
@@ -74,6 +69,6 @@ fn explain(fault: &Fault, access: BadAccess, heap_name: &str, stack_depth: u8) {
         let frames = frames.get(..len).unwrap_or_default();
         let report = Report { fault, heap_name, origin, frames, withheld, time: Time::now() };
         let _ = write!(Message::new(), "{report}");
-        abort::leave_message(&report);
+        last_message::leave_message(&report);
     });
 }

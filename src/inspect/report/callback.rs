@@ -1,6 +1,6 @@
 //! The program's own fault callback.
 
-use super::FaultKind;
+use crate::fault::FaultKind;
 use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 use crate::sys::process;
 

@@ -2,9 +2,10 @@
 
 use core::fmt::{self, Display, Formatter, Write};
 
-use crate::inspect::os::identity::Time;
-use crate::inspect::stack::{KnownModule, Location, ModuleSet, module};
-use crate::inspect::text::Escaped;
+use crate::inspect::stack::{KnownModule, Location, ModuleSet};
+use crate::loader::module;
+use crate::log::Escaped;
+use crate::os::identity::Time;
 
 /// One line for each frame.
 pub(crate) fn write_frames(

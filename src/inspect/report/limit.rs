@@ -1,11 +1,15 @@
 //! Keeps a program that goes on after faults from flooding its log.
 
-use crate::inspect::startup;
 use crate::options::Options;
+use crate::startup;
 use crate::sync::{AtomicU64, Relaxed};
 
 pub(super) const WINDOW_SECONDS: u64 = 10;
 pub(super) const REPORTS_PER_WINDOW: u64 = Options::DEFAULT.report_limit as u64;
+
+/// The faults so far, whether or not they were reported.
+pub(super) static COUNT: AtomicU64 = AtomicU64::new(0);
+pub(super) static LIMIT: Limit = Limit::new();
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {

@@ -1,11 +1,15 @@
-//! Fault reports: the one exit for every misuse that the heap detects.
+//! Fault reports. `Process::raise` in the heap calls [`write`] for each fault, which takes its text from `words`.
 
 mod access;
 #[expect(unsafe_code, reason = "keeps a function pointer in an atomic")]
 mod callback;
 mod frames;
+#[expect(unsafe_code, reason = "replaces a variable of glibc's")]
+mod last_message;
 mod limit;
 mod null;
+#[expect(unsafe_code, reason = "handles a signal")]
+pub(crate) mod segv;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -15,34 +19,29 @@ use core::fmt::Write;
 pub(crate) use access::install_segv_handler;
 pub use callback::{FaultReport, set_fault_callback};
 pub(crate) use frames::{Footer, write_frames};
-use words::{Origin, Report};
+use limit::{COUNT, LIMIT};
+use words::{Origin, Report, UNWOUND_DEPTH};
 
 use crate::call::Call;
-use crate::fault::{Detail, Fault, FaultKind};
-use crate::inspect::os::identity::{self, Time};
-use crate::inspect::os::{abort, signal};
+use crate::fault::Fault;
 use crate::inspect::stack;
-use crate::inspect::text::{self, Message};
+use crate::log::Message;
 use crate::options::OnFault;
-use crate::sync::{AtomicU64, Relaxed};
+use crate::os::identity::{self, Time};
+use crate::os::signal;
+use crate::sync::Relaxed;
 use crate::sys::keeping_errno;
-
-/// The frames shown when the first ones are likely to be wrappers, as in Rust.
-const UNWOUND_DEPTH: usize = 12;
-
-static COUNT: AtomicU64 = AtomicU64::new(0);
-static LIMIT: limit::Limit = limit::Limit::new();
 
 /// The faults detected in this process so far, in every heap, whether or not a report was written.
 pub fn fault_count() -> u64 {
     COUNT.load(Relaxed)
 }
 
-/// Counts, reports, calls back and, unless `on_fault` says otherwise, aborts. The caller holds no
+/// Counts a fault, writes its report and calls the program's callback. The caller holds no
 /// lock. `heap_name` is empty if no heap is involved.
 #[cold]
 #[inline(never)]
-pub(crate) fn raise(
+pub(crate) fn write(
     fault: &Fault,
     call: Call,
     heap_name: &str,
@@ -52,7 +51,7 @@ pub(crate) fn raise(
     COUNT.fetch_add(1, Relaxed);
     keeping_errno(|| {
         let mut frames = [0; stack::MAX_DEPTH];
-        let least = if stack::is_return_address(call.caller) { 1 } else { UNWOUND_DEPTH };
+        let least = if call.return_address().is_some() { 1 } else { UNWOUND_DEPTH };
         let frames = capture(call.caller, usize::from(stack_depth).max(least), &mut frames);
         let verdict = match on_fault {
             OnFault::Abort => limit::Verdict::Write { withheld: 0 },
@@ -69,7 +68,7 @@ pub(crate) fn raise(
                 };
                 drop(message);
                 if on_fault == OnFault::Abort {
-                    abort::leave_message(&report);
+                    last_message::leave_message(&report);
                 }
                 Ok(())
             }
@@ -91,9 +90,6 @@ pub(crate) fn raise(
             caller: frames.first().copied(),
         });
     });
-    if on_fault == OnFault::Abort {
-        abort::abort();
-    }
 }
 
 fn capture(caller: usize, depth: usize, frames: &mut [usize; stack::MAX_DEPTH]) -> &[usize] {
@@ -101,17 +97,15 @@ fn capture(caller: usize, depth: usize, frames: &mut [usize; stack::MAX_DEPTH]) 
     frames.get(..len).unwrap_or_default()
 }
 
-/// Gives the child its own pid, log and count.
+/// Gives the child its own count.
 pub(crate) fn after_fork_in_child() {
-    identity::after_fork_in_child();
-    text::after_fork_in_child();
     callback::after_fork_in_child();
     COUNT.store(0, Relaxed);
     LIMIT.reset();
 }
 
-/// Leaves no handler or descriptor behind when this code is unloaded.
+/// Leaves no handler behind when this code is unloaded.
 pub(crate) fn before_unload() {
+    segv::remove();
     signal::remove_handlers();
-    text::close_log();
 }

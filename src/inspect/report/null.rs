@@ -6,8 +6,8 @@
 
 use core::ops::RangeInclusive;
 
-use crate::inspect::os::context::Context;
-use crate::inspect::os::probe;
+use crate::os::context::Context;
+use crate::os::probe;
 
 /// Nothing is mapped this close to zero, on either side.
 const NEAR: usize = 64 << 10;

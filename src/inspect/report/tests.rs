@@ -4,6 +4,8 @@ use std::string::{String, ToString};
 use super::limit::{Limit, REPORTS_PER_WINDOW, Verdict, WINDOW_SECONDS};
 use super::*;
 use crate::call::Function;
+use crate::fault::{Detail, FaultKind};
+use crate::sync::AtomicU64;
 
 fn text(fault: &Fault, heap_name: &str) -> String {
     let origin = Origin::Call(Function::Free);
@@ -75,7 +77,7 @@ fn a_fault_inside_the_callback_is_counted_but_does_not_recurse() {
     static CALLS: AtomicU64 = AtomicU64::new(0);
     fn provoke() {
         let fault = Fault::new(FaultKind::Overflow, 0x77, Detail::None);
-        raise(
+        write(
             &fault,
             Call { function: Function::Check, caller: 0 },
             "callback test",

@@ -3,11 +3,14 @@
 use core::fmt::{self, Display, Formatter};
 
 use super::frames::{Footer, write_frames};
-use super::{Detail, Fault, FaultKind};
 use crate::call::Function;
-use crate::inspect::os::identity::{self, Time};
+use crate::fault::{Detail, Fault, FaultKind};
 use crate::inspect::stack::{self, Location};
-use crate::inspect::text::{Escaped, Plural};
+use crate::log::{Escaped, Plural};
+use crate::os::identity::{self, Time};
+
+/// The frames shown when the first ones are likely to be wrappers, as in Rust.
+pub(super) const UNWOUND_DEPTH: usize = 12;
 
 /// How a fault came to light.
 #[derive(Clone, Copy)]
@@ -100,7 +103,7 @@ impl Display for Report<'_> {
                 footer.add(stack::locations(id));
             }
         }
-        crate::inspect::program::write_command(f)?;
+        crate::startup::program::write_command(f)?;
         if self.withheld != 0 {
             writeln!(
                 f,

@@ -11,8 +11,9 @@ use core::slice::from_raw_parts;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
+use super::frame::{GOLDEN, MAX_DEPTH};
 use super::known::{KnownModule, ModuleId};
-use super::{Location, MAX_DEPTH};
+use super::location::Location;
 pub(crate) use crate::fault::StackId;
 use crate::sys::{map_metadata, unmap_metadata};
 
@@ -97,8 +98,7 @@ pub(crate) fn mark(id: StackId) -> Option<&'static AtomicU32> {
 /// The id of `frames`, or none if they are empty or there is no room.
 #[inline]
 pub(super) fn store(frames: &[usize]) -> StackId {
-    let mix =
-        |hash: usize, frame: &usize| (hash.rotate_left(23) ^ frame).wrapping_mul(super::GOLDEN);
+    let mix = |hash: usize, frame: &usize| (hash.rotate_left(23) ^ frame).wrapping_mul(GOLDEN);
     let bucket = &BUCKETS[frames.iter().fold(0, mix) >> (usize::BITS - BUCKET_BITS)];
     find(bucket.load(Acquire), frames).unwrap_or_else(|| insert(bucket, frames))
 }

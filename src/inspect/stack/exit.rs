@@ -3,9 +3,11 @@
 //! The frames of libc and of the destructors lie where the program's finished calls were, and their
 //! gaps keep those calls' values.
 
-use super::{Frame, Location, unwind};
-use crate::inspect::os::probe;
-use crate::inspect::os::threads::{Saved, StillThread};
+use super::frame::Frame;
+use super::location::Location;
+use super::unwind;
+use crate::os::probe;
+use crate::os::threads::{Saved, StillThread};
 
 const WORD: usize = size_of::<usize>();
 /// `exit` only calls a function that runs the handlers.

@@ -7,8 +7,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicUsize};
 
-use super::module::{self, Module};
-use crate::inspect::os::identity::Time;
+use crate::loader::module::{self, Module};
+use crate::os::identity::Time;
 use crate::sys::SetOnce;
 
 const MOST_MODULES: usize = 2048;
@@ -64,7 +64,6 @@ pub(crate) struct KnownModule {
 /// Notes what can't be found out later.
 pub(crate) fn start() {
     STARTED.set(Time::now());
-    module::remember_executable();
 }
 
 fn all() -> impl Iterator<Item = &'static KnownModule> {

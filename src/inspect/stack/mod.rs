@@ -7,12 +7,10 @@
 
 mod depot;
 pub(crate) mod exit;
+mod frame;
 mod known;
-pub(crate) mod loader;
-pub(crate) mod module;
-pub(super) mod public;
+mod location;
 mod spare;
-pub(crate) mod symbol;
 #[cfg(test)]
 mod tests;
 
@@ -26,9 +24,9 @@ mod unwind {
         0
     }
 
-    pub(super) fn walk(_visit: impl FnMut(super::Frame) -> bool) {}
+    pub(super) fn walk(_visit: impl FnMut(super::frame::Frame) -> bool) {}
 
-    pub(super) fn walk_from(_: super::Registers, _visit: impl FnMut(super::Frame) -> bool) {}
+    pub(super) fn walk_from(_: super::Registers, _visit: impl FnMut(super::frame::Frame) -> bool) {}
 
     /// # Safety
     /// Nothing is needed, since this stays on the caller's stack.
@@ -42,66 +40,17 @@ mod unwind {
 }
 
 pub(crate) use depot::{StackId, frames, locations, mark};
+pub(crate) use frame::MAX_DEPTH;
 pub(crate) use known::{KnownModule, ModuleSet, start};
+pub(crate) use location::Location;
 pub(crate) use spare::on_spare_stack;
 
-use crate::inspect::os::context::Registers;
-
-use crate::sys::process::BOUNDARY;
+use crate::call::{BOUNDARY, is_return_address};
+use crate::os::context::Registers;
 pub(crate) use crate::sys::process::boundary;
-
-/// The most frames that a stack can have.
-pub(crate) const MAX_DEPTH: usize = 64;
 
 /// The most frames that can lie between `capture` and the program's own.
 const MAX_OWN_FRAMES: usize = 64;
-
-/// 2^64 over the golden ratio, which spreads addresses over the top bits of a product.
-const GOLDEN: usize = 0x9e37_79b9_7f4a_7c15;
-
-/// A function that has not returned yet.
-#[derive(Clone, Copy)]
-struct Frame {
-    /// Where it goes on. For a function that a signal interrupted, that address plus one, so that
-    /// "less one" is inside the right instruction for every frame.
-    return_address: usize,
-    stack_pointer: usize,
-}
-
-/// A frame as it is shown.
-#[derive(Clone, Copy)]
-pub(crate) struct Location {
-    /// The return address less one, which is inside the call.
-    pub(crate) instruction: usize,
-    /// It has the path and the build id, and may have been unloaded since.
-    pub(crate) module: Option<&'static KnownModule>,
-}
-
-impl Location {
-    /// The location of a return address that is on a stack now.
-    pub(crate) fn of(return_address: usize) -> Self {
-        let instruction = return_address.wrapping_sub(1);
-        Self { instruction, module: KnownModule::around(instruction) }
-    }
-
-    /// The address in the module's file, as `addr2line` takes it, or with no module, in memory.
-    pub(crate) fn offset(self) -> usize {
-        self.instruction.wrapping_sub(self.module.map_or(0, |module| module.bias))
-    }
-
-    /// Shows `visit` the exported function around the instruction, and how far into that it is.
-    /// An unloaded module has none.
-    pub(crate) fn with_symbol<T>(self, mut visit: impl FnMut(&[u8], usize) -> T) -> Option<T> {
-        self.module?.while_loaded(|module| {
-            let (name, into) = symbol::Dynamic::of(module).function_at(self.instruction)?;
-            Some(visit(name, into))
-        })
-    }
-}
-
-pub(crate) fn is_return_address(caller: usize) -> bool {
-    caller != 0 && caller & BOUNDARY == 0
-}
 
 /// Fills `out` with return addresses, innermost first, and returns how many there are.
 ///

@@ -2,7 +2,7 @@
 //! Rust's `std`, and the kernel's frame takes almost half of that.
 
 use super::unwind;
-use crate::inspect::os::signal;
+use crate::os::signal;
 use crate::sys::memory::{self, Access};
 
 /// A multiple of every page size, and many times what an unoptimised report takes.

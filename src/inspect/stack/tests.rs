@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::vec::Vec;
 
 use super::*;
+use crate::loader::module;
 
 fn ours(caller: usize) -> Vec<usize> {
     let mut frames = [0; MAX_DEPTH];
@@ -131,7 +132,7 @@ fn the_search_for_older_libcs_finds_the_same_modules() {
 
 #[test]
 fn probing_tells_readable_pages_from_others() {
-    use crate::inspect::os::probe::is_readable;
+    use crate::os::probe::is_readable;
     use crate::sys::memory::{Access, map};
     assert!(is_readable(map(4096, Access::ReadWrite).unwrap() + 1));
     assert!(!is_readable(map(4096, Access::None).unwrap()));

@@ -2,13 +2,15 @@
 
 use core::fmt::{self, Write};
 
-use super::write::{for_each_heap, rows};
-use super::{ClassKind, Format, Stats};
-use crate::inspect::text::Message;
+use super::figures::{ClassKind, Format, Stats};
+use super::write::{for_each_heap, rows, write};
+use crate::inspect::view;
+use crate::log::Message;
 
 /// Writes the table of all heaps to the log, for `malloc_stats`.
-pub fn log_stats() {
-    let _ = super::write(&mut Message::new(), Format::Text);
+pub(crate) fn log_stats() {
+    view::start();
+    let _ = write(&mut Message::new(), Format::Text, |_| true);
 }
 
 /// Figures in glibc's terms, where a heap is the small blocks and the large ones are "mmap".
@@ -43,7 +45,7 @@ impl Summary {
 ///
 /// # Errors
 /// Those of `out`, which runs with no lock held.
-pub fn write_malloc_info(out: &mut dyn Write) -> fmt::Result {
+pub(crate) fn write_malloc_info(out: &mut dyn Write) -> fmt::Result {
     writeln!(out, r#"<malloc version="1">"#)?;
     let (mut all, mut number) = (Summary::default(), 0);
     for_each_heap(|handle, _| {

@@ -3,13 +3,13 @@
 use core::cmp::Reverse;
 use core::fmt::{self, Write};
 
-use super::Format;
+use super::figures::Format;
 use super::write::{self, for_each_heap};
-use crate::heap::{Handle, process};
-use crate::inspect::os::identity;
 use crate::inspect::report;
 use crate::inspect::stack::{self, StackId};
-use crate::inspect::text::{Escaped, Message, Plural};
+use crate::inspect::view::{self, Handle};
+use crate::log::{Escaped, Message, Plural};
+use crate::os::identity;
 use crate::sys::MappedVec;
 
 /// The groups of live blocks that are told apart, and those that are shown, for each heap.
@@ -18,9 +18,9 @@ const GROUPS_SHOWN: usize = 50;
 
 /// `stats=on` in the default heap covers all heaps.
 pub(in crate::inspect) fn exiting(may_wait: bool) {
-    let asks = |id| process::state(id).is_some_and(|heap| heap.options().stats);
+    let asks = |id| view::options(id).is_some_and(|options| options.stats);
     let wanted = |handle: Handle| asks(0) || asks(handle.0 as u32);
-    if may_wait && process::handles().any(wanted) {
+    if may_wait && view::handles().any(wanted) {
         let _ = write::write(&mut Message::new(), Format::Text, wanted);
     }
 }
@@ -60,19 +60,16 @@ impl fmt::Display for Group {
 fn group(handle: Handle, table: &mut [Group]) -> Group {
     let mut rest = Group::EMPTY;
     table.fill(Group::EMPTY);
-    if let Some(heap) = process::enter(handle) {
-        heap.for_each_block(|block| {
-            let stack = block.history.allocated_at;
-            let size = if stack == StackId::NONE { block.size } else { 0 };
-            let hash = (size ^ (stack.0 as usize) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
-            let mut nearby = (0..16).filter_map(|step| (hash + step).checked_rem(table.len()));
-            let fits =
-                |group: &Group| group.blocks == 0 || (group.stack, group.size) == (stack, size);
-            let group = nearby.find(|&at| fits(&table[at])).map_or(&mut rest, |at| &mut table[at]);
-            (group.stack, group.size) = (stack, size);
-            group.add(1, block.size);
-        });
-    }
+    view::for_each_block(handle, |block| {
+        let stack = block.history.allocated_at;
+        let size = if stack == StackId::NONE { block.size } else { 0 };
+        let hash = (size ^ (stack.0 as usize) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+        let mut nearby = (0..16).filter_map(|step| (hash + step).checked_rem(table.len()));
+        let fits = |group: &Group| group.blocks == 0 || (group.stack, group.size) == (stack, size);
+        let group = nearby.find(|&at| fits(&table[at])).map_or(&mut rest, |at| &mut table[at]);
+        (group.stack, group.size) = (stack, size);
+        group.add(1, block.size);
+    });
     table.sort_unstable_by_key(|group| Reverse((group.bytes, group.blocks)));
     rest
 }

@@ -2,11 +2,10 @@
 
 use core::fmt::{self, Write};
 
-use super::{ClassKind, ClassStats, Format, Stats, gather};
-use crate::heap::{Handle, HeapState, process};
-use crate::inspect::os::identity;
-use crate::inspect::text::{Escaped, Plural};
-use crate::sys::{self, guard};
+use super::figures::{ClassKind, ClassStats, Format, Stats};
+use crate::inspect::view::{self, Handle, gather};
+use crate::log::{Escaped, Plural};
+use crate::os::identity;
 
 /// It changes only if a field is removed or changes its meaning.
 const JSON_VERSION: u32 = 1;
@@ -57,8 +56,8 @@ impl ClassKind {
 
 /// Visits each heap with its name, with no lock held, until `visit` fails.
 pub(super) fn for_each_heap(mut visit: impl FnMut(Handle, &str) -> fmt::Result) -> fmt::Result {
-    let name = |handle| Some((handle, process::enter(handle)?.name()));
-    process::handles().filter_map(name).try_for_each(|(handle, name)| visit(handle, name.as_str()))
+    let name = |handle| Some((handle, view::name_if_exists(handle)?));
+    view::handles().filter_map(name).try_for_each(|(handle, name)| visit(handle, name.as_str()))
 }
 
 /// Writes the heaps that `wanted` accepts, and then what belongs to the process.
@@ -81,8 +80,7 @@ pub(super) fn write(
             json(out, handle, name)
         }
     })?;
-    let spare = process::state(0).map_or(0, HeapState::stock_bytes);
-    let (metadata, skipped) = (sys::metadata_bytes(), guard::skipped());
+    let (metadata, spare, skipped) = gather::of_process();
     match format {
         Format::Text => writeln!(
             out,

@@ -3,7 +3,7 @@
 //! Asking libc takes as long as all the rest of recording an event. So where the processor has a
 //! cheap counter, we ask only every few dozen microseconds and count from there.
 
-use crate::inspect::os::clock::{monotonic, ticks};
+use crate::os::clock::{monotonic, ticks};
 use crate::sync::{AtomicU64, Relaxed};
 
 /// The longest that the counter is trusted, which bounds the error if processors disagree.

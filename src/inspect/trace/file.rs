@@ -5,11 +5,11 @@ use core::fmt::Write;
 use super::format::{self, HEADER_BYTES, PREFIX_BYTES};
 use super::lane::BUFFER_BYTES;
 use super::path::{self, Path};
-use crate::inspect::os::file::Descriptor;
-use crate::inspect::os::window::Window;
-use crate::inspect::os::{clock, identity, probe, sandbox};
 use crate::inspect::stack::{self, KnownModule, Location, StackId};
-use crate::inspect::text::{Escaped, Message};
+use crate::log::{Escaped, Message};
+use crate::os::file::Descriptor;
+use crate::os::window::Window;
+use crate::os::{clock, identity, probe, sandbox};
 use crate::sys::{Errno, MappedVec};
 
 static ZEROS: [u8; 1024] = [0; 1024];

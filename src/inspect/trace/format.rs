@@ -1,12 +1,11 @@
 //! The records of `docs/trace-format.md`.
 
-use super::Event;
+use super::event::Event;
 use crate::HeapId;
 use crate::call::Function;
-use crate::heap::registry::MAX_HEAPS;
-use crate::heap::{Handle, process};
 use crate::inspect::Stack;
 use crate::inspect::stack::StackId;
+use crate::inspect::view::{self, Handle, MAX_HEAPS};
 
 pub(super) const EVENT: u8 = 1;
 pub(super) const STACK: u8 = 2;
@@ -64,7 +63,7 @@ pub(super) fn heap_id(HeapId(Handle(handle)): HeapId) -> u32 {
 /// The latest heap that had this id.
 fn heap_of(id: u32) -> HeapId {
     let number = id % MAX_HEAPS as u32;
-    let latest = (process::handle_of(number).0 >> 32) as u32;
+    let latest = (view::handle_of(number).0 >> 32) as u32;
     let age = latest.wrapping_sub(id >> NUMBER_BITS) & u32::MAX >> NUMBER_BITS;
     HeapId(Handle(u64::from(latest.wrapping_sub(age)) << 32 | u64::from(number)))
 }

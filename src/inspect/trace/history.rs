@@ -1,7 +1,7 @@
 //! The most recent events, kept in memory for the program to read.
 
 use super::lane::BUFFER_BYTES;
-use crate::inspect::os::window::Window;
+use crate::os::window::Window;
 
 const SLOTS: usize = 128;
 

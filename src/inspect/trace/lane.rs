@@ -2,12 +2,12 @@
 
 use core::sync::atomic::compiler_fence;
 
-use super::Event;
 use super::clock::Clock;
+use super::event::Event;
 use super::format::{self, CELL_BYTES, EVENT_BYTES, PREFIX_BYTES, RUN_BYTES};
 use crate::HeapId;
-use crate::heap::Handle;
-use crate::inspect::os::window::Window;
+use crate::inspect::view::Handle;
+use crate::os::window::Window;
 use crate::sync::SeqCst;
 
 /// The length of a buffer: a count of the bytes in use, and then records.

@@ -19,6 +19,7 @@
 //! ```
 
 mod clock;
+mod event;
 mod file;
 mod format;
 mod history;
@@ -31,34 +32,10 @@ mod tests;
 use core::fmt;
 use core::ops::Deref;
 
-use super::Stack;
-use crate::HeapId;
+pub use event::Event;
+
 pub use crate::call::Function;
 use crate::sys::MappedVec;
-
-/// One call by the program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Event {
-    /// Nanoseconds since the trace began.
-    pub time: u64,
-    /// The kernel's id of the calling thread.
-    pub thread: u32,
-    /// The heap that served the call.
-    pub heap: HeapId,
-    /// What was called.
-    pub function: Function,
-    /// The alignment that was asked for, or 1 if none was.
-    pub alignment: usize,
-    /// The block that was returned or freed, or 0 if the allocation failed.
-    pub address: usize,
-    /// The block that was passed to `realloc`, and otherwise 0.
-    pub old_address: usize,
-    /// The bytes that were asked for, or the size of the block that was freed.
-    pub size: usize,
-    /// Where the call came from.
-    pub stack: Stack,
-}
 
 /// A copy of the events in memory, oldest first. It dereferences to a slice.
 pub struct Events(MappedVec<Event>);

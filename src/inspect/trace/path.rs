@@ -5,9 +5,10 @@ use core::ffi::CStr;
 use core::fmt::{self, Write};
 
 use super::format::{self, HEADER_BYTES};
-use crate::inspect::os::file::{self, Descriptor};
-use crate::inspect::os::{clock, identity, sandbox};
-use crate::inspect::text::{self, Bytes};
+use crate::log;
+use crate::os::bytes::Bytes;
+use crate::os::file::{self, Descriptor};
+use crate::os::{clock, identity, sandbox};
 use crate::sys::Errno;
 
 const PATH_BYTES: usize = 1024;
@@ -51,7 +52,7 @@ pub(super) fn reopen(path: &Path) -> Result<Descriptor, Errno> {
 /// Opens an empty file for this process, and leaves its name in `path`.
 pub(super) fn open(path: &mut Path, template: &[u8], forked: bool) -> Result<Descriptor, Errno> {
     let pid = identity::process_id();
-    text::expand(path, template, pid).map_err(|_| TOO_LONG)?;
+    log::expand(path, template, pid).map_err(|_| TOO_LONG)?;
     if !sandbox::allows(&[libc::SYS_openat, libc::SYS_fstat, libc::SYS_flock, libc::SYS_ftruncate])
     {
         return Err(sandbox::FORBIDDEN);
@@ -89,7 +90,9 @@ fn claim(path: &Path) -> Result<Descriptor, Errno> {
 
 /// If this very process wrote the file, before an `exec`: whether it has any records.
 fn written_here(path: &Path) -> Option<bool> {
-    with_nul(path, file::is_regular).ok()?.then_some(())?;
+    if with_nul(path, file::is_regular) != Ok(true) {
+        return None;
+    }
     let mut start = [0; HEADER_BYTES + 1];
     let len = with_nul(path, |path| file::read_start(path, &mut start)).ok()?;
     let time = u64::from_le_bytes(*start[..HEADER_BYTES].last_chunk()?);

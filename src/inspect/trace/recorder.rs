@@ -2,19 +2,20 @@
 //!
 //! Locks are taken in this order, after any of the heap's: a lane, then the sink.
 
+use super::event::Event;
 use super::file::File;
 use super::history::RecentEvents;
 use super::lane::{BUFFER_BYTES, Lane};
 use super::path::{self, Path};
-use super::{Event, clock, format};
+use super::{clock, format};
 use crate::HeapId;
 use crate::call::Function;
-use crate::heap::{self, process};
 use crate::inspect::Stack;
-use crate::inspect::os::identity;
-use crate::inspect::os::window::{ForkFlag, Window};
 use crate::inspect::stack::{self, StackId};
-use crate::inspect::startup;
+use crate::inspect::view;
+use crate::os::identity;
+use crate::os::window::{ForkFlag, Window};
+use crate::startup;
 use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicU64, Relaxed, Release};
 use crate::sys::{AnyLock, Lock, SetOnce};
 
@@ -59,7 +60,7 @@ impl Sink {
     }
 }
 
-pub(in crate::inspect) fn record(call: &heap::Event) {
+pub(in crate::inspect) fn record(call: &view::Event) {
     if !STARTED.get() {
         if !holds_no_lock() {
             return refuse();
@@ -113,7 +114,7 @@ pub(in crate::inspect) fn record(call: &heap::Event) {
 
 #[cold]
 fn write_heap(heap: HeapId) -> Option<()> {
-    let name = process::state(heap.0.0 as u32)?.name();
+    let name = view::name(heap.0.0 as u32)?;
     with_file(|file| file.heap(format::heap_id(heap), name.as_str()))
 }
 
@@ -182,7 +183,7 @@ fn locks() -> impl Iterator<Item = &'static dyn AnyLock> {
 }
 
 pub(in crate::inspect) fn before_fork() {
-    locks().for_each(AnyLock::park);
+    locks().for_each(AnyLock::lock_reentrant);
 }
 
 /// False in code that a signal handler has entered from inside the trace.
@@ -191,7 +192,7 @@ pub(in crate::inspect) fn holds_no_lock() -> bool {
 }
 
 pub(in crate::inspect) fn after_fork(in_child: bool) {
-    locks().for_each(AnyLock::unpark);
+    locks().for_each(AnyLock::unlock_reentrant);
     if in_child && STARTED.was_ever_set() && holds_no_lock() {
         start();
     }

@@ -5,9 +5,11 @@ use proptest::prelude::*;
 use super::history::RecentEvents;
 use super::lane::{BUFFER_BYTES, Lane};
 use super::*;
-use crate::heap::Handle;
-use crate::inspect::os::window::Window;
+use crate::HeapId;
+use crate::inspect::Stack;
 use crate::inspect::stack::StackId;
+use crate::inspect::view::Handle;
+use crate::os::window::Window;
 
 fn any_event() -> impl Strategy<Value = Event> {
     // Values on both sides of what a cell can hold.

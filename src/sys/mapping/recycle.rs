@@ -1,6 +1,6 @@
 //! Keeping the pages of a freed large block for a later one.
 
-use super::{Mapping, Own, Purpose};
+use super::{Mapping, MappingTicket, Purpose};
 use crate::sys::process::page_size;
 use crate::sys::{bytes, guard, memory};
 
@@ -28,7 +28,8 @@ impl Mapping {
     ///
     /// The cost follows the pages that were touched: the result ends where those seem to.
     pub(in crate::sys) fn recycle(&mut self) -> Option<Self> {
-        let own = if self.seems_used() { Own::new(Purpose::Moving)? } else { return None };
+        let own =
+            if self.seems_used() { MappingTicket::new(Purpose::Moving)? } else { return None };
         // SAFETY: the range is ours. Discarding a guard fails only if all memory is locked, which
         // splits nothing, and would make `mremap` count the old range as locked for ever.
         let start = unsafe {
@@ -38,13 +39,15 @@ impl Mapping {
             memory::move_pages(self.start, self.len)?
         };
         let Self { len, front, back, .. } = *self;
-        let fences = core::mem::take(&mut self.fences);
-        let mut moved = Self { start, len, front, back, fences, own: Some(own) };
+        let guards = core::mem::take(&mut self.guards);
+        let mut moved = Self { start, len, front, back, guards, own: Some(own) };
         moved.close_guards();
         let data = moved.data();
         // SAFETY: the data is ours and has no marks, and is accessible without guards of the program's.
         let kept = unsafe {
-            guard::remove_regions(data.start, data.len()).then_some(())?;
+            if !guard::remove_regions(data.start, data.len()) {
+                return None;
+            }
             wipe_while_written(memory::pointer(data.start), data.len())
         };
         moved.set_data_len(kept, 0).then_some(moved)
@@ -58,15 +61,15 @@ impl Mapping {
 /// # Safety
 /// The range is whole pages that are writable, and the caller's alone.
 unsafe fn wipe_while_written(start: *mut u8, len: usize) -> usize {
-    let (mut at, mut from, mut patience) = (0, 0, BLANK_PAGES);
+    let (mut at, mut from, mut blanks_left) = (0, 0, BLANK_PAGES);
     // SAFETY: each page, and each run of them, lies inside the range.
     unsafe {
-        while at < len && patience > 0 {
+        while at < len && blanks_left > 0 {
             if bytes::is_zero_page(start.add(at)) {
                 bytes::set(start.add(from), 0, at - from);
-                (from, patience) = (at + bytes::PAGE, patience - 1);
+                (from, blanks_left) = (at + bytes::PAGE, blanks_left - 1);
             } else {
-                patience += BLANK_PER_WRITTEN;
+                blanks_left += BLANK_PER_WRITTEN;
             }
             at += bytes::PAGE;
         }

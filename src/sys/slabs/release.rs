@@ -7,7 +7,7 @@ use crate::logic::bitmap;
 use crate::logic::record::{self, Step};
 use crate::mode::Mode;
 use crate::sys::extent::Abandoned;
-use crate::sys::guard::{self, Fence};
+use crate::sys::guard::{self, Guard};
 use crate::sys::process::page_size;
 use crate::sys::region::Place;
 use crate::sys::shape::Width;
@@ -60,7 +60,8 @@ impl Slabs {
     fn empty_pages(&self, slab: usize, mode: Mode) -> (u64, bool) {
         let (entry, page, first) = (&self.slabs[slab], page_size(), self.slots_of(slab).start);
         let (mut pages, mut is_written, is_empty) = (0, false, self.is_slab_empty(slab));
-        let resident = if entry.fence.is_none() { self.all_pages() & !entry.released } else { 0 };
+        let resident =
+            if entry.quarantine_guard.is_none() { self.all_pages() & !entry.released } else { 0 };
         for index in (0..self.geometry.pages(page)).filter(|index| resident >> index & 1 == 1) {
             let (start, end) = self.geometry.slots_on_page(first, index, page);
             if is_empty || self.free.has_all(start..end) {
@@ -148,18 +149,21 @@ impl Slabs {
     /// Makes an empty slab inaccessible, and returns the bytes that this released. `None` means
     /// that it is not empty and open, and an error that it was written after its blocks were freed.
     pub(crate) fn close(&mut self, slab: usize, mode: Mode) -> Option<Result<usize, ()>> {
-        if !self.is_slab_empty(slab) || self.slabs[slab].fence.is_some() || self.all_pages() == 0 {
+        if !self.is_slab_empty(slab)
+            || self.slabs[slab].quarantine_guard.is_some()
+            || self.all_pages() == 0
+        {
             return None;
         }
         let (_, false) = self.empty_pages(slab, mode) else { return Some(Err(())) };
         let (released, (start, len)) = (self.park(slab, self.all_pages()), self.bounds(slab));
         // SAFETY: the slab's slots are parked, and stay so while it has a fence.
-        self.slabs[slab].fence = Some(unsafe {
-            let fence = guard::close(start, len);
-            if fence != Fence::Region {
+        self.slabs[slab].quarantine_guard = Some(unsafe {
+            let guard = guard::close(start, len);
+            if guard != Guard::Region {
                 memory::discard(start, len);
             }
-            fence
+            guard
         });
         Some(Ok(released))
     }
@@ -169,7 +173,8 @@ impl Slabs {
         let ((start, len), entry) = (self.bounds(slab), self.slabs.get_mut(slab)?);
         self.parked_from = self.parked_from.min(slab);
         // SAFETY: `close` closed this range with this fence.
-        unsafe { guard::open(start, len, entry.fence?) }.then(|| entry.fence = None)
+        unsafe { guard::open(start, len, entry.quarantine_guard?) }
+            .then(|| entry.quarantine_guard = None)
     }
 
     /// Unmaps the region, with the blocks of a heap that is `abandoned`. If any other slot is out of
@@ -188,8 +193,9 @@ impl Slabs {
             out == 0 || is_abandoned && self.places(slab).filter(end_block).count() == out
         };
         if (0..self.slabs.len()).all(is_vacated) {
-            let fences = self.slabs.iter().flat_map(|slab| [slab.fence, Some(slab.guard)]);
-            fences.flatten().for_each(Fence::forget);
+            let guards =
+                self.slabs.iter().flat_map(|slab| [slab.quarantine_guard, Some(slab.guard)]);
+            guards.flatten().for_each(Guard::forget);
             let used = self.slabs.len() * self.geometry.slots_per_slab;
             // SAFETY: each slot is in a bitmap or retired, so no value of ours refers to one.
             unsafe { placement::destroy(self.region, self.mapped, used, is_abandoned) };

@@ -3,7 +3,7 @@
 pub(super) use arch::{CONTEXT_AT, FP, SP, registers, strip_signature};
 pub(crate) use arch::{call_on_stack, saved_registers, stack_pointer};
 
-use crate::inspect::os::probe;
+use crate::os::probe;
 
 /// Whether `pc` is the code that a signal handler returns to. Not every libc and kernel has
 /// tables for it, so it is known by its instructions.

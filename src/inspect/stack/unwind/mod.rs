@@ -20,14 +20,12 @@ pub(crate) use machine::{call_on_stack, saved_registers, stack_pointer};
 use rule::{Base, Rule, Saved};
 use tables::Tables;
 
-use super::{Frame, GOLDEN, KnownModule};
-use crate::inspect::os::context::Registers;
-use crate::inspect::os::probe::is_readable;
+use own_stack::{MAX_FRAME_BYTES, PAGE};
 
-/// No page is smaller.
-const PAGE: usize = 4096;
-/// A frame that seems larger than this comes from a damaged or misread register.
-const MAX_FRAME_BYTES: usize = 64 << 20;
+use super::frame::Frame;
+use super::known::KnownModule;
+use crate::os::context::Registers;
+use crate::os::probe::is_readable;
 
 struct Cursor {
     registers: Registers,

@@ -7,10 +7,15 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{GOLDEN, MAX_FRAME_BYTES, PAGE};
-use crate::inspect::os::identity;
-use crate::inspect::os::probe::is_readable;
+use crate::inspect::stack::frame::GOLDEN;
+use crate::os::identity;
+use crate::os::probe::is_readable;
 use crate::sys::process;
+
+/// No page is smaller.
+pub(super) const PAGE: usize = 4096;
+/// A frame that seems larger than this comes from a damaged or misread register.
+pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// This bounds what a walk on some other stack spends on finding that out.
 const PROBES_PER_WALK: usize = 8;

@@ -1,6 +1,6 @@
 //! How to get from a function to its caller, and a cache of that for each instruction.
 
-use super::GOLDEN;
+use crate::inspect::stack::frame::GOLDEN;
 use crate::sync::{AtomicU64, Relaxed};
 
 const CACHE_BITS: u32 = 13;

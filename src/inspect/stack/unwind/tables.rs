@@ -1,7 +1,7 @@
 //! Finds the entry of `.eh_frame` that describes an instruction.
 
-use super::super::KnownModule;
 use super::reader::Reader;
+use crate::inspect::stack::known::KnownModule;
 
 /// The encoding of the search table that every linker writes: 32 bits, relative to the header.
 const TABLE_ENCODING: u8 = 0x3b;

@@ -1,0 +1,4 @@
+//! `libslimguard.a`.
+#![no_std]
+
+slimguard_c::archive!();

@@ -1,0 +1,4 @@
+//! `libslimguard.so`.
+#![no_std]
+
+slimguard_c::shared_library!();

@@ -1,0 +1,4 @@
+//! `libslimguard.a`, as the package `slimguard-archive` builds it.
+#![no_std]
+
+slimguard_c::archive!();

@@ -1,1 +1,0 @@
-../../../capi/build.rs

@@ -1,1 +1,0 @@
-../../capi/src/loader.rs

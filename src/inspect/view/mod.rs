@@ -1,0 +1,63 @@
+//! All that diagnostics may ask of the heap. The answers are plain values, and only [`free`] changes a block.
+//!
+//! A `Handle` names one heap for as long as that exists. A heap's *number* is the low half of its handle, and
+//! passes to another heap once it is destroyed. The default heap's is zero.
+
+pub(super) mod gather;
+
+pub(super) use crate::block::Block;
+use crate::fault::Fault;
+pub(super) use crate::heap::process::{handle_of, handles, holding_all_locks, holds_lock};
+pub(super) use crate::heap::registry::MAX_HEAPS;
+use crate::heap::{CHECKPOINT, HeapState, PointerArgument, calls, diagnose, process};
+pub(super) use crate::heap::{Event, Handle, Name};
+use crate::options::Options;
+use crate::sync::Relaxed;
+use crate::sys::Untrusted;
+
+/// Starts the default heap, if no call has yet.
+pub(super) fn start() {
+    process::start(None);
+}
+
+pub(super) fn name(number: u32) -> Option<Name> {
+    process::state(number).map(HeapState::name)
+}
+
+pub(super) fn name_if_exists(heap: Handle) -> Option<Name> {
+    Some(process::enter(heap)?.name())
+}
+
+pub(super) fn options(number: u32) -> Option<Options> {
+    process::state(number).map(HeapState::options)
+}
+
+/// Visits a heap's live blocks under its locks, so `visit` must not call the allocator.
+pub(super) fn for_each_block(heap: Handle, visit: impl FnMut(&Block)) {
+    process::enter(heap).inspect(|heap| heap.for_each_block(visit));
+}
+
+/// As [`for_each_block`], and also the blocks that a call is making, moving or freeing.
+pub(super) fn for_each_occupant(heap: Handle, visit: impl FnMut(&Block)) {
+    process::enter(heap).inspect(|heap| heap.for_each_occupant(visit));
+}
+
+/// What an access to `address` did wrong, with the name and `stack_depth` of its heap. It waits for no lock.
+pub(super) fn bad_access(address: usize) -> Option<(Fault, Name, u8)> {
+    let (fault, heap) = process::get()?.bad_access(address)?;
+    let name = heap.map_or(Name::EMPTY, HeapState::name_if_unlocked);
+    Some((fault, name, heap.or(process::state(0)).map_or(0, HeapState::stack_depth)))
+}
+
+/// The number that the histories of blocks get from now on.
+pub(super) fn new_checkpoint() -> u32 {
+    let next = |number: u32| number.checked_add(1);
+    CHECKPOINT.fetch_update(Relaxed, Relaxed, next).map_or(u32::MAX, |last| last + 1)
+}
+
+/// Frees a block by the function that suits its family, and returns whether there was one.
+pub(super) fn free(pointer: Untrusted) -> bool {
+    let Some(block) = diagnose::block_near(pointer.address()) else { return false };
+    calls::free(PointerArgument::new(pointer, None), crate::global::call(block.freed_by()), None);
+    true
+}
