@@ -53,7 +53,7 @@ fn main() -> Result {
         run(rustc.arg(object).arg("--out-dir").arg(&built).env("WRAPPERS", &wrappers))?;
     }
     println!("cargo::rustc-env=SLIMGUARD_BUILT={}", built.display());
-    println!("cargo::rustc-env=SLIMGUARD_C={}", env::var("DEP_SLIMGUARD_C_SOURCE")?);
+    println!("cargo::rustc-env=SLIMGUARD_HEADER={}", env::var("DEP_SLIMGUARD_C_HEADER")?);
     println!("cargo::rustc-env=SLIMGUARD_SONAME={soname}");
     Ok(())
 }

@@ -26,7 +26,7 @@ impl History {
 pub(crate) struct Block {
     pub(crate) address: usize,
     pub(crate) size: usize,
-    /// One of those of [`record`].
+    /// One of the states in [`record`].
     pub(crate) state: usize,
     pub(crate) history: History,
     /// The number of its heap.

@@ -1,8 +1,85 @@
 //! A hardened heap allocator for 64-bit Linux.
 //!
-//! Make [`SlimGuard`] the global allocator, and tune it with [`Options`] or the variable
-//! `SLIMGUARD_OPTIONS`. [`Heap`] gives part of a program a heap of its own, and [`query`] answers
-//! questions about pointers. The repository's `docs/` has the manual.
+//! slimguard catches double frees, overflows and writes after free, and says where they happened. In a Rust
+//! program, those come from `unsafe` code and from C libraries. It also makes such bugs harder to exploit: blocks
+//! lie at random addresses, freed ones are wiped, and no metadata is kept beside them. The crate is `no_std`.
+//!
+//! # Getting started
+//!
+//! Make [`SlimGuard`] the global allocator. Nothing else has to change.
+//!
+//! ```
+//! #[global_allocator]
+//! static ALLOC: slimguard::SlimGuard = slimguard::SlimGuard::new();
+//!
+//! let numbers = vec![1, 2, 3];
+//! assert!(slimguard::query::is_ours(numbers.as_ptr()));
+//! ```
+//!
+//! # Options
+//!
+//! A [`Preset`] chooses a balance of defences and speed, and [`Options`] changes single ones. The variable
+//! `SLIMGUARD_OPTIONS`, such as `preset=debug`, applies on top without a new build.
+//!
+//! A fault writes a report to standard error and aborts. With [`OnFault::Report`] the bad call does nothing, and
+//! the program goes on:
+//!
+//! ```
+//! use slimguard::{OnFault, Options, Preset, SlimGuard};
+//! use std::alloc::{GlobalAlloc, Layout};
+//!
+//! #[global_allocator]
+//! static ALLOC: SlimGuard = SlimGuard::with_options(
+//!     Options::new().with_preset(Preset::Strict).with_on_fault(OnFault::Report),
+//! );
+//!
+//! let layout = Layout::new::<[u8; 24]>();
+//! // A bug: the block is freed twice.
+//! unsafe {
+//!     let block = ALLOC.alloc(layout);
+//!     ALLOC.dealloc(block, layout);
+//!     ALLOC.dealloc(block, layout);
+//! }
+//! assert_eq!(slimguard::fault_count(), 1);
+//! ```
+//!
+//! # Named heaps
+//!
+//! A [`Heap`] gives one part of a program its own addresses, options and limit, and frees all its blocks at once.
+//!
+//! ```
+//! use slimguard::{Heap, Options};
+//! use std::alloc::Layout;
+//!
+//! let mut requests = Heap::new("requests", Options::new().with_limit(1 << 20))?;
+//! assert!(requests.allocate(Layout::new::<[u8; 4096]>()).is_some());
+//! assert!(requests.allocate(Layout::new::<[u8; 2 << 20]>()).is_none());
+//!
+//! requests.reset();
+//! assert_eq!(requests.stats().live_blocks, 0);
+//! # Ok::<(), slimguard::HeapError>(())
+//! ```
+//!
+//! # Looking inside
+//!
+//! | Module | Answers |
+//! |---|---|
+//! | [`query`] | Which block does this pointer point into, and how much of it is left? |
+//! | [`stats`] | How much memory does each heap and each size use? |
+//! | [`leaks`] | Which blocks are still live, and which can no longer be reached? |
+//! | [`profile`] | Which lines of the program hold the memory? |
+//! | [`trace`] | Which calls were made, in what order? |
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `override` | Defines `malloc` and its family, so that an executable's C libraries use the same heap |
+//! | `allocator-api2` | Implements `Allocator` for `&Heap`, so that `Vec::new_in(&heap)` works on stable Rust |
+//! | `initial-exec` | Uses the fastest thread-local access. A library built with it may fail to load by `dlopen` |
+//! | `portable` | Uses no assembly but that for AES |
+//!
+//! The repository's `docs` folder has the manual. `security.md` there says what each defence catches and misses.
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 

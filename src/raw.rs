@@ -33,7 +33,7 @@ pub fn start() {
     process::start(C_OPTIONS);
 }
 
-/// The same, from the C library's constructor, which knows whether the program's `malloc` comes here.
+/// Starts it from the C library's constructor, which knows whether the program's `malloc` comes here.
 pub fn start_library(is_served: bool) {
     startup::IS_UNSERVED.store(!is_served, Relaxed);
     start();

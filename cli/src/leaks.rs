@@ -11,7 +11,7 @@ use crate::suppress::Subject;
   slimguard leaks -- ./app
   slimguard leaks --wrapper xmalloc --suppress 'libfontconfig' -- ./app
   slimguard leaks --only 'test_*' --sarif leaks.sarif --suppressions known.txt -- make check
-  slimguard leaks -o leaks_signal=USR2 -- ./server      each SIGUSR2 runs a check
+  slimguard leaks -o leaks_signal=40 -- ./server        each signal 40 runs a check
 
 Without --error-exitcode, the exit status is the program's if it failed, 1 if blocks were lost, 2 if
 no check finished, and otherwise 0. A process that ends by a signal or _exit() is not checked then.")]

@@ -19,7 +19,7 @@ use crate::sys::Width::Narrow;
 pub const MALLOC_ALIGN: usize = 16;
 
 /// Allocates from whichever allocator serves the program. `function` is a closure so that each entry
-/// point gets a second half of its own, in which that is a constant.
+/// point gets its own copy of the second stage, in which that is a constant.
 #[inline(always)]
 pub fn allocate(size: usize, caller: Caller, function: impl Fn() -> Function) -> *mut u8 {
     #[inline(never)]

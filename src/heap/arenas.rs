@@ -18,7 +18,7 @@ const NARROW_WAITS: u8 = 4;
 const WIDE_WAITS: u8 = 128;
 const CONTENDED: u8 = u8::MAX;
 
-/// A bin, or the place of one whose heap was reset.
+/// A bin with its lock. The bin is `None` before its first use, and after its heap was reset.
 pub(super) type BinCell = Lock<Option<Bin>>;
 
 pub(super) struct Arenas {
@@ -54,14 +54,14 @@ impl Arenas {
         self.spread.get(class).is_some_and(|spread| spread.load(Relaxed))
     }
 
-    /// Begins another second.
+    /// Starts counting waits afresh, once a second. A class that is contended stays so.
     pub(super) fn forget_waits(&self) {
         let forget = |waits| (1..CONTENDED).contains(&waits).then_some(0);
         self.waits.iter().for_each(|waits| _ = waits.fetch_update(Relaxed, Relaxed, forget));
     }
 
-    /// `None` means that there is no memory for the bin's place, or that a signal interrupted this thread
-    /// inside it.
+    /// Locks a bin. `None` means that there is no memory for its lock, or that a signal interrupted this
+    /// thread while it held that lock.
     pub(super) fn lock(
         &self,
         arena: usize,
@@ -86,7 +86,7 @@ impl Arenas {
         cell.lock_unless_held()
     }
 
-    /// Those of a class, or of all.
+    /// The bins of one class in every arena, or with `None`, those of all classes.
     pub(super) fn cells(&self, class: Option<usize>) -> impl Iterator<Item = &'static BinCell> {
         let classes = class.map_or(0..CLASSES, |class| class..class + 1);
         let arenas = self.arenas.iter().filter_map(Link::get);

@@ -1,8 +1,8 @@
 //! A bin: the free slots of one class in one arena.
 //!
 //! ```text
-//! freed -> delay -> shelf -> pool -> drawn
-//!               \__________/
+//! freed -> delay -> bitmaps -> pool -> drawn
+//!               \____________/
 //! ```
 //!
 //! A slot enters the delay and the pool by taking the place of a random member. One that leaves the
@@ -19,17 +19,17 @@ use crate::block::Block;
 use crate::options::Id;
 use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList, Sweep};
 
-/// The spans of a heap's life after which its unused classes are wound down.
+/// A bin that nobody has used for a whole period of either kind gives up all the memory that it can.
 #[derive(Clone, Copy)]
 pub(super) enum Period {
     Second,
-    /// Its peak has risen by a [stride](crate::logic::ledger::stride).
+    /// The time in which the heap's peak rises by a [stride](crate::logic::ledger::stride).
     Stride,
 }
 
 pub(crate) struct Bin {
     pub(crate) regions: RegionList,
-    /// Has the shelf's `pool_size` slots whenever one is drawn.
+    /// Has `regions.pool_size` slots whenever one is drawn.
     pool: SlotList,
     delay: Delay,
     /// Room for the one slot of a caller with no cache.
@@ -38,7 +38,7 @@ pub(crate) struct Bin {
     last_freed: usize,
     /// Whether slots came back since the last draw.
     had_returns: bool,
-    /// The most slots that were off the shelf since the pool was last renewed.
+    /// The most slots that were out of the bitmaps since the pool was last renewed.
     most_taken: usize,
     /// The most slots that were out since the pool was last dissolved, and ever.
     recent_peak: usize,
@@ -82,9 +82,10 @@ impl Bin {
         self.regions.taken - self.pool.len() - self.delay.slots.len()
     }
 
-    /// Fills the empty list `drawn` to its capacity, in exchange for freed slots. They are to be
-    /// handed out last first, and that one is not the slot at `avoid`. The result is by how
-    /// much that raised the recent peak of slots that are out. `None` is out of memory.
+    /// Refills a thread's empty list `drawn` to its capacity, and takes in the slots of its list `freed`.
+    ///
+    /// The last slot of `drawn` is handed out first, and is never the one at `avoid`. The result is how far
+    /// the draw raised `recent_peak`, which measures demand. `None` is out of memory.
     #[inline(always)]
     pub(super) fn draw(&mut self, lists: &mut Lists, avoid: Option<usize>) -> Option<usize> {
         let (Lists { drawn, freed }, regions, pool) = (lists, &mut self.regions, &mut self.pool);
@@ -95,9 +96,10 @@ impl Bin {
                 return None;
             }
         }
-        // After a long run of frees, these are its end, and rejoin their neighbours on the shelf.
-        // Otherwise they were in use just now, and the processor's cache still has them.
-        if take(&mut self.had_returns) && regions.goes_round() {
+        // If the thread has been returning slots in bulk, those in `freed` are the last of that run, and join
+        // their neighbours in the bitmaps. Otherwise they were in use just now, so the processor's cache
+        // still has them, and they make up the new batch.
+        if take(&mut self.had_returns) && regions.uses_next_fit() {
             self.delay.pass(freed, 0, regions);
             regions.put(freed, 0);
         } else {
@@ -120,14 +122,14 @@ impl Bin {
         Some(self.note_draw())
     }
 
-    /// Takes back the slots from `from` on.
+    /// Takes back the slots of a list, from position `from` on. They go through the delay to the bitmaps.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
         (self.had_returns, self.is_used) = (true, [true; 2]);
         self.delay.pass(slots, from, &mut self.regions);
         self.regions.put(slots, from);
     }
 
-    /// As `draw`, for a caller with no cache.
+    /// Draws one slot, for a caller with no cache. The number is what [`draw`](Self::draw) returns.
     pub(super) fn draw_one(&mut self, avoid: Option<usize>) -> Option<(Free, usize)> {
         let mut lists = Lists { drawn: replace(&mut self.single, SlotList::NONE), ..Lists::NONE };
         let rise = self.draw(&mut lists, avoid);
@@ -135,7 +137,7 @@ impl Bin {
         self.single.pop().zip(rise)
     }
 
-    /// As `put`, for a caller with no cache.
+    /// Takes back one slot, from a caller with no cache.
     pub(super) fn put_one(&mut self, slot: Free) {
         self.last_freed = slot.base();
         let mut single = replace(&mut self.single, SlotList::NONE);
@@ -161,14 +163,16 @@ impl Bin {
         }
     }
 
-    /// Once a bin has shrunk to half, its pool lies scattered, and each of those slots keeps a page.
+    /// Gives up the pool once the bin has shrunk to half. By then its slots lie scattered, and each keeps a
+    /// page resident. The next pool is made of the lowest slots.
     pub(super) fn renew_scattered_pool(&mut self) {
         if self.regions.taken < self.most_taken / 2 {
             self.return_pool();
         }
     }
 
-    /// If not, the slabs of its pool would push much of the quarantine out, and others would have to be mapped.
+    /// Whether giving up the pool costs little. With a quarantine, the slabs of a large pool would push most
+    /// others out of it, and the next pool would need new slabs.
     pub(super) fn is_cheap_to_refill(&self) -> bool {
         let quarantine = self.regions.options.get(Id::quarantine);
         quarantine == 0 || self.regions.pool_size * self.regions.slot_size < quarantine / 8
@@ -185,7 +189,8 @@ impl Bin {
         self.most_taken = 0;
     }
 
-    /// The same for all the waiting slots, and their lists' storage. Returns whether there was a pool.
+    /// Returns the slots of the pool and the delay to the bitmaps, and frees the storage of both lists.
+    /// Returns whether there was a pool.
     pub(super) fn dissolve(&mut self) -> bool {
         let (shape, had_pool) = (self.pool.shape(), self.pool.capacity() > 0);
         self.delay.shorten(0, &mut self.regions);
@@ -195,6 +200,7 @@ impl Bin {
         had_pool
     }
 
+    /// Unmaps all of the bin's regions, with their blocks.
     pub(super) fn abandon(mut self, abandoned: &Abandoned) {
         self.regions.put_from(&mut self.pool, 0);
         self.regions.put_from(&mut self.delay.slots, 0);

@@ -12,8 +12,9 @@ use crate::sync::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::region::RegionLookup;
 use crate::sys::{Free, Lists, NarrowLists, PackedVec, Shape, SlotList, Vacancy, Width};
 
-/// The bytes that the caches of all threads may have, and that one may.
+/// The bytes of slots that the caches of all threads may hold together.
 const BUDGET: usize = 16 << 20;
+/// The most of that budget that one cache may have.
 const LONGEST_SHARE: usize = 4 << 20;
 /// A batch grows beyond this many bytes at one refill in 16, so that only lasting use pays for it.
 const BRIEF_USE: usize = 8 << 10;
@@ -28,14 +29,16 @@ pub(crate) static CACHES_ARE_DISABLED: AtomicBool = AtomicBool::new(false);
 #[repr(C)]
 pub(crate) struct Cache {
     pub(super) narrow: NarrowLists,
-    /// Those of the wide classes that were used, and for each class, its position among them.
+    /// The lists of the wide classes that this thread has used.
     wide: PackedVec<Lists>,
+    /// For each class, the position of its lists in `wide`.
     positions: [u8; CLASSES],
     heap: &'static HeapState,
     /// The threads that have a cache.
     threads: &'static AtomicUsize,
-    /// The most that the lists can hold, and how often a batch was due to grow.
+    /// The bytes of slots that the lists hold when they are full.
     bytes: usize,
+    /// How often a batch could have been longer.
     wants: usize,
     /// For each class, the base of the slot that the thread freed last, once that has gone to a bin of any
     /// heap. It reaches only as far as the highest such class.
@@ -69,8 +72,8 @@ impl Cache {
         }
     }
 
-    /// With a quarantine, a long slot goes straight back to its bin, where it is likely to empty a slab
-    /// and so become inaccessible.
+    /// Whether a class has a cache. With a quarantine, a long slot goes straight back to its bin, where it is
+    /// likely to empty a slab and so become inaccessible.
     pub(super) fn serves(heap: &HeapState, class: usize) -> bool {
         heap.options.get(Id::quarantine) == 0 || class::slot_size(class) <= pool::LONGEST_BATCHED
     }
@@ -88,7 +91,7 @@ impl Cache {
         }
     }
 
-    /// `None` means that the class never had lists.
+    /// Runs `work` on a class's lists. `None` means that the class has none.
     #[inline(always)]
     pub(super) fn with_lists<T>(
         &mut self,
@@ -147,7 +150,7 @@ impl Cache {
         )?
     }
 
-    /// Takes a freed slot, if there is room for it.
+    /// Adds a slot to the list of freed ones, or gives it back if the list is full.
     #[inline(always)]
     pub(super) fn keep(&mut self, slot: Free, class: usize) -> Option<Free> {
         let mut slot = Some(slot);
@@ -155,8 +158,8 @@ impl Cache {
         slot
     }
 
-    /// Takes a freed slot for which there was no room, unless its class has no cache now. The others of
-    /// its class go back first, so that it can't be drawn next.
+    /// Makes room for a slot that `keep` gave back, by sending the full list to its bin, and then keeps it.
+    /// The slot itself stays here, so that it can't be drawn next. It comes back if its class has no cache.
     pub(super) fn overflow(&mut self, slot: Free, class: usize) -> Option<Free> {
         if Self::serves(self.heap, class) {
             let heap = self.heap;
@@ -208,8 +211,8 @@ impl Cache {
         })
     }
 
-    /// Returns the slots that were drawn, and with `freed_too`, all that were freed but the newest
-    /// of each class, which must not be drawn next.
+    /// Sends the drawn slots back to their bins. With `freed_too`, the freed ones go as well, except the
+    /// newest of each class, which must not be drawn next.
     pub(super) fn flush(&mut self, freed_too: bool) {
         let heap = self.heap;
         self.for_each(|_, Lists { drawn, freed }| {
@@ -235,7 +238,7 @@ impl Cache {
         self.bytes = 0;
     }
 
-    /// Returns every slot, and the lists' storage.
+    /// Sends every slot back to its bin, and frees the storage of the lists.
     pub(super) fn empty(&mut self) {
         let heap = self.heap;
         for class in (FIRST_CLASS..CLASSES).rev() {

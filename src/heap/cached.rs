@@ -41,7 +41,8 @@ impl Request {
 }
 
 impl<'a> Cached<'a> {
-    /// `None` means that the thread's mode asks more of such a call, or that it interrupted another.
+    /// Borrows the thread's cache. `None` means that the options need more work for this kind of call than
+    /// the cached path does, or that a signal handler is making the call during another.
     #[inline(always)]
     pub(super) fn new(thread: &'a Thread, Call { function, .. }: Call, kind: Use) -> Option<Self> {
         let (cache, mode) = thread.cache.borrow_for(kind)?;
@@ -79,7 +80,7 @@ impl<'a> Cached<'a> {
         Some(block.publish(Live::new(self.function.family(), false)))
     }
 
-    /// With `checks`, it also obeys `check_neighbors` and `check_delete`.
+    /// Frees a block into the thread's list. With `checks`, it also obeys `check_neighbors` and `check_delete`.
     #[inline(always)]
     pub(super) fn free(
         mut self,
@@ -96,13 +97,14 @@ impl<'a> Cached<'a> {
             vacancy.fill(block.release(mode));
             return Some(());
         }
-        // This call goes on to free the block or mark it. So unless it checks the family, no register
-        // has to keep that.
+        // The general path is about to free the block or mark it as damaged. So its family matters only if
+        // that is checked, and otherwise the compiler need not keep the old state in a register.
         let state = if checks { block.state() } else { Live::new(self.function.family(), false) };
         block.restore(state, &mut argument.pointer);
         None
     }
 
+    /// Resizes a block within its slot, or else copies it to the next slot of its new class.
     #[inline(always)]
     pub(super) fn resize(
         mut self,

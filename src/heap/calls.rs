@@ -1,8 +1,16 @@
 //! The entry points. Each tries the [cached path](super::cached), and else takes the
 //! [general one](super::general).
 //!
-//! A call has two halves. The first serves a narrow slot, and is inlined into the exported function.
-//! It calls nothing, and leaves by one jump if it can't serve the call. The second serves the rest.
+//! A call passes through up to three stages, each of which hands on what it can't serve:
+//!
+//! | Stage | Allocating | Freeing | Serves |
+//! |---|---|---|---|
+//! | 1 | [`allocate_cached`] | [`free_narrow`] | A narrow slot, on the cached path |
+//! | 2 | [`allocate_other`] | [`free_other`] | A wide slot, on the cached path |
+//! | 3 | `allocate_slowly` | `free_slowly` | A refill or further checks, and else a [`GeneralCall`] |
+//!
+//! The first stage is inlined into the exported function. It calls nothing, and leaves by one jump.
+//! [`allocate`] and [`free`] join the stages for Rust, and `c_library::dispatch` joins them for C.
 //!
 //! Failure is a null pointer with `errno` set to `ENOMEM`, and leaves the block that was passed as it
 //! was. Nothing else changes `errno`.
@@ -23,7 +31,7 @@ use crate::sys::{Untrusted, tls};
 /// The options that the default heap starts with, if this is the first call that has any.
 type FirstOptions<'a> = Option<&'a Options>;
 
-/// A pointer that a first half has left to the second, and what the page map has for it.
+/// A pointer that one stage of a free leaves to the next, with what the page map has for it.
 pub(crate) struct PendingFree(Untrusted, NearbyRegion);
 
 impl PendingFree {
@@ -45,13 +53,15 @@ pub(crate) fn allocate(request: Request, call: Call, options: FirstOptions) -> *
     block.map_or_else(|| other(request, call, options), NonNull::as_ptr)
 }
 
+/// The second stage of an allocation.
 #[inline(always)]
 pub(crate) fn allocate_other(request: Request, call: Call, options: FirstOptions) -> *mut u8 {
     let block = allocate_cached(request, call, Wide);
     block.map_or_else(|| allocate_slowly(request, call, options), NonNull::as_ptr)
 }
 
-/// Most calls that come here have only found their list empty.
+/// The third stage. Most calls that come here have only found their list empty, and take the cached path
+/// after a refill.
 #[inline(never)]
 fn allocate_slowly(request: Request, call: Call, options: FirstOptions) -> *mut u8 {
     let block = tls::with(|thread| {
@@ -70,6 +80,7 @@ pub(crate) fn allocate_in(heap: Handle, of: Request, call: Call, options: FirstO
     GeneralCall::allocate(Some(heap), of, call).serve(options)
 }
 
+/// Allocates on the cached path, if the request is for a slot of this width.
 #[inline(always)]
 pub(crate) fn allocate_cached(request: Request, call: Call, width: Width) -> Served {
     if request.width() != Some(width) {
@@ -92,6 +103,7 @@ pub(crate) fn free(argument: PointerArgument, call: Call, options: FirstOptions)
     free_narrow(argument, call).unwrap_or_else(|pending| other(pending, size, call, options));
 }
 
+/// The first stage of a free.
 #[inline(always)]
 pub(crate) fn free_narrow(mut argument: PointerArgument, call: Call) -> Result<(), PendingFree> {
     let Some(region) = argument.near.and_then(|region| region.for_cached_path(Narrow)) else {
@@ -104,6 +116,7 @@ pub(crate) fn free_narrow(mut argument: PointerArgument, call: Call) -> Result<(
     })
 }
 
+/// The second stage of a free. It is also where a null pointer ends.
 #[inline(always)]
 pub(crate) fn free_other(
     pending: PendingFree,
@@ -119,7 +132,8 @@ pub(crate) fn free_other(
     }
 }
 
-/// The options that add checks to a free lead here, so that the others don't pay for asking.
+/// The third stage. `check_neighbors` and `check_delete` make the first two refuse every call, so with those
+/// options the cached path is tried again here, with the checks. Other options then pay nothing for them.
 #[inline(never)]
 fn free_slowly(pending: PendingFree, size: Option<usize>, call: Call, options: FirstOptions) {
     let mut argument = PointerArgument { pointer: pending.0, size, near: pending.1 };
@@ -177,7 +191,7 @@ fn resize_other(
     )
 }
 
-/// Resizes, if the block has the first width and the request the second.
+/// Resizes on the cached path, if the block's slot has the first width and the new size has the second.
 #[inline(always)]
 fn resize_cached(
     argument: &mut PointerArgument,

@@ -8,10 +8,11 @@ use crate::sys::{Shape, SlotList};
 
 pub(super) struct Delay {
     pub(super) slots: SlotList,
-    /// It may always have `least`, and has earned `aim`, which is at most `most`. Those beyond the
-    /// least are charged to the heap's budget.
+    /// The slots that it may always hold. Any more are charged to the heap's budget.
     pub(super) least: usize,
+    /// The slots that it may hold now, by its class's share of the recent frees.
     aim: usize,
+    /// The slots that `reuse_delay` asks for.
     pub(super) most: usize,
     /// The frees since `aim` was set, and the heap's count of them at that time.
     frees: usize,
@@ -60,7 +61,7 @@ impl Delay {
         self.shorten(self.aim, regions);
     }
 
-    /// Returns the slots beyond `len` to the shelf.
+    /// Returns the slots beyond `len` to the bitmaps.
     pub(super) fn shorten(&mut self, len: usize, regions: &mut RegionList) {
         if self.slots.len() > len {
             let refunded = self.slots.len().saturating_sub(len.max(self.least));

@@ -1,4 +1,7 @@
-//! From a refusal to a fault: the one cold path that looks again, and has the report written.
+//! From a refusal to a fault.
+//!
+//! A step that refuses a call only says that something is wrong. [`HeapCall::diagnose`] looks again to find out
+//! what, and [`Process::raise`] has the report written and ends the process.
 
 use super::heap_call::{HeapCall, Refused};
 use super::observer::{Inspector, Observer};
@@ -66,8 +69,8 @@ pub(super) enum Container {
 }
 
 impl Container {
-    /// Gives the number of its heap too, or else the fault of freeing the address. `region` is what
-    /// the page map has for it.
+    /// What `address` is in, with the number of its heap. The error is the fault that freeing it would be.
+    /// `region` is what the page map has for the address.
     #[inline(always)]
     pub(super) fn new(address: usize, region: NearbyRegion) -> Result<(Self, u32), Fault> {
         if let Some(region) = region.filter(|region| region.contains(address)) {
@@ -102,8 +105,8 @@ impl Damage {
 }
 
 impl HeapCall<'_> {
-    /// The fault behind a refusal, and whether to try again. Damage is set aside as it is found, so the
-    /// next attempt gets past it.
+    /// The fault behind a refusal, and whether to try the call again. Damage is marked as it is found, so
+    /// the next try gets past it.
     #[cold]
     pub(super) fn diagnose(&self, refused: Refused) -> (Option<Fault>, bool) {
         let address = self.argument.pointer.address();

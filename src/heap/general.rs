@@ -1,8 +1,8 @@
 //! The general path: any block of any heap, under any options. It also refills and empties a
 //! thread's lists, and reports every refusal.
 //!
-//! Each call holds its heap for one attempt at a time, so that a report runs with no lock held. A
-//! call that succeeds at once looks its pointer up once.
+//! [`GeneralCall::serve`] makes attempts until one succeeds or fails for good. Each attempt holds the heap, runs
+//! the [steps](super::steps) as a [`HeapCall`], and lets go again, so that a report runs with no lock held.
 
 use core::mem;
 use core::ptr::{self, NonNull};
@@ -28,7 +28,7 @@ use crate::sys::{self, fork_gate, large, postponed, region, tls};
 #[inline(always)]
 pub(super) fn refill(thread: &Thread, request: Request, call: Call) -> Option<usize> {
     let mode = thread.cache.mode();
-    // Only an attempt starts the count towards a sample.
+    // The count towards a profile's next sample is started only by a `GeneralCall`.
     if !mode.allows(Use::Allocate) || mode.profile() || request.size == 0 {
         return None;
     }
@@ -70,7 +70,7 @@ impl GeneralCall {
         Self { call, request, argument, heap: None, may_reclaim: true }
     }
 
-    /// The result of a free means nothing.
+    /// Returns the new block, or null if there is no memory. For a free, the result means nothing.
     #[inline(never)]
     pub(super) fn serve(&mut self, options: Option<&Options>) -> *mut u8 {
         let mut outcome = Err(true);
@@ -86,7 +86,7 @@ impl GeneralCall {
         outcome.unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::out_of_memory()))
     }
 
-    /// An error says whether to try again.
+    /// Tries the call once, and reports any fault. An error says whether to try again.
     fn attempt(&mut self, process: &Process, thread: Option<&Thread>) -> Result<*mut u8, bool> {
         let (call, request) = (self.call, self.request);
         process.check_clock(thread, call);
@@ -121,7 +121,8 @@ impl GeneralCall {
         Err(retries)
     }
 
-    /// `None` means that the call has to wait for the fork, as one with a fault does.
+    /// Tries the call with no lock, during a fork. `None` means that it has to wait until the fork ends,
+    /// as a call with a fault always does.
     #[cold]
     fn attempt_aside(&mut self) -> Option<NonNull<u8>> {
         let process = process::get().filter(|process| !process.awaits_options.load(Relaxed))?;

@@ -26,7 +26,7 @@ pub(super) enum Refused {
     Pointer,
     /// The block's canary is damaged at this address.
     Canary(usize),
-    /// That of a block beside it is.
+    /// The canary of a block beside it is damaged.
     Neighbor(Damage),
     /// This slot was drawn, but was written while it was free.
     Written(Free),
@@ -42,8 +42,9 @@ pub(super) struct HeapCall<'a> {
     pub(super) thread: Option<&'a Thread>,
     pub(super) mode: Mode,
     pub(super) call: Call,
-    /// The block to free, and the one to make.
+    /// The block to free or resize. It is null in an allocation.
     pub(super) argument: &'a mut PointerArgument,
+    /// The block to make, except in a free.
     pub(super) request: Option<Request>,
     /// The caller's stack, if the heap keeps histories.
     pub(super) stack: StackId,
@@ -76,7 +77,7 @@ impl<'a> HeapCall<'a> {
         one_in != 0 && self.random_word().is_some_and(|word| word.is_multiple_of(one_in as u64))
     }
 
-    /// From the thread's generator, or a new one.
+    /// A random word from the thread's generator, or from a new one if the thread has no state.
     pub(super) fn random_word(&self) -> Option<u64> {
         self.thread.map(|thread| thread.random.word()).or_else(|| Some(Random::new()?.word()))
     }
@@ -91,7 +92,8 @@ impl<'a> HeapCall<'a> {
         false
     }
 
-    /// The intervals have no memory, so a call with no countdown of its own can draw one afresh.
+    /// The distance between samples is exponential, so it doesn't matter where counting starts. A call that
+    /// has no countdown of its own can therefore draw a new one.
     #[inline(never)]
     fn count_down(&self, event: Event) -> bool {
         let countdown = self.home_thread().map(|thread| &thread.until_sample);

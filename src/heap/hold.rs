@@ -5,7 +5,7 @@
 use super::queue::Queue;
 use crate::sys::{Held, PackedVec, Random};
 
-/// Those that may leave are this many before one does.
+/// A block leaves only when it can be drawn from more than this many.
 const LEAST_CANDIDATES: usize = 64;
 
 pub(super) struct Hold {

@@ -37,7 +37,7 @@ pub(super) struct LargeBlocks {
     /// For each number of data pages, the mappings that the next isolated block is drawn from.
     pools: Lock<PackedVec<PackedVec<Unguarded>>>,
     freed: Lock<Freed>,
-    /// Of a longer block, only this much is held.
+    /// The most address space that is held back for one freed block.
     longest_held: usize,
     isolated: AtomicUsize,
 }
@@ -103,14 +103,14 @@ impl LargeBlocks {
         Large::make_block(mapping, (offset, size), Kind::Plain, user)
     }
 
-    /// As `allocate`, with no lock.
+    /// Makes a block without taking any lock, for a call that is [served aside](super::aside).
     pub(super) fn allocate_aside(Request { size, align }: Request, user: User) -> Option<Large> {
         let (offset, len) = lay_out(size, align.max(QUANTUM));
         let mapping = map_for(Purpose::Rare, (offset, len), align, 0)?;
         Large::make_block(mapping, (offset, size), Kind::Aside, user)
     }
 
-    /// As `allocate`, unless too many are live or no guard can be had.
+    /// Makes an isolated block, unless too many of those are live or no guard page can be had.
     pub(super) fn isolate(&self, Request { size, align }: Request, user: User) -> Option<Large> {
         if self.isolated.load(Relaxed) >= MOST_ISOLATED {
             return None;
@@ -177,7 +177,8 @@ impl LargeBlocks {
         });
     }
 
-    /// Drops what `next` gives, outside the lock.
+    /// Calls `next` under the lock until it gives nothing. Each thing that it gives is dropped, and so
+    /// unmapped, once the lock is released.
     fn unmap_each<T>(&self, mut next: impl FnMut(&mut Freed) -> Option<T>) {
         while self.freed.lock_unless_held().and_then(|mut freed| next(&mut freed)).is_some() {}
     }

@@ -9,7 +9,7 @@ pub(crate) struct Ledger {
     /// Bytes of slabs and large blocks that may be resident, and the most that they have been.
     resident: AtomicUsize,
     peak: AtomicUsize,
-    /// The same for large blocks alone.
+    /// The part of that which is in large blocks, and the most that it has been.
     large: AtomicUsize,
     large_peak: AtomicUsize,
     /// At most this many of the resident bytes are in pages that frees have emptied.
@@ -80,8 +80,8 @@ impl Ledger {
         self.empty() > ledger::allowance(self.resident())
     }
 
-    /// After memory was committed: whether that has raised the peak by another step. Each sweep so lets
-    /// the peak rise a little, and classes that take turns don't release each other's pages for ever.
+    /// Updates the peak after memory was committed, and returns whether it has risen by another step. Without
+    /// that slack, two classes that take turns would release each other's pages for ever.
     pub(super) fn has_grown(&self) -> bool {
         let resident = self.resident();
         resident > self.peak() && {

@@ -76,7 +76,7 @@ impl Callbacks for HeapFloor {
 fn release_after_fork(in_child: bool) {
     match in_child {
         true => sys::after_fork_in_child(),
-        // The child's keys come from the next generator, so the next child must get another.
+        // A child derives its keys from the next generator. Using that one up gives the next child other keys.
         false => drop(Random::new()),
     }
     for_each_lock(|lock| lock.unlock_reentrant());

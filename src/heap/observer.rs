@@ -15,14 +15,14 @@ pub(crate) struct Handle(pub(crate) u64);
 impl Handle {
     pub(crate) const DEFAULT: Self = Self(0);
 
-    /// That of using it when its heap has been destroyed.
+    /// The fault of using this handle after its heap was destroyed.
     pub(crate) fn fault(self) -> Fault {
         Fault::new(FaultKind::DestroyedHeap, self.0 as usize, Detail::Handle)
     }
 }
 
-/// A call. A free is told before its slot can be reused, and an allocation, failed ones too, once
-/// it is made.
+/// A call, as the trace and the profile hear of it. They hear of a free before its slot can be reused, and
+/// of an allocation once it has succeeded or failed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Event {
     pub(crate) call: Call,
@@ -37,8 +37,8 @@ pub(crate) struct Event {
     pub(crate) stack: StackId,
 }
 
-/// No lock is held during these, except where one says so, and that those about a single call may
-/// run inside a named heap's gate.
+/// What the heap tells diagnostics. It holds no lock meanwhile, unless a method says so. The methods about a
+/// single call may also run inside a named heap's gate.
 pub(crate) trait Observer {
     /// The default heap is about to start.
     fn starting();
@@ -51,14 +51,14 @@ pub(crate) trait Observer {
     /// Reports a fault. If `on_fault` is to abort, the heap does that next.
     fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8);
 
-    /// In a heap that keeps histories.
+    /// Records the caller's stack, for a heap that keeps histories.
     fn stack(call: Call, depth: u8) -> StackId;
     /// The return address of the call that a stack was recorded for.
     fn innermost_frame(stack: StackId) -> Option<usize>;
-    /// In a heap that has `trace=on`.
+    /// Records a call, for a heap that has `trace=on`.
     fn event(event: &Event);
 
-    /// In a heap that has `profile=on`: the bytes until the next sample.
+    /// The bytes until the next sample, for a heap that has `profile=on`.
     fn next_interval(mean: usize, random: u64) -> usize;
     fn sampled(event: &Event, mean: usize);
     fn sample_released(address: usize);

@@ -73,7 +73,7 @@ fn complete_options(options: &Options) -> Options {
     options
 }
 
-/// Like [`start`], but a call that only frees may go without.
+/// Like [`start`], but a thread that has only freed so far may go without a state.
 pub(super) fn start_for(allocates: bool, options: Option<&Options>) -> Option<&'static Process> {
     let waits = || !allocates && (!tls::is_vacant() || tls::count_call() <= FREES_WITHOUT_STATE);
     get().filter(|_| waits()).or_else(|| start(options))

@@ -1,8 +1,7 @@
-//! A shelf: the regions of one bin, and the free slots that are in no pool, delay or cache.
+//! The regions of one bin. Their bitmaps have the free slots that are in no pool, delay or cache.
 //!
-//! The lowest slots whose pages are resident are taken first, so the blocks gather at one end, and the
-//! other drains. A long shelf whose slots are handed out in
-//! order [goes round](RegionList::goes_round) instead.
+//! The lowest slots whose pages are resident are taken first, so the blocks gather at one end, and the other
+//! drains. A long list whose slots are handed out in order uses [next fit](RegionList::uses_next_fit) instead.
 
 #[cfg(any(test, fuzzing))]
 mod audit;
@@ -19,17 +18,16 @@ use crate::sys::region::{self, Owner, Region};
 use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, Sweep, memory, page_size};
 
 const FIRST_REGION: usize = 256 << 10;
-/// A shelf may go round once this many bytes of its slots are out. Fewer stay in the processor's
-/// cache in any order.
-const GOES_ROUND_FROM: usize = 256 << 10;
-/// It starts another round only when it has a ready slot for each this many that are out.
+/// Next fit starts once this many bytes of slots are out. Fewer stay in the processor's cache in any order.
+const NEXT_FIT_FROM: usize = 256 << 10;
+/// Next fit wraps around to the first region only when there is a ready slot for each this many that are out.
 const OUT_PER_READY: usize = 128;
 /// The ledger is told when `empty` has moved this far, to keep threads off the shared count.
 const REPORTING_STEP: usize = 8 << 10;
 
 pub(crate) struct RegionList {
     pub(crate) owner: Owner,
-    /// Those of its heap.
+    /// The options and the ledger of its heap.
     pub(super) options: &'static SharedOptions,
     pub(super) ledger: &'static Ledger,
     pub(super) random: Random,
@@ -44,9 +42,11 @@ pub(crate) struct RegionList {
     quarantine: Queue<(&'static Region, usize, usize)>,
     /// Slots that are not in a bitmap, spacers aside.
     pub(super) taken: usize,
-    /// Its parts of the ledger's counts, and how much of the second the ledger knows.
+    /// The bytes of its pages that may be resident.
     resident: usize,
+    /// At most this many of those are in empty pages.
     empty: usize,
+    /// What `empty` was when the ledger was last told.
     pub(super) reported: usize,
 }
 
@@ -81,8 +81,8 @@ impl RegionList {
     /// Whether it takes slots onward from the last, and not the lowest. A slot that leaves the delay
     /// late is then not handed out alone, far from the blocks before and after it, but waits for the
     /// next round, when its neighbours may be free too.
-    pub(super) fn goes_round(&self) -> bool {
-        self.pool_size == 1 && self.taken * self.slot_size > GOES_ROUND_FROM
+    pub(super) fn uses_next_fit(&self) -> bool {
+        self.pool_size == 1 && self.taken * self.slot_size > NEXT_FIT_FROM
     }
 
     /// Adds free slots to `out` in order of address, until it has `len` or memory runs out.
@@ -104,7 +104,7 @@ impl RegionList {
     /// Returns whether there is more to take.
     fn find_more(&mut self) -> bool {
         let ready: usize = self.iter().map(Slabs::ready).sum();
-        let worth_a_round = if self.goes_round() { self.taken / OUT_PER_READY } else { 0 };
+        let worth_a_round = if self.uses_next_fit() { self.taken / OUT_PER_READY } else { 0 };
         if ready <= worth_a_round && self.commit_slab().is_some() {
             return true;
         }
@@ -113,7 +113,7 @@ impl RegionList {
         ready > 0
     }
 
-    /// Returns the slots from `from` on, which are of this shelf, to their bitmaps.
+    /// Returns the slots from `from` on, which are of these regions, to their bitmaps.
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
         let before = slots.len();
         if self.options.get(Id::quarantine) == 0 {
@@ -132,10 +132,11 @@ impl RegionList {
         self.count_empty(before - slots.len());
     }
 
-    /// The same, but it closes no slab and leaves the ledger alone. Returns how many were taken back.
+    /// As [`put`](Self::put), but it quarantines no slab and leaves the ledger alone. Returns how many slots
+    /// it took back.
     #[inline(never)]
     pub(super) fn put_from(&mut self, slots: &mut SlotList, from: usize) -> usize {
-        let (before, rewinds) = (slots.len(), !self.goes_round());
+        let (before, rewinds) = (slots.len(), !self.uses_next_fit());
         let lowest = Slabs::put(&mut self.list, slots, from, rewinds);
         if rewinds {
             self.current = self.current.min(lowest);
@@ -161,7 +162,8 @@ impl RegionList {
         self.resident = resident;
     }
 
-    /// Makes the lowest slab resident that has parked slots, and takes from there next.
+    /// Makes another slab resident, and takes from there next. That is the lowest one with released pages, or
+    /// else the oldest in quarantine, or else a new one.
     fn commit_slab(&mut self) -> Option<()> {
         let mut list = self.list.iter_mut().enumerate();
         let parked = list.find_map(|(rank, slabs)| Some((rank, slabs.first_parked()?)));
@@ -177,7 +179,8 @@ impl RegionList {
         Some(())
     }
 
-    /// Starts on a slab that was never used, and has more than spacers.
+    /// Opens a slab that was never used, and returns its region's rank and its own number. Slabs that have
+    /// only spacers are passed over.
     #[cold]
     fn open_slab(&mut self) -> Option<(usize, usize)> {
         let interval = self.options.get(Id::guard_interval);

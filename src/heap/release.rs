@@ -21,11 +21,12 @@ use crate::sys::{Sweep, roots, threads};
 const WORTH_UNMAPPING: usize = 1 << 20;
 /// The empty pages that a bin keeps while the heap grows, since it is likely to need them too.
 const KEPT_IN_GROWTH: usize = 64 << 10;
-/// Those that it keeps, with its waiting slots, through further trims in the same second.
+/// The empty pages that a bin keeps through a second or later trim within one second.
 const KEPT_BETWEEN_TRIMS: usize = 256 << 10;
 
 impl Process {
-    /// Comes first in a call that has left the cached path, while it holds nothing.
+    /// Applies the second rule, if a second has passed. A call that has left the cached path does this first,
+    /// while it holds no lock.
     #[inline(always)]
     pub(super) fn check_clock(&self, thread: Option<&Thread>, call: Call) {
         let now = roots::milliseconds();
@@ -56,7 +57,8 @@ impl Process {
 }
 
 impl HeapState {
-    /// Follows memory being taken into use. `flush_cache` is called if unused classes are looked for.
+    /// Applies the first rule, after memory was taken into use. Before it looks for unused classes it calls
+    /// `flush_cache`, so that the calling thread's slots don't keep their pages.
     #[inline(always)]
     pub(super) fn after_growth(&self, flush_cache: impl FnOnce()) {
         if self.ledger.has_grown() && self.mode().release() {
@@ -97,7 +99,7 @@ impl HeapState {
         }
     }
 
-    /// The third rule. It follows slots coming back to bitmaps.
+    /// Applies the third rule, after slots have come back to the bitmaps.
     pub(super) fn after_free(&self) {
         if self.mode().release() && self.ledger.has_excess() {
             self.sweep(0);
@@ -109,7 +111,7 @@ impl HeapState {
         self.for_each_bin(None, |bin| bin.sweep_beyond(kept));
     }
 
-    /// Releases all that a bin can, and has its sizes earn their own class again.
+    /// Releases all that a bin can. If a wide class has drained, its sizes go back to their stand-in.
     fn release_all(&self, bin: &mut Bin) {
         let had_pool = bin.dissolve();
         bin.regions.sweep(Sweep::All);

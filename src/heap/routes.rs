@@ -53,7 +53,7 @@ impl WideRoutes {
 }
 
 impl HeapState {
-    /// Where a request goes. `None` means large.
+    /// The class that serves a request now. `None` means that it needs a large block.
     #[inline(always)]
     pub(crate) fn route(&self, size: usize, align: usize, mode: Mode) -> Option<Route> {
         if (1..mode.large_threshold()).contains(&size)
@@ -92,9 +92,9 @@ impl HeapState {
         self.demand.get(tight).inspect(|demand| demand.store(0, Relaxed));
     }
 
-    /// Moves a size to its tight class once that pays. A draw is put down to the size that caused
-    /// it, which samples the sizes that share a stand-in. `drawn` is its batch, if it had one, and
-    /// `rise` is what [`Bin::draw`](super::bin::Bin::draw) gave.
+    /// Counts a draw from a stand-in as demand for the size that caused it, and moves that size to its tight
+    /// class once this pays. Several sizes share a stand-in, and over time each causes its share of the draws.
+    /// `drawn` is the batch, if there was one, and `rise` is what [`Bin::draw`](super::bin::Bin::draw) gave.
     pub(super) fn note_draw(&self, Route { class, tight }: Route, rise: usize, drawn: &SlotList) {
         let Some(demand) = self.demand.get(tight).filter(|_| class != tight) else { return };
         let (entropy, is_narrow) = (self.mode().entropy(), tight < NARROW_CLASSES);

@@ -66,7 +66,7 @@ pub(crate) struct HeapState {
     pub(super) routes: [AtomicU8; FIRST_ROOMY],
     /// For each tight class, an estimate of its use while it has a stand-in.
     pub(super) demand: [AtomicU32; FIRST_ROOMY],
-    /// For each class, and last for large blocks.
+    /// The count of faults in each class, and last of those in large blocks.
     class_faults: [AtomicU32; CLASSES + 1],
     pub(super) arenas: Arenas,
     arena_count: AtomicUsize,
@@ -149,7 +149,7 @@ impl HeapState {
         self.with_settings(|settings| settings.options).unwrap_or_default()
     }
 
-    /// Waits for nothing, as a handler of `SIGSEGV` must not.
+    /// The name, or an empty one if the settings are locked. A handler of `SIGSEGV` must not wait.
     pub(crate) fn name_if_unlocked(&self) -> Name {
         self.settings.try_lock().and_then(|held| Some(held.as_ref()?.name)).unwrap_or(Name::EMPTY)
     }
@@ -245,7 +245,7 @@ impl HeapState {
         large.filter(|block| block.heap == self.id).for_each(|block| visit(&block));
     }
 
-    /// The same, for live blocks alone.
+    /// Visits the live blocks. `visit` must not call the allocator.
     pub(crate) fn for_each_block(&self, mut visit: impl FnMut(&Block)) {
         self.for_each_occupant(|block| _ = block.is_live().then(|| visit(block)));
     }

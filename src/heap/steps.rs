@@ -1,6 +1,6 @@
 //! One attempt of the general path at `allocate`, `free` or `resize`, as a list of steps.
 //!
-//! A refusal changes nothing, but that damage is marked so that it is found once.
+//! A step that refuses the call changes nothing, except that it marks damage so that this is reported once.
 
 use core::ptr::NonNull;
 
@@ -47,7 +47,7 @@ impl HeapCall<'_> {
         })
     }
 
-    /// The same, for a block with a mapping of its own.
+    /// Frees or resizes the given block, which has a mapping of its own.
     #[inline(never)]
     pub(super) fn take_large(&mut self, entry: &'static Entry) -> Outcome {
         let expected = self.expected();
@@ -60,7 +60,7 @@ impl HeapCall<'_> {
         self.argument.expected(self.call.function, self.mode.check_delete())
     }
 
-    /// Damage that has been reported doesn't count.
+    /// Refuses a block whose canaries are damaged, and marks it. One that is already marked passes.
     #[inline(always)]
     fn check_canaries<B: ClaimedBlock>(&mut self, block: B) -> Result<B, Refused> {
         let (extent, state) = (block.extent(), block.state());

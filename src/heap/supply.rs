@@ -101,7 +101,8 @@ impl HeapCall<'_> {
     }
 }
 
-/// `thread` has a cache of the heap.
+/// Applies the first rule of [release](super::release). Only the default heap has a cache, so for any other
+/// `thread` is `None`.
 #[inline(always)]
 fn after_growth(heap: &HeapState, thread: Option<&Thread>) {
     heap.after_growth(|| {
@@ -122,7 +123,7 @@ fn next_cached(thread: &Thread, route: Route) -> Option<Free> {
 /// Draws a batch for a list that is empty.
 #[inline(always)]
 pub(super) fn refill(thread: &Thread, route: Route) -> Option<()> {
-    // This follows the last refill's growth, since it may empty the lists.
+    // The growth from the last refill is dealt with only now, since doing so may empty the lists.
     after_growth(thread.heap, Some(thread));
     thread.cache.borrow()?.refill(route, thread.arena)
 }

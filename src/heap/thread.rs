@@ -75,7 +75,7 @@ pub(crate) struct PrivateState {
 }
 
 impl Thread {
-    /// A state in the arena that has the fewest.
+    /// A new thread's state. It joins the arena that has the fewest threads.
     #[inline(always)]
     pub(super) fn new(process: &'static Process, random: Random) -> Self {
         let heap = process.heaps.default;
@@ -139,7 +139,8 @@ impl Thread {
         self.until_sample.get() < size as isize
     }
 
-    /// Gives the cache the mode that decides which path this thread's plain calls take.
+    /// Copies the default heap's mode into the cache, where the cached path reads it. While another heap is
+    /// current, the cache gets a mode that sends every call to the general path.
     pub(super) fn copy_mode(&self) {
         let is_default = self.current() == Handle::DEFAULT;
         self.cache.set_mode(|| if is_default { self.heap.mode() } else { Mode::GENERAL_ONLY });
@@ -153,7 +154,7 @@ impl Thread {
         }
     }
 
-    /// The cache as it is, even if it has been asked for.
+    /// Borrows the cache without emptying it, even if it has been asked for.
     pub(super) fn keep_cache(&self) -> Option<Borrowed<'_, Cache>> {
         if self.cache.answer() {
             self.copy_mode();
@@ -179,7 +180,7 @@ impl Thread {
         before
     }
 
-    /// `None` means that the cache is in use.
+    /// Runs `work` on the cache. `None` means that a signal interrupted a call that is using it.
     pub(super) fn with_cache<T>(&self, work: impl FnOnce(&mut Cache) -> T) -> Option<T> {
         self.answer();
         Some(work(&mut *self.cache.borrow()?))

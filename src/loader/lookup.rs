@@ -14,7 +14,7 @@ use super::{link_map, module};
 pub struct Definition {
     /// Where it starts.
     pub address: usize,
-    /// If not, the module is likely to be a wrapper of libc's function.
+    /// Whether it is libc's own. Any other is likely to be a wrapper of libc's function.
     pub is_libcs: bool,
 }
 
@@ -28,7 +28,7 @@ pub(super) enum Side {
 
 #[derive(Clone, Copy)]
 pub(super) enum Modules {
-    /// Those that came with the program, as far as they can be had without a lock.
+    /// The modules that came with the program, as far as they can be had without a lock.
     First,
     All,
 }
@@ -98,7 +98,7 @@ pub fn next_definitions<const N: usize>(names: &[&str; N]) -> [Option<Definition
     found
 }
 
-/// The same, for one name.
+/// As [`next_definitions`], for one name.
 pub fn next_definition(name: &str) -> Option<usize> {
     next_definitions(&[name])[0].map(|definition| definition.address)
 }

@@ -77,6 +77,8 @@ pub(crate) fn narrow_class(size: usize, align: usize) -> usize {
 /// have none.
 //@ requires is_request(size, align) && align <= QUANTUM && is_entropy(entropy)
 //@ ensures let Some(class) = result ==> class < FIRST_ROOMY && serves(class, size, align, entropy)
+//@ ensures let Some(class) = result ==> class <= NARROW_CLASSES || size > capacity(class - 1, QUANTUM, entropy)
+//@ ensures result != None || size > capacity(FIRST_ROOMY - 1, QUANTUM, entropy)
 #[inline(always)]
 pub(crate) fn tight_class(size: usize, align: usize, entropy: Entropy) -> Option<usize> {
     if size <= NARROW_LIMIT {
@@ -95,6 +97,7 @@ pub(crate) fn tight_class(size: usize, align: usize, entropy: Entropy) -> Option
 //@ requires tight < FIRST_ROOMY && is_entropy(entropy)
 //@ ensures result == tight || FIRST_ROOMY <= result && result < FIRST_ALIGNED
 //@ ensures capacity(result, QUANTUM, entropy) >= capacity(tight, QUANTUM, entropy)
+//@ ensures entropy.full_pools ==> result == tight
 pub(crate) fn stand_in(tight: usize, entropy: Entropy) -> usize {
     let size = capacity(tight, QUANTUM, entropy);
     let mut class = FIRST_ROOMY;
@@ -111,7 +114,8 @@ pub(crate) fn stand_in(tight: usize, entropy: Entropy) -> usize {
 
 /// Each class in use keeps a pool resident, so few of them stand in. The longer the slots, the
 /// fewer, since the pages at the end of a long slot cost nothing until they are touched.
-//@ requires roomy >= FIRST_ROOMY
+//@ requires FIRST_ROOMY <= roomy && roomy < FIRST_ALIGNED
+//@ ensures result == is_stand_in_size(slot_size(roomy))
 fn may_stand_in(roomy: usize) -> bool {
     let (size, step) = (slot_size(roomy), (roomy - FIRST_ROOMY) % 4);
     if size <= 3072 { step == 0 || step == 2 && size > 256 } else { step == 1 }
@@ -120,6 +124,7 @@ fn may_stand_in(roomy: usize) -> bool {
 /// The class for a small block with no tight one, aligned to at most [`MAX_ALIGN`].
 //@ requires is_request(size, align) && is_entropy(entropy)
 //@ ensures result >= FIRST_ROOMY && serves(result, size, align, entropy)
+//@ ensures entropy.full_pools ==> result >= FIRST_ALIGNED
 pub(crate) fn coarse_class(size: usize, align: usize, entropy: Entropy) -> usize {
     let step = align.max(QUANTUM);
     let rank = coarse_rank(size + CANARY_BYTES + step - QUANTUM);

@@ -14,11 +14,13 @@ pub(crate) fn allowance(resident: usize) -> usize {
 }
 
 /// How far a heap may pass its peak before it looks for empty pages again.
+//@ ensures result >= 128 << 10 && result >= resident / 128 && (result == 128 << 10 || 128 * result <= resident)
 pub(crate) fn step(resident: usize) -> usize {
     (resident / 128).max(LEAST_STEP)
 }
 
 /// A class is out of use if it was left alone while the heap's peak rose by this much.
+//@ ensures result >= 256 << 10 && result >= peak / 32 && (result == 256 << 10 || 32 * result <= peak)
 pub(crate) fn stride(peak: usize) -> usize {
     (peak / 32).max(LEAST_STRIDE)
 }
@@ -26,7 +28,7 @@ pub(crate) fn stride(peak: usize) -> usize {
 /// The most bytes of pages that can be empty, if up to `empty` were before `slots` came back, and `free`
 /// resident bytes are in no slot that is out. A slot touches at most two pages beyond its own length.
 //@ requires slots <= 1 << 32 && slot_size <= MAX_SLOT_SIZE && is_page_size(page)
-//@ ensures result <= free && (result == free || result >= empty)
+//@ ensures result <= free && (result == free || result == empty + slots * slot_size + 2 * slots * page)
 pub(crate) fn most_empty(
     empty: usize,
     slots: usize,

@@ -49,11 +49,11 @@ pub enum OnFault {
 pub enum CheckCopies {
     /// None: the calls go straight to libc.
     Off,
-    /// Those that are written.
+    /// The buffers that are written.
     Writes,
-    /// Those that are read, too.
+    /// Every buffer, whether it is written or read.
     All,
-    /// Those that are written, those of over 32 bytes that are read, and all that are output.
+    /// The buffers that are written, reads of over 32 bytes, and all buffers that are output.
     Most,
 }
 

@@ -20,7 +20,7 @@ pub(crate) struct Registers {
 }
 
 impl Registers {
-    /// Those that are saved in the `ucontext_t` at `context`, each fetched by `read`.
+    /// The registers that are saved in the `ucontext_t` at `context`, each fetched by `read`.
     pub(crate) fn saved_in(
         context: usize,
         mut read: impl FnMut(usize) -> Option<usize>,

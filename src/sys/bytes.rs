@@ -1,6 +1,6 @@
 //! Wiping and verifying memory.
 
-use super::roots::{self, EXPORTS_COPIES};
+use super::roots::{self, HAS_CHECKED_COPIES};
 use super::vector::{VECTOR, Vector};
 use crate::mode::usually;
 
@@ -162,22 +162,22 @@ pub(super) unsafe fn for_each_written(start: *const u8, len: usize, visit: impl 
 pub(super) unsafe fn set(start: *mut u8, byte: u8, len: usize) {
     // SAFETY: as the caller promised.
     unsafe {
-        match EXPORTS_COPIES {
+        match HAS_CHECKED_COPIES {
             true => _ = roots::unchecked_memset()(start, byte.into(), len),
             false => start.write_bytes(byte, len),
         }
     }
 }
 
-/// `memmove`, likewise.
+/// `memmove`, for bytes that a checked copy would refuse.
 ///
 /// # Safety
-/// As for that.
+/// As for `memmove`.
 #[inline(always)]
 pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: as the caller promised.
     unsafe {
-        match EXPORTS_COPIES {
+        match HAS_CHECKED_COPIES {
             true => _ = roots::unchecked_memmove()(to, from, len),
             false => to.copy_from(from, len),
         }

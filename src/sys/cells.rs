@@ -141,7 +141,7 @@ fn with_chunks<T>(work: impl FnOnce(&mut Chunks) -> Option<T>) -> Option<T> {
 pub(super) struct Taken {
     pub(super) start: usize,
     pub(super) len: usize,
-    /// If not, it is as the last holder left it.
+    /// Whether it was never used. Otherwise it is as its last holder left it.
     pub(super) is_fresh: bool,
 }
 

@@ -44,7 +44,7 @@ pub(crate) struct Borrowed<'a, T>(&'a Exclusive<T>);
 const IDLE: u16 = u16::from_ne_bytes([Use::Allocate.bit(), Use::Free.bit()]);
 
 impl<T> Exclusive<T> {
-    /// Its mode keeps the owner off the cached path.
+    /// A new cell, whose mode keeps the owner off the cached path.
     pub(crate) fn new(value: T) -> Self {
         let (admits, mode) = (AtomicU16::new(IDLE), AtomicU64::new(Mode::GENERAL_ONLY.0));
         Self { value: UnsafeCell::new(value), admits, mode }
@@ -101,8 +101,8 @@ impl<T> Exclusive<T> {
         admitted
     }
 
-    /// Keeps the owner from new borrows until it answers. Returns whether that is news. Any thread
-    /// may call this, but one at a time, and not during a `seize`.
+    /// Keeps the owner from new borrows until it answers. Returns `false` if an earlier question is still
+    /// open. Any thread may call this, but one at a time, and not during a `seize`.
     pub(super) fn ask(&self) -> bool {
         self.mode.swap(ASKED, AcqRel) != ASKED
     }

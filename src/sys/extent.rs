@@ -71,7 +71,7 @@ pub(super) struct Tail {
     bits: u32,
 }
 
-/// By the canary's length.
+/// The [`Tail`] for each length of canary.
 static TAILS: [Tail; VECTOR + 1] = {
     let mut tails = [const { Tail { mask: Vector::ZERO, bits: 0 } }; VECTOR + 1];
     let mut len = 1;
@@ -83,8 +83,11 @@ static TAILS: [Tail; VECTOR + 1] = {
     tails
 };
 
-/// Whatever lends one owns these bytes, which are accessible: the block, `room` bytes after it, the
-/// byte before it if it `has_lead`, and if there is room, the `span` bytes before the room's end.
+/// A block with its canaries. The value that holds an `Extent` owns these bytes, which are accessible:
+///
+/// - the block, and `room` bytes after it;
+/// - the byte before it, if it `has_lead`;
+/// - if there is any room, the `span` bytes before the end of that.
 ///
 /// It is lent only by shared reference, so that no caller can swap those of two blocks.
 pub(crate) struct Extent {
@@ -93,7 +96,7 @@ pub(crate) struct Extent {
     pub(super) room: usize,
     /// The longest that the trailing canary may be: [`VECTOR`] in a narrow slot, and else [`WORD`].
     pub(super) span: usize,
-    /// Its end. It fills the room, or the first `span` bytes of that.
+    /// The end of the trailing canary, which fills the room, or the first `span` bytes of that.
     pub(super) end: *mut u8,
     pub(super) tail: &'static Tail,
     pub(super) has_lead: bool,
@@ -108,7 +111,7 @@ impl Extent {
         Self { block, size, room, span, end, tail: &TAILS[len], has_lead: true, contents }
     }
 
-    /// The same, in fewer instructions, for a block that starts at the base of a narrow slot, which has
+    /// As [`new`](Self::new), in fewer instructions, for a block that starts at the base of a narrow slot, which has
     /// `slot` bytes.
     ///
     /// # Safety

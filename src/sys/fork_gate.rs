@@ -19,22 +19,22 @@ const CALL_WAITS: (i64, i64) = (1_000_000, 250_000);
 /// by `longjmp`, or is in the program's fault callback.
 const FORK_NAPS: (usize, i64) = (if cfg!(loom) { 1 } else { 10_000 }, 50_000);
 
-/// Set in the place of a call that waits for the gate to open.
+/// Set in the seat of a call that waits for the gate to open.
 const WAITING: usize = 1;
 
-/// Zero, or the thread whose call has it. Each fills a cache line.
+/// Shows one call in progress: it has the calling thread's number, or zero. Each fills a cache line.
 #[repr(align(64))]
-struct Place(AtomicUsize);
+struct Seat(AtomicUsize);
 
-const PLACE_BITS: u32 = if cfg!(loom) { 1 } else { 6 };
-static PLACES: [Place; 1 << PLACE_BITS] = [const { Place(AtomicUsize::new(0)) }; 1 << PLACE_BITS];
+const SEAT_BITS: u32 = if cfg!(loom) { 1 } else { 6 };
+static SEATS: [Seat; 1 << SEAT_BITS] = [const { Seat(AtomicUsize::new(0)) }; 1 << SEAT_BITS];
 /// The thread that has closed the gate, or zero.
 static CLOSER: AtomicUsize = AtomicUsize::new(0);
 /// Whether that fork is still waiting for calls in progress, and so not for any lock of libc's.
 static IS_DRAINING: AtomicBool = AtomicBool::new(false);
 /// How many calls wait.
 static WAITERS: AtomicUsize = AtomicUsize::new(0);
-/// Parked from a fork's first handler to its last.
+/// Held from a fork's first handler to its last.
 static FORKING: Lock<()> = Lock::new(());
 /// Whether that fork has locked libc's streams.
 static HAS_STREAMS: AtomicBool = AtomicBool::new(false);
@@ -47,8 +47,8 @@ pub(crate) struct Pass(Option<&'static AtomicUsize>);
 impl Drop for Pass {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(place) = self.0 {
-            place.store(0, Release);
+        if let Some(seat) = self.0 {
+            seat.store(0, Release);
         }
     }
 }
@@ -60,37 +60,37 @@ pub(crate) fn enter() -> Option<Pass> {
         return Some(Pass(None));
     }
     let me = current_thread();
-    let home = me.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - PLACE_BITS);
-    let place = &PLACES[home].0;
-    let is_mine = place.compare_exchange(0, me, SeqCst, Relaxed).is_ok();
+    let home = me.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SEAT_BITS);
+    let seat = &SEATS[home].0;
+    let is_mine = seat.compare_exchange(0, me, SeqCst, Relaxed).is_ok();
     if is_mine && !is_closed() {
-        return Some(Pass(Some(place)));
+        return Some(Pass(Some(seat)));
     }
-    enter_slowly(Pass(is_mine.then_some(place)), home)
+    enter_slowly(Pass(is_mine.then_some(seat)), home)
 }
 
 #[cold]
 fn enter_slowly(mut pass: Pass, home: usize) -> Option<Pass> {
     let me = current_thread();
-    let mut others = (1..PLACES.len()).map(|step| &PLACES[(home + step) % PLACES.len()].0);
+    let mut others = (1..SEATS.len()).map(|step| &SEATS[(home + step) % SEATS.len()].0);
     pass.0 =
         pass.0.or_else(|| others.find(|it| it.compare_exchange(0, me, SeqCst, Relaxed).is_ok()));
     // A fork waits for a call in progress, and so for the calls that it makes.
     let own = usize::from(pass.0.is_some());
-    let is_nested = || PLACES.iter().filter(|place| place.0.load(Relaxed) == me).count() > own;
+    let is_nested = || SEATS.iter().filter(|seat| seat.0.load(Relaxed) == me).count() > own;
     while is_closed() && CLOSER.load(Relaxed) != me && !is_nested() {
-        let Some(place) = pass.0 else {
+        let Some(seat) = pass.0 else {
             wait(&CLOSER, CLOSER.load(Relaxed));
             return (!is_closed()).then_some(pass);
         };
-        place.store(me | WAITING, SeqCst);
+        seat.store(me | WAITING, SeqCst);
         if is_closed() {
-            wait(place, me | WAITING);
+            wait(seat, me | WAITING);
             // A call that `end_fork` has let in goes first, even if the next fork has closed the gate.
-            let gives_up = place.compare_exchange(me | WAITING, me, SeqCst, SeqCst).is_ok();
+            let gives_up = seat.compare_exchange(me | WAITING, me, SeqCst, SeqCst).is_ok();
             return (!gives_up).then_some(pass);
         }
-        place.store(me, SeqCst);
+        seat.store(me, SeqCst);
     }
     Some(pass)
 }
@@ -134,8 +134,8 @@ pub(crate) fn begin_fork(holds_a_lock: bool) -> bool {
     let me = current_thread();
     IS_DRAINING.store(true, Relaxed);
     CLOSER.store(me, SeqCst);
-    for Place(place) in &PLACES {
-        wait_until(place, |caller| caller == 0 || caller == me || caller & WAITING != 0);
+    for Seat(seat) in &SEATS {
+        wait_until(seat, |caller| caller == 0 || caller == me || caller & WAITING != 0);
     }
     IS_DRAINING.store(false, Relaxed);
     true
@@ -172,12 +172,12 @@ pub(crate) fn end_fork(in_child: bool, release: impl FnOnce()) -> bool {
         false if WAITERS.load(SeqCst) != 0 => futex::wake(&CLOSER, i32::MAX),
         false => {}
     }
-    for Place(place) in PLACES.iter().filter(|place| place.0.load(SeqCst) != 0) {
+    for Seat(seat) in SEATS.iter().filter(|seat| seat.0.load(SeqCst) != 0) {
         let admit = |caller: usize| (caller & WAITING != 0).then_some(caller & !WAITING);
         if in_child {
-            place.store(0, Relaxed);
-        } else if place.fetch_update(SeqCst, SeqCst, admit).is_ok() {
-            futex::wake(place, 1);
+            seat.store(0, Relaxed);
+        } else if seat.fetch_update(SeqCst, SeqCst, admit).is_ok() {
+            futex::wake(seat, 1);
         }
     }
     FORKING.unlock_reentrant();

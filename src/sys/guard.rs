@@ -19,7 +19,7 @@ pub(super) const LONGEST_GUARD: usize = 4 << 20;
 
 /// The most splits in force at once. Each costs up to two mappings.
 const BUDGET: usize = 12_288;
-/// Every fence is granted up to here. Beyond it the share granted halves with each `STEP`.
+/// Every guard is granted up to here. Beyond it the share granted halves with each `STEP`.
 const UNTHINNED: usize = 6_144;
 const STEP: usize = 512;
 
@@ -45,13 +45,13 @@ pub(crate) enum Guard {
 }
 
 impl Guard {
-    /// That of a range which was made inaccessible, whatever the budget says.
+    /// Counts a range that has been made inaccessible already, even if that passes the budget.
     pub(super) fn forced() -> Self {
         SPLITS.fetch_add(1, Relaxed);
         Self::Protected
     }
 
-    /// Settles the budget for a fence whose pages were unmapped.
+    /// Refunds the budget for a guard whose pages were unmapped.
     pub(super) fn forget(self) {
         if self == Self::Protected {
             SPLITS.fetch_sub(1, Relaxed);
@@ -88,7 +88,7 @@ pub(super) unsafe fn close_regardless(start: usize, len: usize) -> Guard {
         if len <= LONGEST_GUARD && install_region(start, len) {
             return Guard::Region;
         }
-        // A failure may have closed a part, so the fence counts as made.
+        // A failure may have closed a part, so the guard counts as made.
         if !memory::protect(start, len, Access::None) {
             SKIPPED.fetch_add(1, Relaxed);
         }
@@ -129,7 +129,7 @@ pub(super) unsafe fn install_region(start: usize, len: usize) -> bool {
 }
 
 /// Follows a call that failed to close a range. The kernel may have closed its first pages, and if `undo`
-/// can't open them, the fence counts as made so that nobody uses the range. A sandbox that refuses both calls
+/// can't open them, the guard counts as made so that nobody uses the range. A sandbox that refuses both calls
 /// has closed nothing, which only a look at the first page shows.
 fn is_left_closed(start: usize, len: usize, undo: impl FnOnce() -> bool) -> bool {
     len > page_size() && !memory::is_readable(start) && !undo()
@@ -153,7 +153,7 @@ pub(super) unsafe fn open(start: usize, len: usize, guard: Guard) -> bool {
     unsafe { open_part(start, len, guard) }.then(|| guard.forget()).is_some()
 }
 
-/// Undoes [`close`] for one end of a range, and leaves the fence standing on the rest.
+/// Undoes [`close`] for one end of a range, and leaves the rest closed.
 ///
 /// # Safety
 /// As for [`open`].
@@ -168,7 +168,7 @@ pub(super) unsafe fn open_part(start: usize, len: usize, guard: Guard) -> bool {
     }
 }
 
-/// How many fences were asked for and not made.
+/// How many guards were asked for and not made.
 pub(crate) fn skipped() -> usize {
     SKIPPED.load(Relaxed)
 }

@@ -20,7 +20,7 @@ use crate::sync::{AcqRel, Acquire, Relaxed, Release};
 #[must_use]
 pub(crate) struct Large {
     entry: &'static Entry,
-    /// The one that it had while live, if it was.
+    /// The state that it had before it was claimed.
     state: usize,
     extent: Extent,
 }

@@ -23,7 +23,7 @@ pub(crate) struct Entry {
     pub(super) size: AtomicUsize,
     pub(super) heap: AtomicU32,
     pub(super) history: HistoryCell,
-    /// Copies of the mapping's figures, for those who don't own it.
+    /// These four repeat the mapping's figures, for threads that don't own it.
     start: AtomicUsize,
     len: AtomicUsize,
     pub(super) data_len: AtomicUsize,

@@ -2,8 +2,8 @@
 //! more threads than cores. `heap` gives the order in which locks are taken.
 //!
 //! Its word names the thread that holds it. So code that a signal handler has entered can tell
-//! that it would wait for itself, and a thread can *park* a lock across a fork: keep others out,
-//! yet pass through, as it must when other libraries' fork handlers allocate.
+//! that it would wait for itself, and a thread can hold a lock *reentrantly* across a fork: it keeps other
+//! threads out but passes through itself, as it must when other libraries' fork handlers allocate.
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
@@ -17,7 +17,7 @@ use crate::sync::{Acquire, AtomicUsize, Relaxed, Release};
 const OPEN: usize = 0;
 /// Some thread may be asleep.
 const CONTENDED: usize = 1;
-/// The holder has no guard at the moment.
+/// The holder has the lock reentrantly, and has no [`LockGuard`] of it at the moment.
 const REENTRANT: usize = 2;
 const SPINS: usize = 100;
 /// A sleeper looks again after this long. A signal handler that never returns may have interrupted
@@ -48,7 +48,7 @@ pub(crate) trait AnyLock {
     /// Takes the lock until `unlock_reentrant`, and lets this thread pass through it meanwhile. If a signal
     /// interrupted this thread inside the lock, it stays as it is.
     fn lock_reentrant(&self);
-    /// Opens the lock, if this thread parked it.
+    /// Opens the lock, if this thread holds it reentrantly.
     fn unlock_reentrant(&self);
     /// Whether this thread has a guard of it.
     fn is_held_here(&self) -> bool;
@@ -105,7 +105,7 @@ impl<T> Lock<T> {
 }
 
 impl<T> LockGuard<'_, T> {
-    /// Parks a new lock if this one is parked, so that a fork holds it like all the others.
+    /// If this lock is held across a fork, takes a new one in the same way, since the fork must hold them all.
     pub(crate) fn extend_fork_to(&self, new: &dyn AnyLock) {
         if self.stays_locked {
             new.lock_reentrant();
@@ -117,7 +117,7 @@ impl<T> LockGuard<'_, T> {
 struct Word(AtomicUsize);
 
 impl Word {
-    /// With [`REENTRANT`].
+    /// The holder's number, with its [`REENTRANT`] bit.
     fn holder(&self) -> usize {
         self.0.load(Relaxed) & !CONTENDED
     }
@@ -132,7 +132,7 @@ impl Word {
         }
     }
 
-    /// Takes the lock, and returns whether this thread had parked it.
+    /// Takes the lock, and returns whether this thread was holding it reentrantly.
     #[cold]
     fn wait(&self, me: usize) -> bool {
         if self.holder() == me | REENTRANT {

@@ -27,7 +27,7 @@ use crate::sync::{AtomicUsize, Relaxed};
 /// How many ranges are mappings of their own.
 static OWN: AtomicUsize = AtomicUsize::new(0);
 
-/// What a range is for. Its value is how many may be mappings of their own for it to become another.
+/// What a range is for. It gets a mapping of its own only while there are fewer of those than this value.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     /// A small block that is isolated. There can be many more of those than of mappings.
@@ -35,7 +35,7 @@ pub(crate) enum Purpose {
     Any = 8192,
     /// Pages that are to be moved, which only a mapping of their own allows.
     Moving = 10_240,
-    /// The same, for a block so long that a copy would be dear.
+    /// Pages to be moved, of a block so long that a copy would be dear.
     MovingLong = 12_288,
     /// One of a few: a range that a block has moved from, or a block that is served aside.
     Rare = 1 << 30,
@@ -137,7 +137,7 @@ impl Mapping {
         let each = self.guard_ranges().into_iter().zip(&mut self.guards).zip([false, back]);
         for (((start, len), guard), always) in each {
             if always || *guard == Guard::Protected {
-                // SAFETY: `close_guards` closed the range with this fence.
+                // SAFETY: `close_guards` closed the range with this guard.
                 if !unsafe { guard::open(start, len, *guard) } {
                     return false;
                 }
@@ -238,15 +238,15 @@ impl Mapping {
         true
     }
 
-    /// For a back guard that was the program's page. If a child lacked it, the child could map
-    /// something there, and lose that with this mapping.
+    /// Undoes any `MADV_DONTFORK` on a back guard that used to be the program's page. A forked child would
+    /// have a hole there, could map something in it, and would lose that when this mapping goes.
     pub(super) fn let_children_have_guard(&self) {
         // SAFETY: the guard is ours, and the advice changes no contents.
         let _ = unsafe { memory::advise(self.data().end, self.back, libc::MADV_DOFORK) };
     }
 
-    /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. Of a
-    /// mapping of its own, at most `longest` bytes do. Isolated blocks are too many to close regardless.
+    /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. A mapping of
+    /// its own is first cut to `longest` bytes. Isolated blocks are so many that they keep to the guards' budget.
     pub(super) fn seal(&mut self, longest: usize, is_isolated: bool) {
         let longest = longest.clamp(1, self.len).next_multiple_of(page_size());
         // SAFETY: the range is ours, and has no data any more.
@@ -298,7 +298,7 @@ impl Drop for Mapping {
     }
 }
 
-/// Replaces a range with fresh pages, and returns its fence. That is open, unless the commit limit
+/// Replaces a range with fresh pages, and returns what guards it. That is nothing, unless the commit limit
 /// made Linux refuse the new pages after it had unmapped the old. `None` means that nothing changed.
 ///
 /// # Safety

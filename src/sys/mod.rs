@@ -8,7 +8,7 @@
 //! | [`Slabs`] | A region, and the slots in its bitmaps | Mapping it |
 //! | [`SlotList`] | Slots of one shape with no block | Taking their bits, or adding a `Free` |
 //! | [`Free`] | One slot with no block | Taking it from a list, or releasing a `Claimed` |
-//! | [`Claimed`] | One slot and its block | Arming a `Free`, or winning the record of a live block |
+//! | [`Claimed`] | One slot and its block | Making a block in a `Free`, or winning the record of a live block |
 //! | [`Mapping`] | A range of addresses | Mapping it |
 //! | [`Large`], [`Held`] | A large block's mapping, before and after its free | As `Claimed` and `Free` |
 //!

@@ -62,7 +62,7 @@ impl RecordCell {
         }
     }
 
-    /// Those of the block in `record`.
+    /// The offset and size of the block in `record`.
     #[inline(always)]
     pub(super) fn bounds(self, record: usize) -> Bounds {
         let last = self.shape.slot_size() - 1;

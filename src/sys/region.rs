@@ -63,7 +63,7 @@ pub(crate) struct Region {
     len: AtomicU32,
     heap: AtomicU32,
     arena: AtomicU32,
-    /// For its bin to use.
+    /// The region's position in its bin's list.
     pub(crate) rank: AtomicUsize,
     histories: Link<&'static [HistoryCell]>,
     pub(super) next_unused: Link<Region>,
@@ -86,7 +86,7 @@ pub(crate) struct RegionLookup {
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub(super) region: &'static Region,
-    /// What the region's was, when this was found.
+    /// The region's `first_slot` at the time of the lookup.
     pub(super) first_slot: *mut u8,
     pub(super) cell: RecordCell,
     pub(super) position: Position,
@@ -101,7 +101,7 @@ pub(crate) fn near(address: usize) -> NearbyRegion {
     roots::region_map::<RegionMap>().get(address)?.get()
 }
 
-/// The same, as a lookup that shares no work with an earlier one, for which no register is kept.
+/// As [`near`], but the compiler shares no work with an earlier lookup, and so keeps no register for it.
 #[inline(always)]
 pub(crate) fn near_again(address: usize) -> NearbyRegion {
     near(super::bytes::computed_once(address))
@@ -303,7 +303,7 @@ impl Region {
     #[inline(always)]
     pub(crate) fn for_cached_path(&'static self, width: Width) -> Option<RegionLookup> {
         let shape = Some(self.cached_shape).filter(|shape| shape.width() == width)?;
-        // SAFETY: so is the slot size of every class.
+        // SAFETY: the slot size of every class is a multiple of 8.
         unsafe { core::hint::assert_unchecked(shape.slot_size().is_multiple_of(8)) };
         Some(RegionLookup { region: self, shape, is_cached: true })
     }

@@ -19,7 +19,7 @@ use super::{ClockFunction, metadata, process};
 use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
 
 /// Whether `memset` and `memmove` may be the C library's checked ones.
-pub(super) const EXPORTS_COPIES: bool = cfg!(feature = "_capi");
+pub(super) const HAS_CHECKED_COPIES: bool = cfg!(feature = "_capi");
 
 /// It fills the largest page that the processor may have.
 #[repr(C)]
@@ -134,7 +134,7 @@ pub(crate) fn set_process(process: &'static Process) {
     get_or_start::<Link<Process>>().inspect(|link| link.set(Some(process)));
 }
 
-/// Those of the canaries. They are set before any block exists.
+/// The keys of the canaries. They are set before any block exists.
 pub(super) fn keys() -> &'static Keys {
     &ROOTS.keys
 }
@@ -203,7 +203,7 @@ fn start() -> Option<()> {
     ROOTS.single_threaded.store(core::ptr::from_ref(flag).cast_mut(), Relaxed);
     ROOTS.clock.store(host::clock().map_or(core::ptr::null_mut(), |f| f as _), Relaxed);
     for (root, name) in ROOTS.unchecked.iter().zip(["memset", "memmove"]) {
-        if EXPORTS_COPIES && let Some(address) = HeapFloor::libc_function(name) {
+        if HAS_CHECKED_COPIES && let Some(address) = HeapFloor::libc_function(name) {
             root.store(address as _, Relaxed);
         }
     }

@@ -38,7 +38,7 @@ impl Shape {
         Self((class::slot_size(class) - VECTOR) | flags)
     }
 
-    /// That of the tight class for a block, if that is narrow.
+    /// The shape of the tight class for a block, if that is narrow.
     #[inline(always)]
     pub(crate) fn narrow(size: usize, align: usize) -> Option<Self> {
         (1..=NARROW_LIMIT).contains(&size).then(|| {

@@ -35,9 +35,9 @@ pub(crate) struct Slab {
     has_parked: bool,
     /// Whether a slot was taken since a sweep last came by.
     was_drawn_on: bool,
-    /// On the page after the slab.
+    /// What guards the page after the slab.
     pub(crate) guard: Guard,
-    /// On the slab itself, in quarantine.
+    /// What guards the slab itself, while it is in quarantine.
     pub(crate) quarantine_guard: Option<Guard>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) struct Slabs {
     region: &'static Region,
     geometry: Geometry,
     mapped: usize,
-    /// Those that have been opened. It has room for the rest.
+    /// The slabs that have been opened. It has room for the rest.
     slabs: PackedVec<Slab>,
     free: FreeMap,
     /// No open slab below this has a parked slot.
@@ -204,9 +204,9 @@ impl Slabs {
         }
     }
 
-    /// Takes back the slots of a list from `from` on, each to the one of `all` that its region's rank
-    /// names. It stops at one that is not theirs. With `rewinds`, each takes from its lowest next. The
-    /// result is the lowest rank that gained a slot.
+    /// Puts the slots of a list, from `from` on, back into their bitmaps. `all` has a bin's regions by rank,
+    /// and a slot of any other region stops the work. With `rewinds`, each region's next search starts at its
+    /// lowest ready slot. The result is the lowest rank that gained a slot.
     pub(crate) fn put(all: &mut [Self], slots: &mut SlotList, from: usize, rewinds: bool) -> usize {
         let (shape, mut lowest) = (slots.shape(), usize::MAX);
         while let Some(given @ [.., last]) = slots.entries.get(from..)

@@ -1,6 +1,11 @@
-//! The life of a slot: free, armed with a block, published; then claimed, and resized or released.
+//! The life of a slot. These are the steps that both the cached and the general path are made of.
 //!
-//! These are the steps that both paths are made of.
+//! ```text
+//!        make_block              publish
+//! Free ------------> Claimed ------------> the program
+//!      <------------         <------------
+//!         release             Claimed::new
+//! ```
 
 use core::ptr::NonNull;
 
@@ -29,8 +34,9 @@ pub(crate) struct Free {
 #[must_use]
 pub(crate) struct Claimed {
     pub(super) slot: Free,
-    /// Its record with no state, and the state that it had while live, if it was.
+    /// Its record, with no state.
     record: usize,
+    /// The state that it had before it was claimed from the program.
     was: Live,
     extent: Extent,
 }

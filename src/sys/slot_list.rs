@@ -70,7 +70,7 @@ impl Entry {
 /// The next slot to leave is the last.
 pub(crate) struct SlotList {
     pub(super) entries: PackedVec<Entry>,
-    /// That of every slot in it.
+    /// The shape of every slot in it.
     shape: Shape,
 }
 

@@ -124,8 +124,8 @@ unsafe fn discard(member: NonNull<Member>) {
     }
 }
 
-/// Asks each thread for its cache, which keeps it off the cached path until it answers. Any `work` is done
-/// on the caches of the threads that have not answered an earlier call, once for each such question.
+/// Asks each thread for its cache, which keeps it off the cached path until it answers. A thread that has
+/// not answered since the last call is idle, and `work` is done on its cache for it, once.
 pub(crate) fn recall_caches(work: Option<fn(&mut Cache)>) {
     let Some(list) = roots::get::<Lock<List>>().and_then(Lock::lock_unless_held) else { return };
     // SAFETY: a member lasts while it is in the list. Its cache is used only as other threads may, under

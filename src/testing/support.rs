@@ -14,7 +14,7 @@ pub(crate) fn seeded(seed: u8) -> Random {
     Random::from_seed([seed; 32])
 }
 
-/// That of the default options.
+/// The mode of the default options.
 pub(crate) fn usual_mode() -> Mode {
     Mode::new(&Options::new().with_preset(Preset::Default), false, sys::roots::has_aes())
 }
@@ -87,7 +87,7 @@ impl GuardedPages {
         &mut all[offset..offset + len]
     }
 
-    /// The addresses at which `len` bytes touch the first fence, and the second.
+    /// The addresses at which `len` bytes touch the first guard page, and the second.
     pub(crate) fn ends(&self, len: usize) -> [usize; 2] {
         [self.start(), self.start() + self.len - len]
     }

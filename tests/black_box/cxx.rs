@@ -80,7 +80,7 @@ fn bad_alloc_reaches_a_library_that_a_c_program_loaded_privately() {
 
 #[test]
 fn the_portable_build_serves_cxx() {
-    let portable = library_with("portable", &[]).join("libslimguard.so");
+    let portable = portable_library();
     for case in ["every_form", "failure_throws_or_gives_null", "aligned_sizes_near_the_limit_fail"]
     {
         let run = program(fixture("operators.cc")).preload(&portable);

@@ -19,7 +19,7 @@ fn header() -> String {
     let config = cbindgen::Config::from_file(root().join("capi/cbindgen.toml")).unwrap();
     let builder = cbindgen::Builder::new().with_config(config);
     let mut text = Vec::new();
-    builder.with_src(root().join("capi/src/lib.rs")).generate().unwrap().write(&mut text);
+    builder.with_src(root().join("capi/common/src/lib.rs")).generate().unwrap().write(&mut text);
     String::from_utf8(text).unwrap()
 }
 
@@ -205,7 +205,7 @@ fn the_archive_gives_way_to_a_program_s_own_operators() {
 
 #[test]
 fn the_portable_build_works() {
-    let portable = library_with("portable", &[]).join("libslimguard.so");
+    let portable = portable_library();
     let run = |source| program(fixture(source)).preload(&portable);
     run("early.c").run().clean();
     run("own_malloc.c").run().clean();

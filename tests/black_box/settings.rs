@@ -156,7 +156,7 @@ fn a_set_gid_program_ignores_the_variable() {
 
 #[test]
 fn defaults_can_be_set_when_the_library_is_built() {
-    let built = library_with("", &[("SLIMGUARD_DEFAULT_OPTIONS", "preset=strict")]);
+    let built = library_with_defaults("preset=strict");
     let run = program(fixture("misuse.c")).args(["free_sized_with_wrong_size", "24", "1"]);
-    run.preload(built.join("libslimguard.so")).run().aborted_with("wrong size");
+    run.preload(built).run().aborted_with("wrong size");
 }

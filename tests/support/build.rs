@@ -13,23 +13,30 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// `target/release/libslimguard.so`, built from the current sources.
+/// `libslimguard.so`, built for release from the current sources.
 pub fn library() -> PathBuf {
-    library_with("", &[]).join("libslimguard.so")
+    c_library("slimguard-capi", "libslimguard.so", "", &[])
 }
 
-/// `target/release/libslimguard.a`, built from the current sources.
+/// `libslimguard.a`, built for release from the current sources.
 pub fn static_library() -> PathBuf {
-    c_library(["slimguard-archive", "libslimguard.a"], "", &[]).join("libslimguard.a")
+    c_library("slimguard-archive", "libslimguard.a", "", &[])
 }
 
-/// The folder of the shared library, built with more cargo features and with variables set.
-pub fn library_with(features: &str, variables: &[(&str, &str)]) -> PathBuf {
-    c_library(["slimguard-capi", "libslimguard.so"], features, variables)
+/// The shared library with the feature `portable`.
+pub fn portable_library() -> PathBuf {
+    c_library("slimguard-capi", "libslimguard.so", "portable", &[])
 }
 
-fn c_library([package, file]: [&str; 2], features: &str, variables: &[(&str, &str)]) -> PathBuf {
-    once(&unique(package, (features, variables)), |folder| {
+/// The shared library with other default options. Optimising it would take long, and show nothing more.
+pub fn library_with_defaults(options: &str) -> PathBuf {
+    let variables =
+        [("SLIMGUARD_DEFAULT_OPTIONS", options), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")];
+    c_library("slimguard-capi", "libslimguard.so", "", &variables)
+}
+
+fn c_library(package: &str, file: &str, features: &str, variables: &[(&str, &str)]) -> PathBuf {
+    let folder = once(&unique(package, (features, variables)), |folder| {
         let features = format!("{features} {}", setting("FEATURES").unwrap_or_default());
         let _lock = lock("library");
         let mut cargo = cargo(root(), "library");
@@ -37,7 +44,8 @@ fn c_library([package, file]: [&str; 2], features: &str, variables: &[(&str, &st
         succeed(cargo.envs(variables.iter().copied()));
         fs::create_dir_all(folder).unwrap();
         publish(&folder.join(file), |to| copy(&products("library").join(file), to));
-    })
+    });
+    folder.join(file)
 }
 
 /// The program built from the C or C++ file `tests/fixtures/<source>`.

@@ -75,7 +75,7 @@ impl Allocator {
         Self::new(name, Source::Peer(name), "")
     }
 
-    /// Those of a full run, with glibc first.
+    /// The allocators of a full run, with glibc first.
     pub fn published() -> Vec<Self> {
         let presets = PRESETS.map(Self::preset);
         [&[Self::glibc()][..], &presets, &PEERS.map(|(name, _)| Self::peer(name))].concat()

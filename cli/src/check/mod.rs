@@ -153,7 +153,7 @@ impl Checks {
         if !is_checked && !missed_the_program {
             text::warn(format_args!(
                 "the program {} without a leak report: the check runs in exit(), which a signal or \
-                 _exit() skips; -o leaks_signal=USR2 lets you ask for one earlier",
+                 _exit() skips; -o leaks_signal=40 lets you ask for one earlier",
                 finished.exit
             ));
         }

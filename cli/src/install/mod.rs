@@ -16,7 +16,7 @@ use crate::os::Exit;
 static STATIC: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libarchive.a"));
 static KEEP: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/keep.o"));
 static COPIES: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/copies.o"));
-static HEADER: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_C"), "/include/slimguard.h"));
+static HEADER: &[u8] = include_bytes!(env!("SLIMGUARD_HEADER"));
 
 const SONAME: &str = env!("SLIMGUARD_SONAME");
 const SHARED_NAME: &str = concat!("libslimguard.so.", env!("CARGO_PKG_VERSION"));

@@ -86,7 +86,7 @@ pub struct Profile {
 struct Lines<R> {
     input: R,
     number: u64,
-    /// That of the lines before the last one given, and that of all given.
+    /// The checksum of the lines so far, without the latest and with it.
     checksums: [u64; 2],
 }
 

@@ -49,7 +49,7 @@ pub struct Suppression {
     is_used: bool,
 }
 
-/// Those that can apply to a command's findings.
+/// The suppressions that can apply to a command's findings.
 pub struct Suppressions(Vec<Suppression>);
 
 impl Suppressions {

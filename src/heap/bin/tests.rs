@@ -106,7 +106,10 @@ fn a_long_ordered_shelf_goes_on_from_its_last_slot_and_starts_again_when_enough_
     let early = out[10].base();
     bin.put_one(out.swap_remove(10));
     out.extend((0..2).map(|_| draw(&mut bin)));
-    assert!(out.iter().any(|slot| slot.base() == early), "a short shelf takes the lowest");
+    assert!(
+        out.iter().any(|slot| slot.base() == early),
+        "a short list of regions takes the lowest"
+    );
 
     out.extend((0..10_000).map(|_| draw(&mut bin)));
     let lone = out[20].base();

@@ -1,4 +1,4 @@
-//! The invariants of a shelf.
+//! The invariants of a bin's regions.
 
 use super::{Id, RegionList, Relaxed};
 use crate::testing::spec::audit::Census;

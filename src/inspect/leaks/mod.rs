@@ -45,7 +45,7 @@ pub fn live(since: Checkpoint) -> Result<Leaks, Error> {
     Leaks::new(census, wanted, false).ok_or(Error::OutOfMemory)
 }
 
-/// Those of the [`live`] blocks that no pointer leads to, from any thread, static or mapping.
+/// The [`live`] blocks that no pointer leads to, from any thread, static or mapping.
 ///
 /// Other threads are paused during the search, by a signal that can end a sleep early.
 pub fn lost(since: Checkpoint) -> Result<Leaks, Error> {

@@ -44,7 +44,7 @@ impl Summary {
 /// Writes the XML of `malloc_info`. As in glibc's, the sizes are those of the free slots.
 ///
 /// # Errors
-/// Those of `out`, which runs with no lock held.
+/// Any error from `out`, which runs with no lock held.
 pub(crate) fn write_malloc_info(out: &mut dyn Write) -> fmt::Result {
     writeln!(out, r#"<malloc version="1">"#)?;
     let (mut all, mut number) = (Summary::default(), 0);

@@ -40,7 +40,7 @@ pub fn totals() -> Totals {
 /// Writes the statistics of all heaps. No lock is held while `out` runs, so it may allocate.
 ///
 /// # Errors
-/// Those of `out`.
+/// Any error from `out`.
 pub fn write(out: &mut dyn fmt::Write, format: Format) -> fmt::Result {
     view::start();
     write::write(out, format, |_| true)
@@ -71,7 +71,7 @@ impl Heap {
     /// Like [`stats::write`](write()), for this heap alone.
     ///
     /// # Errors
-    /// Those of `out`.
+    /// Any error from `out`.
     pub fn write_stats(&self, out: &mut dyn fmt::Write, format: Format) -> fmt::Result {
         self.report_if_destroyed();
         write::write(out, format, |handle| handle == self.handle)

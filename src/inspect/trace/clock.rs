@@ -23,7 +23,7 @@ pub(super) fn start() {
 pub(super) struct Clock {
     /// The counter and the time when libc was last asked.
     last: (u64, u64),
-    /// The same when the current measurement of the rate began.
+    /// The counter and the time when the current measurement of the rate began.
     earlier: (u64, u64),
     /// Nanoseconds for each tick in fixed point, or zero if unknown.
     rate: u64,

@@ -106,7 +106,7 @@ impl Case<'_> {
     }
 }
 
-/// Visits each size in each slot of up to `longest` bytes, next to each fence. The sizes go on
+/// Visits each size in each slot of up to `longest` bytes, next to each guard page. The sizes go on
 /// until only `spare` bytes of the slot are left.
 fn for_each_case(longest: usize, spare: usize, mut visit: impl FnMut(&mut Case)) {
     let (mut memory, mode) = (GuardedPages::new(longest + MARGIN), mode(""));
@@ -149,7 +149,7 @@ fn every_wrong_value_of_each_canary_byte_is_found_in_every_slot_up_to_a_kilobyte
 #[test]
 fn a_word_of_canary_never_reaches_back_into_a_page_that_the_block_fills() {
     let (memory, mode) = (GuardedPages::new(64), mode(""));
-    // A slot ends one byte before a multiple of 16, and the fence stands for the block's pages.
+    // A slot ends one byte before a multiple of 16, and the guard page stands for the block's pages.
     for (spill, limit) in
         [15, 31, 47].into_iter().flat_map(|limit| (0..limit).map(move |spill| (spill, limit)))
     {

@@ -1,4 +1,4 @@
-//! Fences, and their budget.
+//! Guards, and their budget.
 
 use std::vec::Vec;
 

@@ -18,7 +18,7 @@ use crate::sys::{bytes, memory, placement};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sweep {
     All,
-    /// Those of the slabs that no slot was taken from since the last such sweep.
+    /// Only in the slabs that no slot was taken from since the last such sweep.
     Unused,
 }
 
@@ -157,7 +157,7 @@ impl Slabs {
         }
         let (_, false) = self.empty_pages(slab, mode) else { return Some(Err(())) };
         let (released, (start, len)) = (self.park(slab, self.all_pages()), self.bounds(slab));
-        // SAFETY: the slab's slots are parked, and stay so while it has a fence.
+        // SAFETY: the slab's slots are parked, and stay so while it is in quarantine.
         self.slabs[slab].quarantine_guard = Some(unsafe {
             let guard = guard::close(start, len);
             if guard != Guard::Region {
@@ -172,7 +172,7 @@ impl Slabs {
     pub(crate) fn reopen(&mut self, slab: usize) -> Option<()> {
         let ((start, len), entry) = (self.bounds(slab), self.slabs.get_mut(slab)?);
         self.parked_from = self.parked_from.min(slab);
-        // SAFETY: `close` closed this range with this fence.
+        // SAFETY: `close` closed this range with this guard.
         unsafe { guard::open(start, len, entry.quarantine_guard?) }
             .then(|| entry.quarantine_guard = None)
     }

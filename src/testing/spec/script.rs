@@ -181,7 +181,7 @@ pub(super) enum Pointer {
 
 pub(super) struct Script {
     pub(super) machine: Machine,
-    /// Those of the default heap.
+    /// The options of the default heap.
     pub(super) options: String,
     pub(super) steps: Vec<Step>,
 }

@@ -1,6 +1,5 @@
 //! From the types in the source to unknown values of them, and choices between values.
 
-
 use anyhow::{Result, bail};
 use syn::spanned::Spanned;
 

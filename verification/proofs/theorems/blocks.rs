@@ -2,10 +2,30 @@
 //! `base + offset`, so an offset of zero leaves room for the leading canary.
 
 use super::logic::class::*;
-use super::logic::pool::draws_per_word;
+use super::logic::geometry::MAX_REGION;
+use super::logic::pool::{BATCH_BYTES, LONGEST_BATCHED, draws_per_word};
 use super::logic::record::MAX_SLACK;
 use super::records::{narrow_reads_back, wide_reads_back};
 use super::terms::*;
+
+/// The limits that the manual gives. The other theorems would say less if these were lower.
+pub fn limits_are_as_documented() {
+    assert!(SMALL_LIMIT == 131_072 && MAX_ALIGN == 65_536 && MAX_REGION == 67_108_864);
+    assert!(MAX_NARROW_SLOT == slot_size(NARROW_CLASSES - 1));
+    assert!(BATCH_BYTES == 16_384 && LONGEST_BATCHED == 8192);
+    assert!(CLASSES == 265 && ZERO_CLASS == 264 && slot_size(ZERO_CLASS) == 16);
+}
+
+/// Roomy classes grow from 128 bytes, and the aligned ones have the same sizes.
+//@ requires FIRST_ROOMY <= class && class < FIRST_ALIGNED
+pub fn coarse_classes_grow(class: usize) {
+    assert!(slot_size(class) == slot_size(class + FIRST_ALIGNED - FIRST_ROOMY));
+    assert!(if class == FIRST_ROOMY {
+        slot_size(class) == 128
+    } else {
+        slot_size(class) > slot_size(class - 1)
+    });
+}
 
 /// Each class that the heap may choose for a request.
 //@ requires is_request(size, align) && is_entropy(entropy)
@@ -33,6 +53,9 @@ pub fn narrow_slot_fits(size: usize, align: usize) {
     let slot_size = narrow_slot_size(size, align);
     assert!(size + CANARY_BYTES <= slot_size && slot_size <= size + CANARY_BYTES + MAX_SLACK);
     assert!(QUANTUM <= slot_size && slot_size <= MAX_NARROW_SLOT);
+    // A block that needs no more than 8 for its alignment gets a slot in steps of 8.
+    let is_tightest = slot_size < size + CANARY_BYTES + 8 || slot_size == QUANTUM;
+    assert!(align > 8 || is_tightest || slot_size == MAX_NARROW_SLOT);
 }
 
 /// What it takes of every class: a slot holds a vector, and a wide one is aligned to 16.
@@ -80,43 +103,27 @@ pub fn pools_reach_the_entropy(class: usize, entropy: Entropy) {
     let bits = pool_bits(class, entropy);
     let members: usize = 1 << bits;
     assert!(members << offset_bits(class, entropy) == 1 << entropy.bits);
-    assert!(draws_per_word(members) * bits <= 64);
+    assert!(draws_per_word(members) >= 4 && draws_per_word(members) * bits <= 64);
     assert!(!entropy.full_pools || bits == entropy.bits);
 }
 
-/// The table in `docs/security.md`: at 8 bits, a block is drawn from at least this many distinct slots.
+/// The table in `docs/security.md`: at 8 bits, a block is drawn from 2^`bits` distinct slots.
 //@ requires is_request(size, align) && align <= QUANTUM
 pub fn pools_are_as_documented(size: usize, align: usize) {
     let entropy = Entropy { bits: 8, full_pools: false };
     let Some(tight) = tight_class(size, align, entropy) else { return };
-    let slots: usize = 1 << pool_bits(tight, entropy);
-    assert!(
-        slots
-            >= if slot_size(tight) <= 1024 {
-                256
-            } else if slot_size(tight) <= 4096 {
-                64
-            } else {
-                16
-            }
-    );
+    let (bits, slot) = (pool_bits(tight, entropy), slot_size(tight));
+    assert!(slot > 1024 || bits == 8);
+    assert!(slot <= 1024 || slot > 4096 || bits == 6);
+    assert!(slot <= 4096 || bits == 5 || bits == 4);
 }
 
-/// The same for the roomy classes, which serve rare sizes.
+/// That table's rows for the roomy classes, which serve rare sizes.
 //@ requires FIRST_ROOMY <= class && class < FIRST_ALIGNED
 pub fn roomy_pools_are_as_documented(class: usize) {
-    let slots: usize = 1 << pool_bits(class, Entropy { bits: 8, full_pools: false });
-    let size = slot_size(class);
-    assert!(
-        slots
-            == if size <= 512 {
-                64
-            } else if size <= 1024 {
-                32
-            } else if size <= 5120 {
-                16
-            } else {
-                4
-            }
-    );
+    let (bits, slot) = (pool_bits(class, Entropy { bits: 8, full_pools: false }), slot_size(class));
+    assert!(slot > 512 || bits == 6);
+    assert!(slot <= 512 || slot > 1024 || bits == 5);
+    assert!(slot <= 1024 || slot > 5120 || bits == 4);
+    assert!(slot <= 5120 || bits == 2);
 }

@@ -25,7 +25,7 @@ pub fn each_member_has_a_run(word: usize, members: usize, member: usize) {
 //@ requires bits <= 15 && member < 1 << bits
 pub fn pools_are_uniform(word: usize, bits: usize, member: usize) {
     let members: usize = 1 << bits;
-    let share = WORDS >> bits;
+    let share = WORDS / members as u128;
     assert!(share * members as u128 == WORDS);
     let (drawn, rest) = draw(word, members);
     let start = member as u128 * share;

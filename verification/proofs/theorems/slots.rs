@@ -129,3 +129,8 @@ pub fn is_page_empty(
     let (start, end) = geometry.slots_on_page(first, index, page);
     bitmap::cover(ready, parked, spacers, start, end)
 }
+
+/// A bitmap's word has exactly its members, also beyond its end.
+pub fn word_has_the_members(words: &[u64], number: usize) {
+    assert!(has_bit(bitmap::word(words, number / 64), number) == bitmap::contains(words, number));
+}

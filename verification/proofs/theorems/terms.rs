@@ -51,6 +51,11 @@ pub fn serves(class: usize, size: usize, align: usize, entropy: Entropy) -> bool
     class < ZERO_CLASS && is_aligned && size <= capacity(class, align, entropy)
 }
 
+/// The fifteen stand-ins: two to each doubling from 256 bytes to 3 KiB, and else one.
+pub fn is_stand_in_size(size: usize) -> bool {
+    if size <= 3072 { size.is_power_of_two() || size > 256 && size % 3 == 0 } else { size % 5 == 0 }
+}
+
 pub fn is_page_size(page: usize) -> bool {
     page == 4 << 10 || page == 16 << 10 || page == 64 << 10
 }

@@ -1,4 +1,0 @@
-//! `libslimguard.so`.
-#![no_std]
-
-slimguard_c::shared_library!();
