@@ -43,7 +43,7 @@ flags! {
     verifies, usually = options.verify != 0;
     lacks_aes = !has_aes;
     /// Each call has more to do: for a limit, isolation, junk, stacks or a trace.
-    is_watched = has_history || options.junk || options.isolate != 0 || options.limit != 0;
+    has_extra_work = has_history || options.junk || options.isolate != 0 || options.limit != 0;
     check_neighbors = options.check_neighbors && options.canary;
     check_delete = options.check_delete;
     release = options.release;
@@ -93,7 +93,8 @@ impl Mode {
     pub(crate) fn new(options: &Options, has_history: bool, has_aes: bool) -> Self {
         let flags = Self(Self::flags(options, has_history, has_aes));
         let has_narrow_slots = options.large_threshold > NARROW_LIMIT;
-        let allocates = !flags.is_watched() && has_narrow_slots && has_aes == CACHED_PATH_USES_AES;
+        let allocates =
+            !flags.has_extra_work() && has_narrow_slots && has_aes == CACHED_PATH_USES_AES;
         let frees = allocates && !flags.check_neighbors() && !flags.check_delete();
         let uses = u8::from(allocates) * Use::Allocate.bit() + u8::from(frees) * Use::Free.bit();
         let numbers = u64::from(options.entropy.min(15)) << ENTROPY_SHIFT

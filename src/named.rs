@@ -99,8 +99,8 @@ impl Heap {
         tls::with(|thread| process.enter(self.handle, thread).inspect_err(report).ok())
     }
 
-    /// Returns whether the heap still exists.
-    pub(crate) fn report_if_destroyed(&self) -> bool {
+    /// Returns whether the heap still exists, and reports a fault if it doesn't.
+    pub(crate) fn check_exists(&self) -> bool {
         self.enter().is_some()
     }
 

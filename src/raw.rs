@@ -150,7 +150,7 @@ pub unsafe fn from_handle(handle: u64) -> core::mem::ManuallyDrop<Heap> {
 
 /// Whether the heap has not been destroyed. If it has, that is a fault.
 pub fn exists(heap: &Heap) -> bool {
-    heap.report_if_destroyed()
+    heap.check_exists()
 }
 
 /// The handle that a query found.

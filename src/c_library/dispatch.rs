@@ -63,6 +63,7 @@ fn allocate_in_heap(size: usize, align: usize, call: Call) -> *mut u8 {
 #[cold]
 #[inline(never)]
 fn allocate_unsure(size: usize, align: usize, call: Call) -> *mut u8 {
+    // The macro passes arguments by name, and `size` is already the product.
     let count = 1;
     match call.function {
         Function::Calloc => hand_back!(calloc(count: usize, size: usize) -> *mut u8),

@@ -76,7 +76,7 @@ fn audit_heap(heap: &HeapState, census: &mut Census) {
         assert_eq!(bin.regions.owner.heap, heap.id);
         delayed += bin.audit(census);
         resident += bin.regions.iter().map(|slabs| slabs.resident()).sum::<usize>();
-        empty += bin.regions.reported;
+        empty += bin.regions.reported_empty;
     });
     let ledger = &heap.ledger;
     let counts = (ledger.resident(), ledger.empty(), ledger.delayed.load(Relaxed));

@@ -23,8 +23,8 @@ use crate::sys::{Abandoned, Free, Listed, Lists, Shape, SlotList, Sweep};
 #[derive(Clone, Copy)]
 pub(super) enum Period {
     Second,
-    /// The time in which the heap's peak rises by a [stride](crate::logic::ledger::stride).
-    Stride,
+    /// The time in which the heap's peak rises by [`growth_period`](crate::logic::ledger::growth_period).
+    Growth,
 }
 
 pub(crate) struct Bin {
@@ -79,7 +79,7 @@ impl Bin {
 
     /// The slots that are live, cached or retired.
     pub(crate) fn out(&self) -> usize {
-        self.regions.taken - self.pool.len() - self.delay.slots.len()
+        self.regions.slots_taken - self.pool.len() - self.delay.slots.len()
     }
 
     /// Refills a thread's empty list `drawn` to its capacity, and takes in the slots of its list `freed`.
@@ -91,7 +91,7 @@ impl Bin {
         let (Lists { drawn, freed }, regions, pool) = (lists, &mut self.regions, &mut self.pool);
         if pool.len() < regions.pool_size {
             pool.reserve(regions.pool_size - pool.len())?;
-            regions.take(pool, regions.pool_size);
+            regions.take_slots(pool, regions.pool_size);
             if pool.len() < regions.pool_size {
                 return None;
             }
@@ -101,14 +101,14 @@ impl Bin {
         // still has them, and they make up the new batch.
         if take(&mut self.had_returns) && regions.uses_next_fit() {
             self.delay.pass(freed, 0, regions);
-            regions.put(freed, 0);
+            regions.put_slots(freed, 0);
         } else {
             drawn.take_from(freed, usize::MAX);
             self.delay.pass(drawn, 0, regions);
         }
         let reused = drawn.len();
         if reused < drawn.capacity() {
-            regions.take(drawn, usize::MAX);
+            regions.take_slots(drawn, usize::MAX);
         }
         let count = drawn.len();
         if regions.pool_size > 1 {
@@ -126,7 +126,7 @@ impl Bin {
     pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
         (self.had_returns, self.is_used) = (true, [true; 2]);
         self.delay.pass(slots, from, &mut self.regions);
-        self.regions.put(slots, from);
+        self.regions.put_slots(slots, from);
     }
 
     /// Draws one slot, for a caller with no cache. The number is what [`draw`](Self::draw) returns.
@@ -148,7 +148,7 @@ impl Bin {
 
     fn note_draw(&mut self) -> usize {
         self.is_used = [true; 2];
-        self.most_taken = self.most_taken.max(self.regions.taken);
+        self.most_taken = self.most_taken.max(self.regions.slots_taken);
         let rise = self.out().saturating_sub(self.recent_peak);
         self.recent_peak += rise;
         self.peak = self.peak.max(self.recent_peak);
@@ -157,7 +157,7 @@ impl Bin {
 
     /// Releases its empty pages, if they may be more than `kept` bytes.
     pub(super) fn sweep_beyond(&mut self, kept: usize) {
-        if self.regions.reported > kept {
+        if self.regions.reported_empty > kept {
             self.renew_scattered_pool();
             self.regions.sweep(Sweep::All);
         }
@@ -166,7 +166,7 @@ impl Bin {
     /// Gives up the pool once the bin has shrunk to half. By then its slots lie scattered, and each keeps a
     /// page resident. The next pool is made of the lowest slots.
     pub(super) fn renew_scattered_pool(&mut self) {
-        if self.regions.taken < self.most_taken / 2 {
+        if self.regions.slots_taken < self.most_taken / 2 {
             self.return_pool();
         }
     }
@@ -185,7 +185,7 @@ impl Bin {
 
     /// Returns the pool's slots to the bitmaps. The next draw fills it again first.
     fn return_pool(&mut self) {
-        self.regions.put(&mut self.pool, 0);
+        self.regions.put_slots(&mut self.pool, 0);
         self.most_taken = 0;
     }
 
@@ -202,8 +202,8 @@ impl Bin {
 
     /// Unmaps all of the bin's regions, with their blocks.
     pub(super) fn abandon(mut self, abandoned: &Abandoned) {
-        self.regions.put_from(&mut self.pool, 0);
-        self.regions.put_from(&mut self.delay.slots, 0);
+        self.regions.put_in_bitmaps(&mut self.pool, 0);
+        self.regions.put_in_bitmaps(&mut self.delay.slots, 0);
         self.regions.abandon(abandoned);
     }
 }

@@ -25,14 +25,14 @@ use crate::call::Call;
 use crate::mode::Use;
 use crate::options::Options;
 use crate::sys::Width::{self, Narrow, Wide};
-use crate::sys::region::{self, NearbyRegion, RegionLookup};
+use crate::sys::region::{self, MaybeRegion, RegionLookup};
 use crate::sys::{Untrusted, tls};
 
 /// The options that the default heap starts with, if this is the first call that has any.
 type FirstOptions<'a> = Option<&'a Options>;
 
 /// A pointer that one stage of a free leaves to the next, with what the page map has for it.
-pub(crate) struct PendingFree(Untrusted, NearbyRegion);
+pub(crate) struct PendingFree(Untrusted, MaybeRegion);
 
 impl PendingFree {
     /// The address that was given.
@@ -138,11 +138,13 @@ pub(crate) fn free_other(
 fn free_slowly(pending: PendingFree, size: Option<usize>, call: Call, options: FirstOptions) {
     let mut argument = PointerArgument { pointer: pending.0, size, near: pending.1 };
     let known = |width| pending.1?.for_cached_path(width);
-    if tls::with(|thread| thread.is_none_or(|thread| thread.cache.mode().allows(Use::Free)))
-        || free_cached(&mut argument, known(Narrow), call, true).is_none()
-            && free_cached(&mut argument, known(Wide), call, true).is_none()
-    {
-        GeneralCall::take(argument, None, call).serve(options);
+    let has_checks =
+        tls::with(|thread| thread.is_some_and(|thread| !thread.cache.mode().allows(Use::Free)));
+    let is_freed = has_checks
+        && (free_cached(&mut argument, known(Narrow), call, true).is_some()
+            || free_cached(&mut argument, known(Wide), call, true).is_some());
+    if !is_freed {
+        GeneralCall::free_or_resize(argument, None, call).serve(options);
     }
 }
 
@@ -153,6 +155,7 @@ fn free_cached(
     call: Call,
     checks: bool,
 ) -> Option<()> {
+    // A free that makes the checks itself is allowed wherever an allocation is.
     let (region, kind) = (region?, if checks { Use::Allocate } else { Use::Free });
     tls::with(
         #[inline(always)]
@@ -186,7 +189,7 @@ fn resize_other(
             tls::with(|thread| cached::resize_large(thread?, &mut argument, request, call))
         });
     block.map_or_else(
-        || GeneralCall::take(argument, Some(request), call).serve(options),
+        || GeneralCall::free_or_resize(argument, Some(request), call).serve(options),
         NonNull::as_ptr,
     )
 }

@@ -66,7 +66,7 @@ impl Delay {
         if self.slots.len() > len {
             let refunded = self.slots.len().saturating_sub(len.max(self.least));
             regions.ledger.delayed.fetch_sub(refunded * regions.slot_size, Relaxed);
-            regions.put(&mut self.slots, len);
+            regions.put_slots(&mut self.slots, len);
         }
     }
 }

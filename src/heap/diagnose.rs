@@ -17,7 +17,7 @@ use crate::logic::record;
 use crate::options::OnFault;
 use crate::sync::Relaxed;
 use crate::sys::examine::{self, Damage};
-use crate::sys::region::{self, NearbyRegion, Place, Region};
+use crate::sys::region::{self, MaybeRegion, Place, Region};
 use crate::sys::{self, large};
 
 /// The region that `address` is in.
@@ -72,7 +72,7 @@ impl Container {
     /// What `address` is in, with the number of its heap. The error is the fault that freeing it would be.
     /// `region` is what the page map has for the address.
     #[inline(always)]
-    pub(super) fn new(address: usize, region: NearbyRegion) -> Result<(Self, u32), Fault> {
+    pub(super) fn new(address: usize, region: MaybeRegion) -> Result<(Self, u32), Fault> {
         if let Some(region) = region.filter(|region| region.contains(address)) {
             return Ok((Self::Region(region), region.owner().heap));
         }

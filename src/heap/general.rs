@@ -61,22 +61,33 @@ pub(super) struct GeneralCall {
 /// A call's heap, and the region or mapping of its block.
 type Target = (Entered, Option<Container>);
 
+/// What follows an attempt that did not succeed.
+#[derive(Clone, Copy, PartialEq)]
+enum Then {
+    Retry,
+    GiveUp,
+}
+
 impl GeneralCall {
     pub(super) fn allocate(heap: Option<Handle>, request: Request, call: Call) -> Self {
-        Self { heap, ..Self::take(PointerArgument::NOTHING, Some(request), call) }
+        Self { heap, ..Self::free_or_resize(PointerArgument::NOTHING, Some(request), call) }
     }
 
-    pub(super) fn take(argument: PointerArgument, request: Option<Request>, call: Call) -> Self {
+    pub(super) fn free_or_resize(
+        argument: PointerArgument,
+        request: Option<Request>,
+        call: Call,
+    ) -> Self {
         Self { call, request, argument, heap: None, may_reclaim: true }
     }
 
     /// Returns the new block, or null if there is no memory. For a free, the result means nothing.
     #[inline(never)]
     pub(super) fn serve(&mut self, options: Option<&Options>) -> *mut u8 {
-        let mut outcome = Err(true);
-        while outcome == Err(true) {
+        let mut outcome = Err(Then::Retry);
+        while outcome == Err(Then::Retry) {
             let Some(_pass) = fork_gate::enter() else {
-                outcome = self.attempt_aside().map(NonNull::as_ptr).ok_or(true);
+                outcome = self.attempt_aside().map(NonNull::as_ptr).ok_or(Then::Retry);
                 continue;
             };
             let Some(process) = process::start_for(self.request.is_some(), options) else { break };
@@ -86,22 +97,23 @@ impl GeneralCall {
         outcome.unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::out_of_memory()))
     }
 
-    /// Tries the call once, and reports any fault. An error says whether to try again.
-    fn attempt(&mut self, process: &Process, thread: Option<&Thread>) -> Result<*mut u8, bool> {
+    /// Tries the call once, and reports any fault.
+    fn attempt(&mut self, process: &Process, thread: Option<&Thread>) -> Result<*mut u8, Then> {
         let (call, request) = (self.call, self.request);
         process.check_clock(thread, call);
         thread.inspect(|thread| thread.answer());
         let report = |fault: &Fault| process.raise(None, fault, call);
-        let (entered, found) = self.enter(process, thread).inspect_err(report).or(Err(false))?;
+        let (entered, found) =
+            self.enter(process, thread).inspect_err(report).or(Err(Then::GiveUp))?;
         let (heap, arena, mode, argument) =
             (entered.heap, entered.arena, entered.mode(), &mut self.argument);
         let stack = mode.keeps_history().then(|| Inspector::stack(call, heap.stack_depth()));
         let stack = stack.unwrap_or(StackId::NONE);
         let mut heap_call = HeapCall { heap, arena, thread, mode, call, argument, request, stack };
         let outcome = match found {
-            Some(Container::Region(region)) => heap_call.take_small(region),
-            Some(Container::Mapping(entry)) => heap_call.take_large(entry),
-            None => heap_call.allocate(request.ok_or(false)?),
+            Some(Container::Region(region)) => heap_call.free_or_resize_small(region),
+            Some(Container::Mapping(entry)) => heap_call.free_or_resize_large(entry),
+            None => heap_call.allocate(request.ok_or(Then::GiveUp)?),
         };
         let refused = match outcome {
             Ok(block) => {
@@ -118,7 +130,7 @@ impl GeneralCall {
             process::reclaim(thread);
         }
         self.argument.near = region::near(self.argument.pointer.address());
-        Err(retries)
+        Err(if retries { Then::Retry } else { Then::GiveUp })
     }
 
     /// Tries the call with no lock, during a fork. `None` means that it has to wait until the fork ends,
@@ -188,8 +200,12 @@ fn finish_calls() {
         // The program's own call was checked for the family.
         let block = diagnose::block_near(pointer.address());
         let function = block.map_or(Function::Free, |block| block.freed_by());
-        GeneralCall::take(PointerArgument::new(pointer, None), None, Call { function, caller: 0 })
-            .serve(None);
+        GeneralCall::free_or_resize(
+            PointerArgument::new(pointer, None),
+            None,
+            Call { function, caller: 0 },
+        )
+        .serve(None);
     }
     let _ = CATCHING_UP.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
 }

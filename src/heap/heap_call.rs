@@ -58,13 +58,13 @@ impl<'a> HeapCall<'a> {
 
     /// Counts `bytes` against the limit, unless that would pass it.
     pub(super) fn charge(&self, bytes: usize) -> bool {
-        let limit = if self.mode.is_watched() { self.heap.options.get(Id::limit) } else { 0 };
+        let limit = if self.mode.has_extra_work() { self.heap.options.get(Id::limit) } else { 0 };
         let add = |charged: usize| charged.checked_add(bytes).filter(|&sum| sum <= limit);
         limit == 0 || bytes == 0 || self.heap.charged.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
     pub(super) fn refund(&self, bytes: usize) {
-        if self.mode.is_watched() && self.heap.options.get(Id::limit) != 0 {
+        if self.mode.has_extra_work() && self.heap.options.get(Id::limit) != 0 {
             // A block made while the limit was being set may not have been counted.
             let less = |charged: usize| Some(charged.saturating_sub(bytes));
             let _ = self.heap.charged.fetch_update(Relaxed, Relaxed, less);
@@ -73,7 +73,8 @@ impl<'a> HeapCall<'a> {
 
     /// Whether the next block gets guard pages of its own.
     pub(super) fn picks_for_isolation(&self) -> bool {
-        let one_in = if self.mode.is_watched() { self.heap.options.get(Id::isolate) } else { 0 };
+        let one_in =
+            if self.mode.has_extra_work() { self.heap.options.get(Id::isolate) } else { 0 };
         one_in != 0 && self.random_word().is_some_and(|word| word.is_multiple_of(one_in as u64))
     }
 

@@ -16,7 +16,7 @@ pub(crate) struct Ledger {
     empty: AtomicUsize,
     /// The peaks beyond which the heap looks for empty pages again, and for classes that are out of use.
     next_step: AtomicUsize,
-    next_stride: AtomicUsize,
+    next_period: AtomicUsize,
     /// The time, in milliseconds, from which a trim dissolves every pool again.
     pub(super) next_full_trim: AtomicU64,
     /// All the bytes that ever entered quarantine.
@@ -32,7 +32,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(super) fn reset(&self) {
         let sizes = [&self.resident, &self.peak, &self.large, &self.large_peak, &self.empty];
-        let others = [&self.next_step, &self.next_stride, &self.delayed];
+        let others = [&self.next_step, &self.next_period, &self.delayed];
         sizes.into_iter().chain(others).for_each(|count| count.store(0, Relaxed));
         self.next_full_trim.store(0, Relaxed);
     }
@@ -96,10 +96,10 @@ impl Ledger {
         self.next_step.store(resident + ledger::step(resident), Relaxed);
     }
 
-    /// Whether the peak has risen by another stride since this was last true.
-    pub(super) fn ends_stride(&self) -> bool {
+    /// Whether the peak has risen by another `growth_period` since this was last true.
+    pub(super) fn ends_period(&self) -> bool {
         let peak = self.peak();
-        let renew = |end| (peak > end).then_some(peak + ledger::stride(peak));
-        self.next_stride.fetch_update(Relaxed, Relaxed, renew).is_ok()
+        let renew = |end| (peak > end).then_some(peak + ledger::growth_period(peak));
+        self.next_period.fetch_update(Relaxed, Relaxed, renew).is_ok()
     }
 }

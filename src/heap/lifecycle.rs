@@ -35,7 +35,9 @@ impl Callbacks for HeapFloor {
     fn process_ending() {
         let Some(process) = process::get() else { return };
         let call = Call { function: Function::Check, caller: sys::process::boundary() };
-        let checks = move |may_wait| {
+        // A signal handler may be ending the process from inside a lock, which other threads wait for.
+        let may_wait = !process::holds_lock() && !Inspector::holds_lock();
+        let checks = move || {
             for heap in process::handles().filter(|_| may_wait) {
                 let checks_all = process::enter(heap).map(|heap| heap.options().check_at_exit);
                 tls::with(|thread| match checks_all {
@@ -45,7 +47,7 @@ impl Callbacks for HeapFloor {
                 });
             }
         };
-        Inspector::exiting(checks);
+        Inspector::exiting(may_wait, checks);
         // A replacement for `malloc`, like an executable, is never unloaded.
         if !cfg!(feature = "initial-exec")
             && !link_map::is_in_executable()

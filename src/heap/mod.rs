@@ -13,6 +13,8 @@
 //! 7. one bin
 //! 8. the locks of `large`
 //! 9. those of `sys`, in the order of [`crate::sys::for_each_lock`]
+//!
+//! A fork takes them all, then the loader's `REDIRECTING`, and last the locks of diagnostics.
 #![forbid(unsafe_code)]
 
 mod arenas;

@@ -72,9 +72,9 @@ pub(crate) trait Observer {
     fn before_fork();
     /// Runs after they are released.
     fn after_fork(in_child: bool);
-    /// Runs `checks`, and then what diagnostics do at exit. It tells them whether they may wait for
-    /// locks, which they may not if a signal handler is ending the process from inside one.
-    fn exiting(checks: impl FnOnce(bool));
+    /// The process is ending. This first runs the heap's last `checks`, on a part of the stack where the
+    /// addresses that they leave behind can't hide a leak. Unless it `may_wait`, it takes no lock.
+    fn exiting(may_wait: bool, checks: impl FnOnce());
     /// This code is about to be unloaded.
     fn unloading();
 }

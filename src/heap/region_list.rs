@@ -41,13 +41,13 @@ pub(crate) struct RegionList {
     /// Closed slabs, each with the heap's count of quarantined bytes when it joined them.
     quarantine: Queue<(&'static Region, usize, usize)>,
     /// Slots that are not in a bitmap, spacers aside.
-    pub(super) taken: usize,
+    pub(super) slots_taken: usize,
     /// The bytes of its pages that may be resident.
     resident: usize,
     /// At most this many of those are in empty pages.
     empty: usize,
     /// What `empty` was when the ledger was last told.
-    pub(super) reported: usize,
+    pub(super) reported_empty: usize,
 }
 
 impl RegionList {
@@ -67,10 +67,10 @@ impl RegionList {
             list: PackedVec::new(),
             current: 0,
             quarantine: Queue::new(),
-            taken: 0,
+            slots_taken: 0,
             resident: 0,
             empty: 0,
-            reported: 0,
+            reported_empty: 0,
         }
     }
 
@@ -82,11 +82,11 @@ impl RegionList {
     /// late is then not handed out alone, far from the blocks before and after it, but waits for the
     /// next round, when its neighbours may be free too.
     pub(super) fn uses_next_fit(&self) -> bool {
-        self.pool_size == 1 && self.taken * self.slot_size > NEXT_FIT_FROM
+        self.pool_size == 1 && self.slots_taken * self.slot_size > NEXT_FIT_FROM
     }
 
     /// Adds free slots to `out` in order of address, until it has `len` or memory runs out.
-    pub(super) fn take(&mut self, out: &mut SlotList, len: usize) {
+    pub(super) fn take_slots(&mut self, out: &mut SlotList, len: usize) {
         let (before, len) = (out.len(), len.min(out.capacity()));
         while out.len() < len {
             if let Some(slabs) = self.list.get_mut(self.current) {
@@ -96,7 +96,7 @@ impl RegionList {
                 break;
             }
         }
-        self.taken += out.len() - before;
+        self.slots_taken += out.len() - before;
         self.count_empty(0);
     }
 
@@ -104,7 +104,7 @@ impl RegionList {
     /// Returns whether there is more to take.
     fn find_more(&mut self) -> bool {
         let ready: usize = self.iter().map(Slabs::ready).sum();
-        let worth_a_round = if self.uses_next_fit() { self.taken / OUT_PER_READY } else { 0 };
+        let worth_a_round = if self.uses_next_fit() { self.slots_taken / OUT_PER_READY } else { 0 };
         if ready <= worth_a_round && self.commit_slab().is_some() {
             return true;
         }
@@ -114,16 +114,16 @@ impl RegionList {
     }
 
     /// Returns the slots from `from` on, which are of these regions, to their bitmaps.
-    pub(super) fn put(&mut self, slots: &mut SlotList, from: usize) {
+    pub(super) fn put_slots(&mut self, slots: &mut SlotList, from: usize) {
         let before = slots.len();
         if self.options.get(Id::quarantine) == 0 {
-            self.put_from(slots, from);
+            self.put_in_bitmaps(slots, from);
         }
         // For the quarantine, each slot's slab has to be looked at.
         while slots.len() > from {
             let (mut bases, start) = ([0; 64], slots.len().saturating_sub(64).max(from));
             slots.iter().skip(start).zip(&mut bases).for_each(|(slot, base)| *base = slot.base());
-            let count = self.put_from(slots, start);
+            let count = self.put_in_bitmaps(slots, start);
             if slots.len() > start {
                 break;
             }
@@ -132,28 +132,30 @@ impl RegionList {
         self.count_empty(before - slots.len());
     }
 
-    /// As [`put`](Self::put), but it quarantines no slab and leaves the ledger alone. Returns how many slots
+    /// As [`put_slots`](Self::put_slots), but it quarantines no slab and leaves the ledger alone. Returns how many slots
     /// it took back.
     #[inline(never)]
-    pub(super) fn put_from(&mut self, slots: &mut SlotList, from: usize) -> usize {
+    pub(super) fn put_in_bitmaps(&mut self, slots: &mut SlotList, from: usize) -> usize {
         let (before, rewinds) = (slots.len(), !self.uses_next_fit());
         let lowest = Slabs::put(&mut self.list, slots, from, rewinds);
         if rewinds {
             self.current = self.current.min(lowest);
         }
-        self.taken -= before - slots.len();
+        self.slots_taken -= before - slots.len();
         before - slots.len()
     }
 
     /// Brings the bound on its empty pages up to date, after `returned` slots came back. Finding out which
     /// pages are empty is left to a sweep.
     fn count_empty(&mut self, returned: usize) {
-        let free = self.resident.saturating_sub(self.taken * self.slot_size);
+        let free = self.resident.saturating_sub(self.slots_taken * self.slot_size);
         let empty = most_empty(self.empty, returned, self.slot_size, page_size(), free);
         self.empty = empty;
-        if empty.abs_diff(self.reported) >= REPORTING_STEP || empty == 0 && self.reported != 0 {
-            self.ledger.change_empty(self.reported, empty);
-            self.reported = empty;
+        if empty.abs_diff(self.reported_empty) >= REPORTING_STEP
+            || empty == 0 && self.reported_empty != 0
+        {
+            self.ledger.change_empty(self.reported_empty, empty);
+            self.reported_empty = empty;
         }
     }
 
@@ -171,7 +173,8 @@ impl RegionList {
             parked.or_else(|| self.leave_quarantine()).or_else(|| self.open_slab())?;
         let slabs = &mut self.list[rank];
         // In a busy class, canaries are about to touch most pages of the slab anyway.
-        let is_busy = self.taken >= slabs.region().geometry.slots_per_slab.max(2 * self.pool_size);
+        let is_busy =
+            self.slots_taken >= slabs.region().geometry.slots_per_slab.max(2 * self.pool_size);
         let populates = is_busy && self.owner.class < FIRST_ROOMY && self.slot_size <= 3 * 4096;
         let committed = slabs.commit(slab, populates);
         self.set_resident(self.resident + committed);

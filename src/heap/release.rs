@@ -62,20 +62,20 @@ impl HeapState {
     #[inline(always)]
     pub(super) fn after_growth(&self, flush_cache: impl FnOnce()) {
         if self.ledger.has_grown() && self.mode().release() {
-            let ends_stride = self.ledger.ends_stride();
-            if ends_stride {
+            let ends_period = self.ledger.ends_period();
+            if ends_period {
                 flush_cache();
             }
-            self.sweep_before_growth(ends_stride);
+            self.sweep_before_growth(ends_period);
         }
     }
 
     /// The first rule.
     #[cold]
-    fn sweep_before_growth(&self, ends_stride: bool) {
+    fn sweep_before_growth(&self, ends_period: bool) {
         self.large.shrink_stock(ledger::step(self.ledger.resident()));
         self.for_each_bin(None, |bin| {
-            match ends_stride && bin.was_unused(Period::Stride) && bin.is_cheap_to_refill() {
+            match ends_period && bin.was_unused(Period::Growth) && bin.is_cheap_to_refill() {
                 true => self.release_all(bin),
                 false => bin.sweep_beyond(KEPT_IN_GROWTH),
             }

@@ -4,7 +4,7 @@ use crate::block::Expected;
 use crate::call::Function;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::Untrusted;
-use crate::sys::region::{self, NearbyRegion};
+use crate::sys::region::{self, MaybeRegion};
 
 /// Set once some `operator new` or `delete` that isn't ours is known to be in use.
 pub(crate) static FAMILIES_ARE_MIXED: AtomicBool = AtomicBool::new(false);
@@ -23,7 +23,7 @@ pub(crate) struct PointerArgument {
     /// The size that the program claims, if it gives one.
     pub(super) size: Option<usize>,
     /// What the page map has for the pointer.
-    pub(super) near: NearbyRegion,
+    pub(super) near: MaybeRegion,
 }
 
 impl PointerArgument {

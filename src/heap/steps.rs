@@ -29,7 +29,7 @@ impl HeapCall<'_> {
 
     /// Frees or resizes the given block, which is in a region.
     #[inline(never)]
-    pub(super) fn take_small(&mut self, region: &'static Region) -> Outcome {
+    pub(super) fn free_or_resize_small(&mut self, region: &'static Region) -> Outcome {
         let (mode, expected) = (self.mode, self.expected());
         let block = Claimed::new(&mut self.argument.pointer, region.lookup(), expected);
         // Until the claim, the region could end with its heap, and its address serve another heap.
@@ -49,7 +49,7 @@ impl HeapCall<'_> {
 
     /// Frees or resizes the given block, which has a mapping of its own.
     #[inline(never)]
-    pub(super) fn take_large(&mut self, entry: &'static Entry) -> Outcome {
+    pub(super) fn free_or_resize_large(&mut self, entry: &'static Entry) -> Outcome {
         let expected = self.expected();
         let block = Large::new(&mut self.argument.pointer, entry, self.heap.id, expected);
         let block = self.check_canaries(block.ok_or(Refused::Pointer)?)?;
@@ -176,7 +176,7 @@ impl HeapCall<'_> {
         old: (usize, usize),
     ) -> NonNull<u8> {
         let ((old_address, kept), function) = (old, self.call.function);
-        if self.mode.is_watched() {
+        if self.mode.has_extra_work() {
             if self.mode.junk() && !function.zeroes() {
                 block.extent().fill(kept, JUNK);
             }

@@ -1,7 +1,8 @@
 //! Diagnostics: reports, stacks, statistics, the trace, the profile and leaks.
 //!
-//! No defence depends on anything here. Two files are all that touch the heap: it tells `observer` what
-//! happens, and `view` asks it what there is.
+//! Every check, and the abort after a fault, is in the floors below. Two modules are all that touch the heap: it
+//! tells `observer` what happens, and `view` asks it what there is. The heap acts on one answer from here: a
+//! block's recorded stack helps it to tell a module's private `operator new` from a free by the wrong family.
 
 pub mod leaks;
 mod observer;

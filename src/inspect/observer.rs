@@ -94,11 +94,9 @@ impl Observer for Inspector {
     }
 
     #[inline(always)]
-    fn exiting(checks: impl FnOnce(bool)) {
+    fn exiting(may_wait: bool, checks: impl FnOnce()) {
         stack::below_the_program(move |stack| {
-            // Other threads may wait for a lock of ours while they hold one of a heap's.
-            let may_wait = requests::holds_no_lock();
-            checks(may_wait);
+            checks();
             recorder::finish();
             profile::hooks::exiting();
             stats::hooks::exiting(may_wait);

@@ -5,7 +5,7 @@
 
 const LEAST_ALLOWANCE: usize = 8 << 20;
 const LEAST_STEP: usize = 128 << 10;
-const LEAST_STRIDE: usize = 256 << 10;
+const LEAST_PERIOD: usize = 256 << 10;
 
 /// The most bytes of empty pages that a heap keeps, when it has `resident` bytes with those.
 //@ ensures result >= 8 << 20 && 2 * result + 1 >= resident && (result == 8 << 20 || 2 * result <= resident)
@@ -21,8 +21,8 @@ pub(crate) fn step(resident: usize) -> usize {
 
 /// A class is out of use if it was left alone while the heap's peak rose by this much.
 //@ ensures result >= 256 << 10 && result >= peak / 32 && (result == 256 << 10 || 32 * result <= peak)
-pub(crate) fn stride(peak: usize) -> usize {
-    (peak / 32).max(LEAST_STRIDE)
+pub(crate) fn growth_period(peak: usize) -> usize {
+    (peak / 32).max(LEAST_PERIOD)
 }
 
 /// The most bytes of pages that can be empty, if up to `empty` were before `slots` came back, and `free`

@@ -31,8 +31,9 @@ fn exchange_one<T>(members: &mut [T], batch: &mut [T], position: usize, word: us
     rest
 }
 
-/// Exchanges each slot of `batch`, last first, for a member that the random `word` draws.
-//@ requires members.len() > 0
+/// Exchanges each slot of `batch`, last first, for a member that the random `word` draws. A longer batch than
+/// [`draws_per_word`] would use up the word's bits.
+//@ requires members.len() > 0 && batch.len() <= draws_per_word(members.len())
 //@ ensures forall |slot: T| count(members, batch, slot) == old(count(members, batch, slot))
 //@ ensures forall |n: usize| n + 1 == batch.len() ==> batch[n] == old(members[draw(word, members.len()).0])
 #[inline(always)]

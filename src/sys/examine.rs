@@ -13,7 +13,7 @@
 use super::lock::Lock;
 use super::record_cell::RecordCell;
 use super::region::Place;
-use super::slot::{Claimed, Free, watched};
+use super::slot::{Claimed, Free, verified_range};
 use super::{bytes, racy};
 use crate::block::Block;
 use crate::logic::geometry::Position;
@@ -40,14 +40,14 @@ pub(crate) fn wait_for_pins() -> bool {
     PINS.lock_unless_held().is_some()
 }
 
-/// The address of a byte that is not zero among those that are watched in a free slot.
+/// The address of a byte that is not zero among those that are verified in a free slot.
 ///
 /// # Safety
 /// The slot stays mapped, and its slab open.
 unsafe fn stray_write(place: &Place, record: usize, mode: Mode) -> Option<usize> {
-    let (from, len) = watched(record, place.cell.shape, mode);
+    let (from, len) = verified_range(record, place.cell.shape, mode);
     let (start, words) = (place.base.wrapping_sub(1).wrapping_add(from), len / 8);
-    // SAFETY: the watched bytes lie inside the slot, and there are none in an inaccessible one.
+    // SAFETY: the verified bytes lie inside the slot, and there are none in an inaccessible one.
     unsafe {
         let word = (0..words).find(|word| racy::read_word(start.addr() + 8 * word) != 0);
         let at =

@@ -112,7 +112,7 @@ pub(crate) fn is_closed() -> bool {
 }
 
 fn is_forking_here() -> bool {
-    FORKING.is_reentrant_here() || FORKING.is_held_here()
+    FORKING.is_held_reentrantly_here() || FORKING.is_held_here()
 }
 
 /// Begins a fork, and returns whether it is to take the locks. It must not if a signal handler began it

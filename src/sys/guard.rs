@@ -38,8 +38,8 @@ pub(crate) enum Guard {
     /// It wasn't.
     #[default]
     Absent,
-    /// By a guard region, which also discarded the pages.
-    Region,
+    /// By `madvise`, as one of the kernel's guard regions, which also discarded the pages.
+    Advised,
     /// By `mprotect`, charged to the budget.
     Protected,
 }
@@ -72,7 +72,7 @@ pub(super) unsafe fn close(start: usize, len: usize) -> Guard {
     // SAFETY: as the caller promised.
     unsafe {
         match len <= LONGEST_GUARD && install_region(start, len) {
-            true => Guard::Region,
+            true => Guard::Advised,
             false => protect(start, len),
         }
     }
@@ -86,7 +86,7 @@ pub(super) unsafe fn close_regardless(start: usize, len: usize) -> Guard {
     // SAFETY: as the caller promised.
     unsafe {
         if len <= LONGEST_GUARD && install_region(start, len) {
-            return Guard::Region;
+            return Guard::Advised;
         }
         // A failure may have closed a part, so the guard counts as made.
         if !memory::protect(start, len, Access::None) {
@@ -141,7 +141,7 @@ fn is_left_closed(start: usize, len: usize, undo: impl FnOnce() -> bool) -> bool
 /// The caller owns the range.
 pub(super) unsafe fn remove_regions(start: usize, len: usize) -> bool {
     // SAFETY: as the caller promised.
-    !regions_work() || unsafe { open_part(start, len, Guard::Region) }
+    !regions_work() || unsafe { open_part(start, len, Guard::Advised) }
 }
 
 /// Undoes [`close`]. The range's contents are unspecified.
@@ -162,7 +162,7 @@ pub(super) unsafe fn open_part(start: usize, len: usize, guard: Guard) -> bool {
     unsafe {
         match guard {
             Guard::Absent => true,
-            Guard::Region => memory::advise(start, len, MADV_GUARD_REMOVE).is_ok(),
+            Guard::Advised => memory::advise(start, len, MADV_GUARD_REMOVE).is_ok(),
             Guard::Protected => memory::protect(start, len, Access::ReadWrite),
         }
     }

@@ -62,7 +62,7 @@ impl<T> AnyLock for Lock<T> {
     }
 
     fn unlock_reentrant(&self) {
-        if self.is_reentrant_here() {
+        if self.is_held_reentrantly_here() {
             self.word.open();
         }
     }
@@ -77,29 +77,29 @@ impl<T> Lock<T> {
         Self { word: Word(AtomicUsize::new(OPEN)), data: UnsafeCell::new(data) }
     }
 
-    fn guard(&self, stays_locked: bool) -> LockGuard<'_, T> {
+    fn lock_guard(&self, stays_locked: bool) -> LockGuard<'_, T> {
         LockGuard { lock: self, stays_locked, data: PhantomData }
     }
 
     pub(crate) fn lock(&self) -> LockGuard<'_, T> {
         let me = current_thread();
-        self.guard(!self.word.try_take(me) && self.word.wait(me))
+        self.lock_guard(!self.word.try_take(me) && self.word.wait(me))
     }
 
     /// `None` means that this thread holds the lock already, in code that a signal interrupted.
     pub(crate) fn lock_unless_held(&self) -> Option<LockGuard<'_, T>> {
         let me = current_thread();
         match self.word.try_take(me) {
-            true => Some(self.guard(false)),
-            false => (self.word.holder() != me).then(|| self.guard(self.word.wait(me))),
+            true => Some(self.lock_guard(false)),
+            false => (self.word.holder() != me).then(|| self.lock_guard(self.word.wait(me))),
         }
     }
 
     pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
-        self.word.try_take(current_thread()).then(|| self.guard(false))
+        self.word.try_take(current_thread()).then(|| self.lock_guard(false))
     }
 
-    pub(crate) fn is_reentrant_here(&self) -> bool {
+    pub(crate) fn is_held_reentrantly_here(&self) -> bool {
         self.word.holder() == current_thread() | REENTRANT
     }
 }

@@ -214,7 +214,7 @@ impl Mapping {
             (self.len, self.back) = (end + page - self.start, page);
             self.guards[1].forget();
             self.guards[1] = if guard::install_region(end, page) {
-                Guard::Region
+                Guard::Advised
             } else {
                 bytes::wipe(memory::pointer(end), page);
                 guard::protect(end, page)

@@ -11,7 +11,7 @@ use super::memory::{self, Access};
 use super::metadata::HUGE_PAGE;
 use super::page_map::{GRANULE, LEAF_SPAN, granules};
 use super::random::Random;
-use super::region::{self, NearbyRegion, Owner, Region, RegionMap};
+use super::region::{self, MaybeRegion, Owner, Region, RegionMap};
 use super::roots::{self, Rooted};
 use super::{process, store};
 use crate::block::DESTROYED;
@@ -29,7 +29,7 @@ pub(super) struct Placement {
     /// Where the last region ended, for the accessible ones and the others.
     ends: [usize; 2],
     /// It is made with the first region of a named heap, so that destroying one needs no memory.
-    tombstone: NearbyRegion,
+    tombstone: MaybeRegion,
     /// For each class, a chain of descriptions to reuse.
     unused: [Link<Region>; CLASSES],
 }
@@ -50,7 +50,7 @@ pub(super) fn leave_window() {
 
 impl Placement {
     /// An unused description of this kind, or a new one.
-    fn description(&mut self, owner: Owner, geometry: Geometry, records: usize) -> NearbyRegion {
+    fn description(&mut self, owner: Owner, geometry: Geometry, records: usize) -> MaybeRegion {
         let mut link = self.unused.get(owner.class)?;
         while let Some(region) = link.get() {
             if region.is_like(owner, geometry, records) {

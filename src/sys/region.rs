@@ -94,16 +94,16 @@ pub(crate) struct Place {
 }
 
 /// The region that was last put near an address. It need not contain the address.
-pub(crate) type NearbyRegion = Option<&'static Region>;
+pub(crate) type MaybeRegion = Option<&'static Region>;
 
 #[inline(always)]
-pub(crate) fn near(address: usize) -> NearbyRegion {
+pub(crate) fn near(address: usize) -> MaybeRegion {
     roots::region_map::<RegionMap>().get(address)?.get()
 }
 
 /// As [`near`], but the compiler shares no work with an earlier lookup, and so keeps no register for it.
 #[inline(always)]
-pub(crate) fn near_again(address: usize) -> NearbyRegion {
+pub(crate) fn near_again(address: usize) -> MaybeRegion {
     near(super::bytes::computed_once(address))
 }
 

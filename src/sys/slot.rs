@@ -60,7 +60,7 @@ pub(super) struct Plan {
 /// The bytes of a free slot that must still be zero, as a start in the slot and a length. They are
 /// all of a narrow slot, and the first bytes of a wide one's last block.
 #[inline(always)]
-pub(super) fn watched(record: usize, shape: Shape, mode: Mode) -> (usize, usize) {
+pub(super) fn verified_range(record: usize, shape: Shape, mode: Mode) -> (usize, usize) {
     match (shape.width(), record::state(record)) {
         (_, record::DIRTY) | (Width::Wide, record::UNUSED) => (0, 0),
         (Width::Narrow, _) => (0, if mode.verifies() { shape.slot_size() } else { 0 }),
@@ -98,7 +98,7 @@ impl Free {
             return (record::state(self.cell.load()) == record::DIRTY).then_some(Contents::Unknown);
         }
         let record = self.cell.load();
-        let (from, len) = watched(record, self.cell.shape, mode);
+        let (from, len) = verified_range(record, self.cell.shape, mode);
         // SAFETY: the slot is ours, and one that had a block with any bytes is accessible.
         if len != 0 && !unsafe { bytes::is_zero(self.start().add(from), len) } {
             return None;

@@ -1,7 +1,7 @@
 //! Markdown tables, padded so that they read well in a terminal too.
 
-use crate::grid::{Against, Grid};
-use crate::sections::View;
+use crate::grid::Grid;
+use crate::sections::{Against, View};
 
 /// The first row is the header.
 pub fn markdown(rows: &[Vec<String>]) -> String {

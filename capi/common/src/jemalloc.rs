@@ -28,7 +28,7 @@ fn is_ours() -> bool {
     !hand_back::is_displaced() && (hand_back::is_surely_serving() || hand_back::is_serving())
 }
 
-/// Each is weak, so that the archive links beside a program's own stand-in for it.
+/// Each is weak, so that the archive links beside a program's own fallback for it.
 macro_rules! functions {
     ($($name:ident = $inner:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $(, $block:ident)?;)*) => {$(
         #[cfg_attr(native_asm, unsafe(naked))]

@@ -15,6 +15,9 @@ pub use allocator;
 
 /// cbindgen:ignore
 #[cfg(has_wrappers)]
+mod character;
+/// cbindgen:ignore
+#[cfg(has_wrappers)]
 #[doc(hidden)]
 pub mod copies;
 mod fault;

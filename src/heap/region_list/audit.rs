@@ -12,7 +12,7 @@ impl RegionList {
             taken += slabs.audit(self.owner, self.options.get(Id::guard_interval), census);
             closed += slabs.iter().filter(|slab| slab.quarantine_guard.is_some()).count();
         }
-        assert_eq!(self.taken, taken, "the slots that are in no bitmap");
+        assert_eq!(self.slots_taken, taken, "the slots that are in no bitmap");
         assert_eq!(self.resident, self.iter().map(|slabs| slabs.resident()).sum::<usize>());
         assert_eq!(self.quarantine.len(), closed, "the slabs in quarantine");
     }

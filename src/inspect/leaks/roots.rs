@@ -4,10 +4,10 @@
 use core::ops::Range;
 
 use super::error::Error;
+use crate::inspect::view;
 use crate::os::maps::{self, Backing, Pages};
 use crate::os::tasks;
 use crate::os::threads::{self, Pause, StillThread};
-use crate::query;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::sys::{MappedVec, metadata};
 
@@ -32,7 +32,7 @@ pub(super) fn visit(
         let after = metadata.partition_point(|&[_, end]| end <= address);
         metadata.get(after).is_some_and(|&[start, _]| start <= address)
     };
-    let is_ours = |page| is_metadata(page) || query::is_ours(page as *const u8);
+    let is_ours = |page| is_metadata(page) || view::is_ours(page);
 
     let threads = pause.threads().chain([me]);
     let all_are_known = pause.complete && !IS_FORKED.load(Relaxed);

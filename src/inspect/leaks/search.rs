@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
     #[inline]
     fn reach(&mut self, address: usize) {
         if self.bounds.contains(&address)
-            && crate::query::is_ours(address as *const u8)
+            && crate::inspect::view::is_ours(address)
             && let Some(index) = self.find(address)
             && let Some(entry) = self.entries.get_mut(index)
             && address - entry.address < entry.size.max(1)

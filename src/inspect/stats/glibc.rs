@@ -2,9 +2,9 @@
 
 use core::fmt::{self, Write};
 
-use super::figures::{ClassKind, Format, Stats};
 use super::write::{for_each_heap, rows, write};
 use crate::inspect::view;
+use crate::inspect::view::figures::{ClassKind, Format, Stats};
 use crate::log::Message;
 
 /// Writes the table of all heaps to the log, for `malloc_stats`.

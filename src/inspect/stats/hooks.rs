@@ -3,10 +3,10 @@
 use core::cmp::Reverse;
 use core::fmt::{self, Write};
 
-use super::figures::Format;
 use super::write::{self, for_each_heap};
 use crate::inspect::report;
 use crate::inspect::stack::{self, StackId};
+use crate::inspect::view::figures::Format;
 use crate::inspect::view::{self, Handle};
 use crate::log::{Escaped, Message, Plural};
 use crate::os::identity;

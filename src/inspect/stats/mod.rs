@@ -17,7 +17,6 @@
 //! The figures are read class by class, so they describe one moment only if no other thread is
 //! using the heap.
 
-pub(super) mod figures;
 #[cfg(any(feature = "override", feature = "_capi"))]
 pub(crate) mod glibc;
 pub(super) mod hooks;
@@ -25,7 +24,7 @@ mod write;
 
 use core::fmt;
 
-pub use figures::{ClassKind, ClassStats, Format, Stats, Totals};
+pub use super::view::figures::{ClassKind, ClassStats, Format, Stats, Totals};
 
 use crate::Heap;
 use crate::inspect::view::{self, gather};
@@ -56,13 +55,13 @@ impl Heap {
 
     /// The figures of each class that has been used. Each is read when the iterator gets to it.
     pub fn class_stats(&self) -> impl Iterator<Item = ClassStats> + '_ {
-        self.report_if_destroyed();
+        self.check_exists();
         gather::classes(self.handle)
     }
 
     /// The figures that are cheap to read.
     pub fn totals(&self) -> Totals {
-        self.report_if_destroyed();
+        self.check_exists();
         let mut totals = gather::no_totals();
         gather::add_totals(self.handle, &mut totals);
         totals
@@ -73,7 +72,7 @@ impl Heap {
     /// # Errors
     /// Any error from `out`.
     pub fn write_stats(&self, out: &mut dyn fmt::Write, format: Format) -> fmt::Result {
-        self.report_if_destroyed();
+        self.check_exists();
         write::write(out, format, |handle| handle == self.handle)
     }
 }

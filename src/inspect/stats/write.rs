@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Write};
 
-use super::figures::{ClassKind, ClassStats, Format, Stats};
+use crate::inspect::view::figures::{ClassKind, ClassStats, Format, Stats};
 use crate::inspect::view::{self, Handle, gather};
 use crate::log::{Escaped, Plural};
 use crate::os::identity;

@@ -1,9 +1,9 @@
 //! Reads the figures out of a heap. A heap that is destroyed meanwhile just has no more to give.
 
+use super::figures::{ClassKind, ClassStats, Stats, Totals};
 use crate::heap::bin::Bin;
 use crate::heap::process::{enter, state};
 use crate::heap::{Handle, HeapState};
-use crate::inspect::stats::figures::{ClassKind, ClassStats, Stats, Totals};
 use crate::logic::class::{self, CLASSES, FIRST_ALIGNED, FIRST_ROOMY, ZERO_CLASS};
 use crate::sync::Relaxed;
 use crate::sys::guard::{self, Guard};

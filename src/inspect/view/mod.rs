@@ -3,6 +3,7 @@
 //! A `Handle` names one heap for as long as that exists. A heap's *number* is the low half of its handle, and
 //! passes to another heap once it is destroyed. The default heap's is zero.
 
+pub(super) mod figures;
 pub(super) mod gather;
 
 pub(super) use crate::block::Block;
@@ -14,6 +15,11 @@ pub(super) use crate::heap::{Event, Handle, Name};
 use crate::options::Options;
 use crate::sync::Relaxed;
 use crate::sys::Untrusted;
+
+/// Whether an address is in memory that is kept for blocks.
+pub(super) fn is_ours(address: usize) -> bool {
+    crate::query::is_ours(address as *const u8)
+}
 
 /// Starts the default heap, if no call has yet.
 pub(super) fn start() {

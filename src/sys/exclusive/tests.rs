@@ -36,10 +36,11 @@ fn check(options: &Options, has_history: bool, has_aes: bool) {
     assert_eq!(mode.keeps_history(), options.trace || options.leaks || options.stack_depth != 0);
     assert_eq!(mode.verifies(), options.verify != 0);
     assert_eq!((mode.profile(), mode.lacks_aes()), (options.profile, !has_aes));
-    let is_watched = options.junk || options.isolate != 0 || options.limit != 0 || has_history;
-    assert_eq!(mode.is_watched(), is_watched);
+    let has_extra_work = options.junk || options.isolate != 0 || options.limit != 0 || has_history;
+    assert_eq!(mode.has_extra_work(), has_extra_work);
 
-    let allocates = !is_watched && options.large_threshold > NARROW_LIMIT && has_aes == NEEDS_AES;
+    let allocates =
+        !has_extra_work && options.large_threshold > NARROW_LIMIT && has_aes == NEEDS_AES;
     let frees = allocates && !mode.check_neighbors() && !mode.check_delete();
     assert_eq!(admitted(mode), [allocates, frees]);
     assert!(!allocates || mode.on_cached_path() == mode);

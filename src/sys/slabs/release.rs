@@ -11,7 +11,7 @@ use crate::sys::guard::{self, Guard};
 use crate::sys::process::page_size;
 use crate::sys::region::Place;
 use crate::sys::shape::Width;
-use crate::sys::slot::watched;
+use crate::sys::slot::verified_range;
 use crate::sys::{bytes, memory, placement};
 
 /// Which empty pages a sweep releases.
@@ -33,7 +33,7 @@ pub(crate) struct Swept {
 }
 
 impl Slabs {
-    /// Whether the watched bytes on an empty page of an open slab are still zero.
+    /// Whether the verified bytes on an empty page of an open slab are still zero.
     fn is_unwritten(&self, slab: usize, index: usize, mode: Mode) -> bool {
         let (page, shape) = (page_size(), self.region.shape);
         let (first, end) = self.geometry.slots_on_page(0, index, page);
@@ -50,7 +50,8 @@ impl Slabs {
         !mode.verifies()
             || shape.width() == Width::Narrow && wiped(first).is_some() && is_zero(low, low + page)
             || (first..end).all(|slot| {
-                let (from, len) = wiped(slot).map_or((0, 0), |record| watched(record, shape, mode));
+                let (from, len) =
+                    wiped(slot).map_or((0, 0), |record| verified_range(record, shape, mode));
                 let from = first_slot.addr() + self.geometry.offset_of(slab, slot) + from;
                 is_zero(from, from + len)
             })
@@ -160,7 +161,7 @@ impl Slabs {
         // SAFETY: the slab's slots are parked, and stay so while it is in quarantine.
         self.slabs[slab].quarantine_guard = Some(unsafe {
             let guard = guard::close(start, len);
-            if guard != Guard::Region {
+            if guard != Guard::Advised {
                 memory::discard(start, len);
             }
             guard

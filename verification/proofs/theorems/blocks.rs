@@ -112,10 +112,10 @@ pub fn pools_reach_the_entropy(class: usize, entropy: Entropy) {
 pub fn pools_are_as_documented(size: usize, align: usize) {
     let entropy = Entropy { bits: 8, full_pools: false };
     let Some(tight) = tight_class(size, align, entropy) else { return };
-    let (bits, slot) = (pool_bits(tight, entropy), slot_size(tight));
-    assert!(slot > 1024 || bits == 8);
-    assert!(slot <= 1024 || slot > 4096 || bits == 6);
-    assert!(slot <= 4096 || bits == 5 || bits == 4);
+    let bits = pool_bits(tight, entropy);
+    assert!(size > 1022 || bits == 8);
+    assert!(size <= 1022 || size > 4046 || bits == 6);
+    assert!(size <= 4046 || bits == 5 || bits == 4);
 }
 
 /// That table's rows for the roomy classes, which serve rare sizes.

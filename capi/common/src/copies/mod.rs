@@ -8,7 +8,6 @@
 #![allow(clippy::missing_safety_doc, reason = "each has the contract of libc's")]
 
 mod call;
-pub(crate) mod character;
 pub mod format;
 pub mod io;
 mod list;

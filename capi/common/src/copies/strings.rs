@@ -1,8 +1,8 @@
 //! `strcpy`, `strcat` and their relatives. Each is measured first, and then left to libc.
 
 use super::call::{Call, room};
-use super::character::{ANY, Character};
 use super::settings::{Level, level};
+use crate::character::{ANY, Character};
 use crate::wrapped::next::next;
 
 impl Call {

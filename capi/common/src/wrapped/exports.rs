@@ -34,13 +34,13 @@ macro_rules! export_wrappers {
     };
 }
 
-/// Reads the list, and defines a stub for each name that is not `by_hand`.
+/// Reads the list, and defines a stub for each name but those after `assembly`.
 #[macro_export]
 macro_rules! wrapper_stubs {
     ($prefix:literal $($(#[$only:meta])? $kind:ident $($module:ident::$function:ident $parameters:tt)?: $names:tt;)*) => {
         $($(#[$only])? $crate::wrapper_stubs!(@$kind $prefix $($module::$function $parameters)? $names);)*
     };
-    (@by_hand $prefix:literal $names:tt) => {};
+    (@assembly $prefix:literal $names:tt) => {};
     (@stubs $prefix:literal $module:ident::$function:ident $parameters:tt [$($name:ident)+]) => {
         $($crate::wrapper_stubs!(@stub $prefix $module::$function $parameters $name);)+
     };

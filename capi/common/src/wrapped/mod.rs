@@ -6,6 +6,6 @@
 #![allow(clippy::missing_safety_doc, reason = "each has the contract of libc's")]
 
 pub mod exports;
+mod fallbacks;
 pub mod list;
 pub(crate) mod next;
-mod stand_ins;

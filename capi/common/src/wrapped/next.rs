@@ -5,8 +5,8 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 
 use allocator::raw;
 
+use super::fallbacks;
 use super::list::{Id, NAMES};
-use super::stand_ins;
 
 /// `check_copies`, in the form that each call reads. The fields are zero until the library's constructor has run, and calls then take the longer way.
 #[repr(C)]
@@ -83,7 +83,7 @@ pub(crate) fn is_wrapped(id: usize) -> bool {
 #[inline(never)]
 fn find(id: usize) -> usize {
     fill();
-    let found = known_next(id).or_else(|| stand_ins::before_start(id));
+    let found = known_next(id).or_else(|| fallbacks::before_start(id));
     found.or_else(|| raw::next_definition(NAMES[id])).unwrap_or_else(|| {
         raw::log(format_args!("libc has no {}", NAMES[id]));
         // SAFETY: it has no preconditions.
@@ -105,7 +105,7 @@ fn fill() {
     }
     for (id, found) in raw::next_definitions(&NAMES).into_iter().enumerate() {
         TABLE.is_wrapped[id].store(found.is_some_and(|it| !it.is_libcs), Relaxed);
-        let address = found.map(|it| it.address).or_else(|| stand_ins::for_missing(id));
+        let address = found.map(|it| it.address).or_else(|| fallbacks::for_missing(id));
         TABLE.next[id].store(address.unwrap_or(0), Relaxed);
     }
     for (printer, name) in TABLE.printers.iter().zip(PRINTERS) {

@@ -15,7 +15,7 @@ pub(super) fn returns_from_signal(pc: usize) -> bool {
 mod arch {
     use core::arch::asm;
 
-    use super::super::Registers;
+    use crate::os::context::Registers;
 
     /// DWARF's numbers for the registers.
     pub(crate) const FP: u64 = 6;
@@ -88,7 +88,7 @@ mod arch {
 mod arch {
     use core::arch::asm;
 
-    use super::super::Registers;
+    use crate::os::context::Registers;
 
     /// DWARF's numbers for the registers.
     pub(crate) const FP: u64 = 29;

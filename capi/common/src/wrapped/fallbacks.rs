@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use libc::wchar_t;
 
 use super::list::{Id, NAMES};
-use crate::copies::character::{ANY, Character};
+use crate::character::{ANY, Character};
 
 /// What takes the calls that compilers make unasked, until libc's functions have been found.
 pub(super) fn before_start(id: usize) -> Option<usize> {
