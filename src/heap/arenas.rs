@@ -116,3 +116,6 @@ impl Arenas {
         link.get()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -47,8 +47,11 @@ mod state;
 mod steps;
 mod stock;
 mod supply;
+#[cfg(test)]
+mod tests;
 pub(crate) mod thread;
 
+#[cfg(any(feature = "override", feature = "_capi"))]
 pub(crate) use cache::CACHES_ARE_DISABLED;
 pub(crate) use general::wait_for_postponed;
 pub(crate) use heap_call::CHECKPOINT;

@@ -57,6 +57,18 @@ pub(crate) fn held(len: usize) -> (Held, Range<usize>) {
     (block.release(false, usize::MAX).0, range)
 }
 
+/// For tests in `heap`, which can't be unsafe. They use no block after they have given it back.
+pub(crate) fn untrusted(address: usize) -> sys::Untrusted {
+    // SAFETY: as above.
+    unsafe { sys::Untrusted::new(address as *mut u8) }
+}
+
+/// Writes to a block or to its canary.
+pub(crate) fn write_byte(address: usize, byte: u8) {
+    // SAFETY: the test owns the slot.
+    unsafe { (address as *mut u8).write_volatile(byte) }
+}
+
 /// Whether anything is mapped at `page`, accessible or not.
 pub(crate) fn is_mapped(page: usize) -> bool {
     // SAFETY: this only looks the page up.

@@ -99,7 +99,7 @@ fn each_place_of_a_batch_gets_a_draw_of_its_own() {
 
 /// With ordered placement, a slot that comes back waits for the next round once a class is long.
 #[test]
-fn a_long_ordered_shelf_goes_on_from_its_last_slot_and_starts_again_when_enough_are_free() {
+fn a_long_ordered_bin_goes_on_from_its_last_slot_and_starts_again_when_enough_are_free() {
     let mut bin = bin(0, 0, 6);
     let draw = |bin: &mut Bin| bin.draw_one(Some(0)).unwrap().0;
     let mut out: Vec<_> = (0..100).map(|_| draw(&mut bin)).collect();

@@ -39,6 +39,10 @@ fn the_hold_stays_within_its_bytes_and_keeps_the_newest() {
     let waits = waits(&mut hold, 60);
     assert!(waits.iter().all(|&wait| wait >= 3), "{waits:?}");
     assert!(hold.take_beyond(most).is_none());
-    let left: usize = core::iter::from_fn(|| hold.take_beyond(0)).map(|held| held.len()).sum();
-    assert!((most / 2..=most).contains(&left));
+    let mut take_beyond = |bytes| -> usize {
+        core::iter::from_fn(|| hold.take_beyond(bytes)).map(|held| held.len()).sum()
+    };
+    let (first, rest) = (take_beyond(most / 4), take_beyond(0));
+    assert!((most / 2..=most).contains(&(first + rest)) && (1..=most / 4).contains(&rest));
+    assert_eq!((hold.bytes, hold.waiting_bytes), (0, 0));
 }

@@ -14,7 +14,7 @@ fn splits() -> usize {
 }
 
 #[test]
-fn each_kind_of_fence_closes_and_opens_exactly_its_range() {
+fn each_kind_of_guard_closes_and_opens_exactly_its_range() {
     alone(|| {
         let page = page_size();
         for _ in 0..2 {
@@ -36,7 +36,7 @@ fn each_kind_of_fence_closes_and_opens_exactly_its_range() {
 }
 
 #[test]
-fn a_fence_that_the_kernel_refuses_costs_nothing_and_is_counted() {
+fn a_guard_that_the_kernel_refuses_costs_nothing_and_is_counted() {
     alone(|| {
         // SAFETY: nothing is ever mapped in the first page.
         assert_eq!(unsafe { close(0, page_size()) }, Guard::Absent);

@@ -3,7 +3,7 @@
 use core::mem::ManuallyDrop;
 use std::vec::Vec;
 
-use super::model::{Known, Model, parse};
+use super::model::{KnownHeap, Model, parse};
 use super::system::system;
 use crate::{Heap, Options, query, raw};
 
@@ -13,7 +13,7 @@ impl Model {
         self.clear(heap, true);
         let failures = system().failures;
         match Heap::new("named", options) {
-            Ok(new) => self.heaps[heap] = Some(Known::new(raw::into_handle(new), options)),
+            Ok(new) => self.heaps[heap] = Some(KnownHeap::new(raw::into_handle(new), options)),
             Err(error) => assert!(system().failures > failures, "{error}"),
         }
     }
@@ -52,7 +52,7 @@ impl Model {
     }
 
     pub(super) fn clear(&mut self, heap: usize, destroy: bool) {
-        let Some(Known { handle, .. }) = self.heaps[heap] else { return };
+        let Some(KnownHeap { handle, .. }) = self.heaps[heap] else { return };
         let own = |block: &&usize| self.blocks[block].heap == heap;
         let blocks: Vec<usize> = self.order.iter().rev().filter(own).copied().collect();
         for &block in &blocks {
@@ -67,7 +67,7 @@ impl Model {
             (self.heaps[heap], self.destroyed) = (None, Some(handle));
         } else {
             self.heap(heap).reset();
-            *self.known(heap) = Known::new(handle, self.known(heap).options);
+            *self.known(heap) = KnownHeap::new(handle, self.known(heap).options);
         }
         assert!(
             !blocks.iter().any(|&block| query::can_free(block as *const u8)),

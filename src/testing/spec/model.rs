@@ -40,7 +40,7 @@ pub(super) struct Live {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Known {
+pub(super) struct KnownHeap {
     pub(super) handle: u64,
     pub(super) options: Options,
     /// The sum of its blocks' sizes.
@@ -49,7 +49,7 @@ pub(super) struct Known {
     pub(super) has_litter: bool,
 }
 
-impl Known {
+impl KnownHeap {
     pub(super) fn new(handle: u64, options: Options) -> Self {
         Self { handle, options, bytes: 0, has_litter: !options.wipe }
     }
@@ -57,7 +57,7 @@ impl Known {
 
 #[derive(Default)]
 pub(super) struct Model {
-    pub(super) heaps: [Option<Known>; HEAPS],
+    pub(super) heaps: [Option<KnownHeap>; HEAPS],
     pub(super) blocks: BTreeMap<usize, Live>,
     /// The addresses of live blocks, and of freed ones, oldest first.
     pub(super) order: Vec<usize>,
@@ -112,7 +112,7 @@ impl Model {
             }
             assert!(system().failures > failures, "the start failed for no reason");
         }
-        model.heaps[0] = Some(Known::new(0, options));
+        model.heaps[0] = Some(KnownHeap::new(0, options));
         model
     }
 
@@ -217,7 +217,7 @@ impl Model {
         if self.heaps[heap].is_some() { heap } else { 0 }
     }
 
-    pub(super) fn known(&mut self, heap: usize) -> &mut Known {
+    pub(super) fn known(&mut self, heap: usize) -> &mut KnownHeap {
         self.heaps[heap].as_mut().unwrap()
     }
 
@@ -271,7 +271,7 @@ impl Model {
         growth: usize,
         failures: usize,
     ) -> bool {
-        let Known { options, bytes, .. } = *self.known(heap);
+        let KnownHeap { options, bytes, .. } = *self.known(heap);
         let is_over =
             options.limit != 0 && growth != 0 && bytes.saturating_add(growth) > options.limit;
         if is_over || size >= LONGEST_MAPPING {
@@ -302,7 +302,7 @@ impl Model {
 
     /// A new mapping is blank in any heap.
     fn expect_no_litter(&mut self, heap: usize, new: core::ops::Range<usize>, is_mapping: bool) {
-        let Known { has_litter, options, .. } = *self.known(heap);
+        let KnownHeap { has_litter, options, .. } = *self.known(heap);
         let is_excused = has_litter && !is_mapping || options.junk;
         assert!(is_excused || contents::is_blank(new.start, new.len()), "old contents show");
     }

@@ -81,6 +81,40 @@ fn growth_and_collapse() {
     });
 }
 
+/// Random scripts are too short to make sizes common, and so seldom fill the lists of the cached path.
+#[test]
+fn alignments_and_misuse_among_common_sizes() {
+    let mut steps = Vec::new();
+    for size in [24, 40, 1000] {
+        steps.extend([allocate(size, 700), free(20, 3)]);
+    }
+    for (size, align) in [24, 40, 1000].into_iter().flat_map(|n| [8, 32, 64, 256].map(|a| (n, a))) {
+        let (function, size_after) = (Function::RustAlloc, Size::ChangedBy(2));
+        steps.extend([
+            Step::Allocate { heap: None, function, size, align, count: 9 },
+            allocate(size, 9),
+            Step::Reallocate { block: 0, size: size_after, align, is_rust: false },
+            Step::Misuse(Misuse::Spill { block: 1, is_after: true, bits: 1 }),
+            Step::Reallocate { block: 1, size: size_after, align: 8, is_rust: true },
+            Step::Misuse(Misuse::WrongFamily { block: 2 }),
+            free(9, 1),
+        ]);
+    }
+    let presets = ["default", "fast", "strict"];
+    alone(|| presets.iter().for_each(|preset| play(&format!("preset={preset}"), &steps)));
+}
+
+/// The slot is in the thread's cache, or for a named heap in the delay.
+#[test]
+fn a_write_to_a_waiting_slot_is_reported_at_exit() {
+    let write = Misuse::WriteAfterFree { block: 0, part: Part::First, checks_at_once: false };
+    let mut steps = vec![Step::Create { heap: 1, options: "preset=default".into() }];
+    for heap in [0, 1] {
+        steps.extend([allocate_in(heap, 100), Step::Misuse(write), Step::CheckAsAtExit { heap }]);
+    }
+    alone(|| play("", &steps));
+}
+
 #[test]
 fn the_highest_entropies() {
     let steps = [1, 256, 257, 5000, 70_000].map(|size| allocate(size, 20));
