@@ -7,6 +7,8 @@ use std::vec::Vec;
 use super::diagnose::{block_meant, region_at};
 use super::{HeapState, PointerArgument, Request, calls, process};
 use crate::call::{Call, Function};
+use crate::sync::Relaxed;
+use crate::sys::memory::is_readable;
 use crate::sys::{Width, large, page_size};
 use crate::testing::support::{alone, untrusted, write_byte};
 use crate::{FaultKind, Options, fault_count};
@@ -20,7 +22,10 @@ fn with_heap(options: &str, test: impl FnOnce(&'static HeapState)) {
     alone(|| {
         let options = Options::new().parse(options).unwrap();
         let options = options.parse("on_fault=report,explain_segv=off,environment=off").unwrap();
-        test(process::start(Some(&options)).unwrap().heaps.default);
+        let process = process::start(Some(&options)).unwrap();
+        // Nothing ages, however slowly the test runs.
+        process.next_second.store(u64::MAX, Relaxed);
+        test(process.heaps.default);
     });
 }
 
@@ -149,6 +154,69 @@ fn a_free_finds_damage_to_a_neighbour_only_if_it_is_asked_to() {
             free(pair[0]);
             assert_eq!(fault_count() - before, 1, "{options}");
         }
+    });
+}
+
+#[test]
+fn an_empty_slab_is_inaccessible_until_enough_others_have_followed_it() {
+    with_heap("preset=fast,full_pools=on,reuse_delay=0,quarantine=1M", |_| {
+        let blocks = allocate_many(9000, 400);
+        blocks.iter().copied().for_each(free);
+        let (oldest, newest) = (&blocks[20..100], &blocks[330..380]);
+        assert!(oldest.iter().chain(newest).all(|&block| !is_readable(block)));
+        allocate_many(9000, 400);
+        assert!(oldest.iter().all(|&block| is_readable(block)));
+        assert!(newest.iter().all(|&block| !is_readable(block)));
+    });
+}
+
+#[test]
+fn an_interval_longer_than_a_slab_guards_a_share_of_the_slabs() {
+    with_heap("guard_interval=100,full_pools=on", |heap| {
+        allocate_many(4000, 20_000);
+        let (mut pages, mut guards) = (0, 0);
+        heap.for_each_bin(None, |bin| {
+            for slabs in bin.regions.iter() {
+                for (start, len) in (0..slabs.len()).map(|slab| slabs.bounds(slab)) {
+                    pages += len / page_size();
+                    guards += usize::from(!is_readable(start + len));
+                }
+            }
+        });
+        assert!((50..200).contains(&(pages / guards)), "{guards} guards for {pages} pages");
+    });
+}
+
+#[test]
+fn an_empty_block_has_an_inaccessible_slot_unless_it_is_aligned() {
+    with_heap("", |_| {
+        let aligned = calls::allocate(Request { size: 0, align: 64 }, MALLOC, None).addr();
+        assert!(region_at(aligned).is_none() && aligned % 64 == 0);
+        let plain = allocate(0);
+        assert!(region_at(plain).is_some() && !is_readable(plain));
+    });
+}
+
+/// The slot waits in the stand-in's delay, which nothing will push it out of.
+#[test]
+fn a_write_after_free_is_reported_when_its_size_leaves_the_stand_in() {
+    with_heap("", |_| {
+        let block = allocate(40);
+        free(block);
+        write_byte(block, 1);
+        allocate_many(40, 1000);
+        assert_eq!(fault_count(), 1);
+    });
+}
+
+#[test]
+fn a_trim_releases_empty_pages_and_unmaps_long_regions() {
+    with_heap("", |heap| {
+        let blocks = allocate_many(200, 6 * MIB / 208);
+        blocks.iter().rev().copied().for_each(free);
+        assert!((5 * MIB..7 * MIB).contains(&crate::raw::trim()) && heap.ledger.resident() < MIB);
+        let is_mapped = |block: usize| region_at(blocks[block]).is_some();
+        assert!(is_mapped(1000) && !is_mapped(blocks.len() - 1000));
     });
 }
 
