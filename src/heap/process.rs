@@ -185,7 +185,8 @@ pub(super) fn reclaim(thread: Option<&Thread>) {
 
 /// Faults in every accessible page of every heap. `mlockall` does that only as far as the first
 /// guard region of each mapping.
-pub fn prefault() {
+#[allow(dead_code, reason = "only the `malloc` family hears of `mlockall`")]
+pub(crate) fn prefault() {
     for heap in handles().filter_map(enter) {
         heap.for_each_bin(None, |bin| bin.regions.iter().for_each(sys::Slabs::prefault));
     }

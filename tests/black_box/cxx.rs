@@ -78,12 +78,12 @@ fn bad_alloc_reaches_a_library_that_a_c_program_loaded_privately() {
     }
 }
 
+/// `.ci/run` also runs this on the portable build, which has few operators of its own.
 #[test]
-fn the_portable_build_serves_cxx() {
-    let portable = portable_library();
+fn every_build_serves_cxx() {
     for case in ["every_form", "failure_throws_or_gives_null", "aligned_sizes_near_the_limit_fail"]
     {
-        let run = program(fixture("operators.cc")).preload(&portable);
+        let run = preloaded(fixture("operators.cc"));
         run.arg(case).options("preset=strict").run().clean();
     }
 }

@@ -203,10 +203,10 @@ fn the_archive_gives_way_to_a_program_s_own_operators() {
     }
 }
 
+/// `.ci/run` also runs this on the portable build.
 #[test]
-fn the_portable_build_works() {
-    let portable = portable_library();
-    let run = |source| program(fixture(source)).preload(&portable);
+fn every_build_starts_and_serves() {
+    let run = |source| preloaded(fixture(source));
     run("early.c").run().clean();
     run("own_malloc.c").run().clean();
     run("contract.c").arg("threads_trade_blocks").run().clean();

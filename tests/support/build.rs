@@ -15,29 +15,24 @@ pub fn root() -> &'static Path {
 
 /// `libslimguard.so`, built for release from the current sources.
 pub fn library() -> PathBuf {
-    c_library("slimguard-capi", "libslimguard.so", "", &[])
+    c_library("slimguard-capi", "libslimguard.so", &[])
 }
 
 /// `libslimguard.a`, built for release from the current sources.
 pub fn static_library() -> PathBuf {
-    c_library("slimguard-archive", "libslimguard.a", "", &[])
-}
-
-/// The shared library with the feature `portable`.
-pub fn portable_library() -> PathBuf {
-    c_library("slimguard-capi", "libslimguard.so", "portable", &[])
+    c_library("slimguard-archive", "libslimguard.a", &[])
 }
 
 /// The shared library with other default options. Optimising it would take long, and show nothing more.
 pub fn library_with_defaults(options: &str) -> PathBuf {
     let variables =
         [("SLIMGUARD_DEFAULT_OPTIONS", options), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")];
-    c_library("slimguard-capi", "libslimguard.so", "", &variables)
+    c_library("slimguard-capi", "libslimguard.so", &variables)
 }
 
-fn c_library(package: &str, file: &str, features: &str, variables: &[(&str, &str)]) -> PathBuf {
-    let folder = once(&unique(package, (features, variables)), |folder| {
-        let features = format!("{features} {}", setting("FEATURES").unwrap_or_default());
+fn c_library(package: &str, file: &str, variables: &[(&str, &str)]) -> PathBuf {
+    let folder = once(&unique(package, variables), |folder| {
+        let features = setting("FEATURES").unwrap_or_default();
         let _lock = lock("library");
         let mut cargo = cargo(root(), "library");
         cargo.args(["--package", package, "--features", &features]);

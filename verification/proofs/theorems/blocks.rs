@@ -9,6 +9,7 @@ use super::records::{narrow_reads_back, wide_reads_back};
 use super::terms::*;
 
 /// The limits that the manual gives. The other theorems would say less if these were lower.
+#[allow(clippy::assertions_on_constants, reason = "mutants of the constants must fail a proof")]
 pub fn limits_are_as_documented() {
     assert!(SMALL_LIMIT == 131_072 && MAX_ALIGN == 65_536 && MAX_REGION == 67_108_864);
     assert!(MAX_NARROW_SLOT == slot_size(NARROW_CLASSES - 1));

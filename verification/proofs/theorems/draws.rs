@@ -6,6 +6,7 @@ const WORDS: u128 = 1 << 64;
 
 /// The first word that draws a member. The words that draw it run from here to the next member's first.
 //@ requires 0 < members && members <= 1 << 15 && member <= members
+#[allow(clippy::manual_div_ceil, reason = "the translator has that method only for `usize`")]
 fn first_word(member: usize, members: usize) -> u128 {
     (member as u128 * WORDS + members as u128 - 1) / members as u128
 }
