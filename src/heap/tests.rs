@@ -191,7 +191,7 @@ fn an_interval_longer_than_a_slab_guards_a_share_of_the_slabs() {
 fn an_empty_block_has_an_inaccessible_slot_unless_it_is_aligned() {
     with_heap("", |_| {
         let aligned = calls::allocate(Request { size: 0, align: 64 }, MALLOC, None).addr();
-        assert!(region_at(aligned).is_none() && aligned % 64 == 0);
+        assert!(region_at(aligned).is_none() && aligned.is_multiple_of(64));
         let plain = allocate(0);
         assert!(region_at(plain).is_some() && !is_readable(plain));
     });
