@@ -233,7 +233,7 @@ fn stale_claim(size: usize, is_cached: bool) {
             let Some(region) = region::near(stale) else { return false };
             let saw_live = region.lookup().place(stale).is_some_and(|place| place.room() > 0);
             let (mut pointer, any) = (untrusted(stale), Expected::default());
-            let known = region.known(region.shape.width()).filter(|_| is_cached);
+            let known = region.for_cached_path(region.shape.width()).filter(|_| is_cached);
             assert!(Claimed::new(&mut pointer, known.unwrap_or(region.lookup()), any).is_none());
             saw_live
         })

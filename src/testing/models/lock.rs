@@ -79,7 +79,7 @@ fn a_thread_is_refused_exactly_while_it_holds_the_lock_itself() {
 }
 
 #[test]
-fn a_parked_lock_lets_only_its_holder_through_and_wakes_the_others_afterwards() {
+fn a_reentrant_lock_lets_only_its_holder_through_and_wakes_the_others_afterwards() {
     explore(6, || {
         let (_, order) = contend::<3, _>(|thread| {
             if thread != 0 {
@@ -97,7 +97,7 @@ fn a_parked_lock_lets_only_its_holder_through_and_wakes_the_others_afterwards() 
 
 /// After a fork, the handler unparks every lock that it finds, and some are new.
 #[test]
-fn a_thread_opens_only_a_lock_that_it_parked() {
+fn a_thread_opens_only_a_lock_that_it_reentrant() {
     explore(2, || {
         let (_, order) = contend::<2, _>(|thread| {
             ORDER.lock_reentrant();

@@ -227,7 +227,7 @@ pub(super) fn sleep(word: usize, expected: u32) {
     if unsafe { (word as *const u32).read() } == expected {
         let sleeper = (word, thread::current());
         RACE.with_borrow_mut(|race| race.sleepers.push(sleeper));
-        thread::lock_reentrant();
+        thread::park();
     }
 }
 
@@ -238,5 +238,5 @@ pub(super) fn wake(word: usize) {
         let position = race.sleepers.iter().position(|(at, _)| *at == word)?;
         Some(race.sleepers.remove(position).1)
     });
-    sleeper.inspect(Thread::unlock_reentrant);
+    sleeper.inspect(Thread::unpark);
 }
