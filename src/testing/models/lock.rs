@@ -97,7 +97,7 @@ fn a_reentrant_lock_lets_only_its_holder_through_and_wakes_the_others_afterwards
 
 /// After a fork, the handler unparks every lock that it finds, and some are new.
 #[test]
-fn a_thread_opens_only_a_lock_that_it_reentrant() {
+fn a_thread_opens_only_a_lock_that_it_holds_reentrantly() {
     explore(2, || {
         let (_, order) = contend::<2, _>(|thread| {
             ORDER.lock_reentrant();
