@@ -20,8 +20,8 @@ pub extern "C" fn malloc(size: usize, caller: Caller) -> *mut c_void {
     dispatch::allocate(size, caller, || Function::Malloc).cast()
 }
 
-/// If this had the body of `free`, the compiler would merge the two, and our own references to `free`
-/// would no longer reach a program's own definition.
+/// Calls whichever `free` the loader chose. If this had the body of ours, the compiler would merge the two,
+/// and our own references to `free` would no longer reach a program's own definition.
 pub unsafe fn cfree(block: *mut c_void) {
     // SAFETY: the contract is the same. The pointer is the one that the loader chose.
     unsafe { black_box(libc::free as unsafe extern "C" fn(_))(block) }
@@ -34,8 +34,8 @@ pub unsafe extern "C" fn free(block: *mut c_void, caller: Caller) {
 
 pub unsafe extern "C" fn free_sized(block: *mut c_void, size: usize, caller: Caller) {
     if hand_back::is_displaced() {
-        // SAFETY: the contract is the same. The pointer is the one that the loader chose.
-        return unsafe { black_box(libc::free as unsafe extern "C" fn(_))(block) };
+        // SAFETY: the contract is the same.
+        return unsafe { cfree(block) };
     }
     // SAFETY: the program gives the block up.
     unsafe { dispatch::free(block, Some(size), caller, || Function::Free) }

@@ -118,7 +118,7 @@ unsafe fn free(block: *mut c_void, _flags: c_int, caller: Caller) {
     unsafe {
         match is_ours() {
             true => malloc::free(block, caller),
-            false => black_box(libc::free as unsafe extern "C" fn(_))(block),
+            false => malloc::cfree(block),
         }
     }
 }

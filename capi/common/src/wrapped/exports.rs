@@ -34,13 +34,13 @@ macro_rules! export_wrappers {
     };
 }
 
-/// Reads the list, and defines a stub for each name but those after `assembly`.
+/// Reads the list, and defines a stub for each name but those after `written_out`.
 #[macro_export]
 macro_rules! wrapper_stubs {
     ($prefix:literal $($(#[$only:meta])? $kind:ident $($module:ident::$function:ident $parameters:tt)?: $names:tt;)*) => {
         $($(#[$only])? $crate::wrapper_stubs!(@$kind $prefix $($module::$function $parameters)? $names);)*
     };
-    (@assembly $prefix:literal $names:tt) => {};
+    (@written_out $prefix:literal $names:tt) => {};
     (@stubs $prefix:literal $module:ident::$function:ident $parameters:tt [$($name:ident)+]) => {
         $($crate::wrapper_stubs!(@stub $prefix $module::$function $parameters $name);)+
     };

@@ -1,12 +1,12 @@
 //! The list of the wrapped functions.
 
 /// Gives the list to another macro. Each row has a function of ours and the names that it serves. The function
-/// gets the name's [`Id`] as its first generic argument. The names after `assembly` are called too
+/// gets the name's [`Id`] as its first generic argument. The names after `written_out` are called too
 /// often to pay for a stub's jump, so `exports` writes them out in full.
 #[macro_export]
 macro_rules! wrapped_functions {
     ($reader:path, $prefix:literal) => { $reader! { $prefix
-        assembly: [memcpy memmove memset];
+        written_out: [memcpy memmove memset];
         stubs memory::copy(u8): [mempcpy];
         stubs memory::copy(wchar_t): [wmemcpy wmemmove];
         stubs memory::fill(wchar_t): [wmemset];
