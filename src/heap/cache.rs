@@ -174,7 +174,7 @@ impl Cache {
     #[inline(always)]
     fn adjust(&mut self, class: usize, batch: usize) {
         let share = (BUDGET / self.threads.load(Relaxed).max(1)).min(LONGEST_SHARE);
-        let Some(room) = share.checked_sub(self.bytes) else { return self.restart() };
+        let Some(room) = share.checked_sub(self.bytes) else { return self.empty() };
         if !pool::is_longest(batch, class::slot_size(class)) {
             self.lengthen(class, batch, room);
         }
@@ -184,14 +184,14 @@ impl Cache {
     #[cold]
     fn lengthen(&mut self, class: usize, batch: usize, room: usize) -> Option<()> {
         let size = class::slot_size(class);
-        // A restart would not help a class that the whole share is too small for.
+        // Starting over would not help a class that the whole share is too small for.
         if pool::cache_bytes(1, size) > self.bytes + room {
             return None;
         }
         let next = pool::next_batch(batch, size, room);
         self.wants += 1;
         if next == batch && self.wants.is_multiple_of(WANTS_BEFORE_RESTART) {
-            self.restart();
+            self.empty();
         }
         let is_due = next * size <= BRIEF_USE || self.wants.is_multiple_of(16);
         if next == batch || !is_due || CACHES_ARE_DISABLED.load(Relaxed) {
@@ -224,21 +224,8 @@ impl Cache {
         });
     }
 
-    /// Gives up the batches of all classes, and the slots that [`flush`](Self::flush) would.
-    #[cold]
-    fn restart(&mut self) {
-        self.flush(true);
-        self.for_each(|class, lists| {
-            let shape = Shape::of(class);
-            if let Some(mut freed) = SlotList::with_capacity(shape, lists.freed.len()) {
-                freed.take_from(&mut lists.freed, 1);
-                *lists = Lists { drawn: SlotList::new(shape), freed };
-            }
-        });
-        self.bytes = 0;
-    }
-
     /// Sends every slot back to its bin, and frees the storage of the lists.
+    #[cold]
     pub(super) fn empty(&mut self) {
         let heap = self.heap;
         for class in (FIRST_CLASS..CLASSES).rev() {
