@@ -23,7 +23,7 @@ pub use crate::startup::{PRESETS, option_table};
 use crate::sync::{AtomicBool, Relaxed};
 pub use crate::sys::process::boundary;
 use crate::sys::{Untrusted, Width, large, region};
-pub use crate::sys::{keeping_errno, roots::make_read_only};
+pub use crate::sys::{fail, keeping_errno, roots::make_read_only};
 
 /// What a call from C starts the default heap with.
 pub(crate) const C_OPTIONS: Option<&crate::Options> = Some(&BUILT_IN);

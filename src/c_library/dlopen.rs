@@ -33,8 +33,8 @@ pub use wrapper::{before_dlmopen, before_dlopen};
 mod wrapper {
     use core::ffi::{c_char, c_int, c_long, c_void};
 
-    use super::super::errno::fail;
     use super::{lookup, raw};
+    use crate::sys::fail;
 
     /// Prepares for a call of `dlopen`, and returns the function that does the work.
     pub extern "C" fn before_dlopen(file: *const c_char, flags: c_int) -> usize {

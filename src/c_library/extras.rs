@@ -3,10 +3,10 @@
 
 use core::ffi::c_int;
 
-use super::errno::fail;
 use super::stream::Stream;
 use crate::inspect::stats::{self, glibc};
 use crate::raw;
+use crate::sys::fail;
 
 /// `struct mallinfo` and `struct mallinfo2`, which differ in the type of their fields.
 #[repr(C)]

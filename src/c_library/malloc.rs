@@ -9,12 +9,11 @@ use core::hint::black_box;
 use core::ptr::null_mut;
 
 use super::dispatch::{self, MALLOC_ALIGN};
-use super::errno::fail;
 use super::hand_back;
 use super::stub::Caller;
 use crate::call::Function;
 use crate::raw;
-use crate::sys::page_size;
+use crate::sys::{fail, page_size};
 
 pub extern "C" fn malloc(size: usize, caller: Caller) -> *mut c_void {
     dispatch::allocate(size, caller, || Function::Malloc).cast()

@@ -16,7 +16,6 @@ pub mod aliases;
 pub mod dispatch;
 #[cfg(target_env = "gnu")]
 pub mod dlopen;
-pub mod errno;
 pub mod extras;
 pub mod malloc;
 pub mod stream;

@@ -94,7 +94,8 @@ impl GeneralCall {
             outcome = tls::with(|thread| self.attempt(process, thread));
             Inspector::call_ended(self.call);
         }
-        outcome.unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::out_of_memory()))
+        outcome
+            .unwrap_or_else(|_| self.request.map_or(ptr::null_mut(), |_| sys::fail(libc::ENOMEM)))
     }
 
     /// Tries the call once, and reports any fault.

@@ -7,6 +7,7 @@
 //!
 //! The gate protects no data. A call that gets past it anyway only waits at the locks.
 
+use super::hash::GOLDEN;
 use super::host::current_thread;
 use super::lock::{AnyLock, Lock};
 use super::{futex, roots};
@@ -60,7 +61,7 @@ pub(crate) fn enter() -> Option<Pass> {
         return Some(Pass(None));
     }
     let me = current_thread();
-    let home = me.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SEAT_BITS);
+    let home = me.wrapping_mul(GOLDEN) >> (usize::BITS - SEAT_BITS);
     let seat = &SEATS[home].0;
     let is_mine = seat.compare_exchange(0, me, SeqCst, Relaxed).is_ok();
     if is_mine && !is_closed() {

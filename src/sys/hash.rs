@@ -10,6 +10,10 @@ use rand_core::Rng;
 use super::vector::Vector;
 use crate::mode::usually;
 
+/// 2^64 over the golden ratio. A product with it spreads numbers over its top bits, which is hash enough for a
+/// table whose keys need not be secret.
+pub(crate) const GOLDEN: usize = 0x9e37_79b9_7f4a_7c15;
+
 /// They change only at start-up and in a forked child, when no other thread uses them.
 #[repr(align(16))]
 pub(super) struct Keys(pub(super) [AtomicU64; 22]);

@@ -37,6 +37,15 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Sets `errno`, and gives the null pointer of a call that failed.
+#[cold]
+#[inline(never)]
+pub fn fail<T>(errno: libc::c_int) -> *mut T {
+    // SAFETY: libc gives each thread a valid `errno`.
+    unsafe { *libc::__errno_location() = errno };
+    core::ptr::null_mut()
+}
+
 /// Ends the process with `SIGABRT`, even if the signal is blocked, ignored or handled.
 pub(crate) fn abort() -> ! {
     // SAFETY: it has no preconditions.

@@ -71,8 +71,9 @@ pub(crate) use cells::unmap_unused_cells;
 pub(crate) use claimed_block::ClaimedBlock;
 pub(crate) use exclusive::{Borrowed, Exclusive};
 pub(crate) use extent::{Abandoned, Extent, Untrusted};
-pub use host::keeping_errno;
+pub(crate) use hash::GOLDEN;
 pub(crate) use host::{Errno, abort, syscall};
+pub use host::{fail, keeping_errno};
 pub(crate) use large::{Held, Large};
 pub(crate) use lock::{AnyLock, Lock, LockGuard};
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
@@ -86,14 +87,6 @@ pub(crate) use shape::{Shape, Width};
 pub(crate) use slabs::{Slabs, Sweep};
 pub(crate) use slot::{BlockLayout, Claimed, Free};
 pub(crate) use slot_list::{Listed, SlotList, Vacancy};
-
-/// Sets `errno`, and gives the null pointer of a call that failed.
-#[cold]
-pub(crate) fn out_of_memory() -> *mut u8 {
-    // SAFETY: libc gives each thread a valid `errno`.
-    unsafe { *libc::__errno_location() = libc::ENOMEM };
-    core::ptr::null_mut()
-}
 
 /// Visits this floor's locks, in the order of taking.
 pub(crate) fn for_each_lock(visit: &mut dyn FnMut(&dyn AnyLock)) {

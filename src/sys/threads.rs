@@ -8,6 +8,7 @@ use core::ptr::NonNull;
 use super::callbacks::{Cache, Callbacks, HeapFloor, Thread};
 use super::cell::Zeroable;
 use super::exclusive::NOTICE;
+use super::hash::GOLDEN;
 use super::host::current_thread;
 use super::lock::{AnyLock, Lock};
 use super::roots::{self, Rooted};
@@ -41,7 +42,7 @@ unsafe impl Rooted for Lock<List> {
 impl List {
     /// The link that leads to the member with this id, or else the end of its chain.
     fn link_to(&mut self, id: usize) -> &mut Chain {
-        let mut link = &mut self.0[id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58];
+        let mut link = &mut self.0[id.wrapping_mul(GOLDEN) >> 58];
         // SAFETY: a member lasts while it is in the list, and these fields are the list's.
         unsafe {
             while let Some(member) = link.map(NonNull::as_ptr).filter(|&it| (*it).id != id) {

@@ -5,11 +5,10 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt::Display;
 use core::mem::ManuallyDrop;
 
-use allocator::raw::{self, Function};
+use allocator::raw::{self, Function, fail};
 use allocator::{Heap, HeapError, OptionError, Options};
 
 use allocator::c_library::dispatch::MALLOC_ALIGN;
-use allocator::c_library::errno::fail;
 use allocator::c_library::stub::Caller;
 use allocator::c_library::{malloc, stream};
 

@@ -1,6 +1,6 @@
 //! A hash table in a mapping of its own, so that growing it takes no lock of the heap's.
 
-use crate::sys::MappedVec;
+use crate::sys::{GOLDEN, MappedVec};
 
 const FIRST_SLOTS: usize = 256;
 
@@ -25,7 +25,7 @@ impl<V: Copy + Default> Table<V> {
     }
 
     fn home(&self, key: u64) -> usize {
-        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
+        let product = u128::from(key) * GOLDEN as u128;
         self.wrap((product >> 64) as usize ^ (product as usize >> 32))
     }
 

@@ -11,11 +11,11 @@ use core::slice::from_raw_parts;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use super::frame::{GOLDEN, MAX_DEPTH};
+use super::frame::MAX_DEPTH;
 use super::known::{KnownModule, ModuleId};
 use super::location::Location;
 pub(crate) use crate::fault::StackId;
-use crate::sys::{map_metadata, unmap_metadata};
+use crate::sys::{GOLDEN, map_metadata, unmap_metadata};
 
 const BUCKET_BITS: u32 = 15;
 const CHUNK_WORDS: usize = 1 << 17;

@@ -3,9 +3,6 @@
 /// The most frames that a stack can have.
 pub(crate) const MAX_DEPTH: usize = 64;
 
-/// 2^64 over the golden ratio, which spreads addresses over the top bits of a product.
-pub(super) const GOLDEN: usize = 0x9e37_79b9_7f4a_7c15;
-
 /// A function that has not returned yet.
 #[derive(Clone, Copy)]
 pub(super) struct Frame {

@@ -10,7 +10,7 @@ use crate::inspect::view::figures::Format;
 use crate::inspect::view::{self, Handle};
 use crate::log::{Escaped, Message, Plural};
 use crate::os::identity;
-use crate::sys::MappedVec;
+use crate::sys::{GOLDEN, MappedVec};
 
 /// The groups of live blocks that are told apart, and those that are shown, for each heap.
 const GROUPS: usize = 1 << 14;
@@ -63,7 +63,7 @@ fn group(handle: Handle, table: &mut [Group]) -> Group {
     view::for_each_block(handle, |block| {
         let stack = block.history.allocated_at;
         let size = if stack == StackId::NONE { block.size } else { 0 };
-        let hash = (size ^ (stack.0 as usize) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+        let hash = (size ^ (stack.0 as usize) << 32).wrapping_mul(GOLDEN) >> 48;
         let mut nearby = (0..16).filter_map(|step| (hash + step).checked_rem(table.len()));
         let fits = |group: &Group| group.blocks == 0 || (group.stack, group.size) == (stack, size);
         let group = nearby.find(|&at| fits(&table[at])).map_or(&mut rest, |at| &mut table[at]);

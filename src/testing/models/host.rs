@@ -4,6 +4,7 @@
 #[path = "../../sys/host.rs"]
 mod real;
 
+pub use real::fail;
 pub(crate) use real::{Errno, abort, auxiliary_value, has_aes};
 
 pub(crate) use crate::testing::models::process::{at_fork, current_thread};

@@ -3,8 +3,8 @@
 #[path = "../../sys/host.rs"]
 mod real;
 
-pub use real::keeping_errno;
 pub(crate) use real::{Errno, abort, at_fork, current_thread};
+pub use real::{fail, keeping_errno};
 
 use crate::testing::spec::system;
 

@@ -3,8 +3,7 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use allocator::c_library::errno::fail;
-use allocator::raw;
+use allocator::raw::{self, fail};
 
 use super::settings::{Level, SHORT, level};
 use crate::wrapped::list::{Id, NAMES};

@@ -7,10 +7,9 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::inspect::stack::frame::GOLDEN;
 use crate::os::identity;
 use crate::os::probe::is_readable;
-use crate::sys::process;
+use crate::sys::{GOLDEN, process};
 
 /// No page is smaller.
 pub(super) const PAGE: usize = 4096;

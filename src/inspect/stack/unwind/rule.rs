@@ -1,7 +1,7 @@
 //! How to get from a function to its caller, and a cache of that for each instruction.
 
-use crate::inspect::stack::frame::GOLDEN;
 use crate::sync::{AtomicU64, Relaxed};
+use crate::sys::GOLDEN;
 
 const CACHE_BITS: u32 = 13;
 
