@@ -198,3 +198,6 @@ fn claim(
     let expected = Expected { is_plain: true, ..argument.expected(function, checks) };
     Claimed::new(&mut argument.pointer, region, expected)
 }
+
+#[cfg(test)]
+mod tests;

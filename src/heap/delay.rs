@@ -70,3 +70,6 @@ impl Delay {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -230,3 +230,6 @@ fn last_live_before(region: &'static Region, address: usize) -> Option<Block> {
     let places = starts.filter(|&start| start < address).filter_map(Place::of);
     places.filter_map(|place| place.block()).find(Block::is_live)
 }
+
+#[cfg(test)]
+mod tests;

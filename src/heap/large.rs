@@ -209,3 +209,6 @@ impl LargeBlocks {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -300,3 +300,6 @@ impl RegionList {
         self.list.drain_from(0, |slabs| slabs.unmap(Some(heap)));
     }
 }
+
+#[cfg(test)]
+mod tests;

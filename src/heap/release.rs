@@ -144,3 +144,6 @@ impl HeapState {
         });
     }
 }
+
+#[cfg(test)]
+mod tests;

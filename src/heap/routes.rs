@@ -127,3 +127,6 @@ impl HeapState {
         self.ledger.has_unreported_damage.fetch_or(found, Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -186,3 +186,6 @@ impl Thread {
         Some(work(&mut *self.cache.borrow()?))
     }
 }
+
+#[cfg(test)]
+mod tests;

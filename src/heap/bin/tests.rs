@@ -1,11 +1,11 @@
-//! Draws from a bin's pool and delay are uniform.
+//! A bin's pool and delay: that draws from them are uniform, and when they are given up.
 
 use std::boxed::Box;
 use std::collections::BTreeSet;
 use std::vec;
 use std::vec::Vec;
 
-use crate::heap::bin::Bin;
+use crate::heap::bin::{Bin, Period};
 use crate::heap::region_list::RegionList;
 use crate::heap::shared_options::SharedOptions;
 use crate::logic::pool;
@@ -28,7 +28,10 @@ fn assert_uniform(kinds: usize, outcomes: impl IntoIterator<Item = usize>) {
 
 fn bin(bits: u8, reuse_delay: u8, seed: u8) -> Bin {
     let options = Options::new().parse("preset=default,full_pools,guard_interval=0").unwrap();
-    let options = options.with_entropy(bits).with_reuse_delay(reuse_delay);
+    bin_with(options.with_entropy(bits).with_reuse_delay(reuse_delay), seed)
+}
+
+fn bin_with(options: Options, seed: u8) -> Bin {
     let shared = Box::leak(Box::new(SharedOptions::new()));
     shared.set(&options, Mode::new(&options, false, roots::has_aes()));
     let owner = Owner { heap: 0, arena: 0, class: 3 };
@@ -164,4 +167,45 @@ fn numbers_below_a_bound_are_uniform() {
     let random = seeded(4);
     assert_uniform(7, (0..2000).map(|_| random.below(7)));
     assert_eq!((random.below(0), random.below(1)), (0, 0));
+}
+
+#[test]
+fn a_draw_counts_as_demand_only_as_far_as_it_passes_the_peak() {
+    let mut bin = bin(2, 4, 7);
+    let mut slots = draw(&mut bin, 50);
+    bin.put(&mut slots, 0);
+    assert_eq!((bin.out(), bin.waiting().count()), (0, 16));
+    let rises = (0..52).map(|_| bin.draw_one(None).unwrap().1);
+    assert_eq!(Vec::from_iter(rises)[48..], [0, 0, 1, 1]);
+    assert_eq!(bin.peak, 52);
+}
+
+#[test]
+fn the_pool_is_renewed_once_the_bin_has_shrunk_to_half() {
+    let mut bin = bin(8, 0, 8);
+    let mut slots = draw(&mut bin, 10_000 - 256);
+    for (kept, pool) in [(5000, 256), (4999, 0)] {
+        bin.put(&mut slots, kept - 256);
+        bin.renew_scattered_pool();
+        assert_eq!(bin.waiting().count(), pool);
+    }
+}
+
+#[test]
+fn a_pool_is_dear_to_refill_if_it_is_an_eighth_of_the_quarantine() {
+    let is_cheap = |quarantine| {
+        let options = Options::new().parse("preset=strict").unwrap().with_quarantine(quarantine);
+        bin_with(options, 9).is_cheap_to_refill()
+    };
+    let edge = 8 * 256 * crate::logic::class::slot_size(3);
+    assert_eq!([0, 1, edge, edge + 8].map(is_cheap), [true, false, false, true]);
+}
+
+#[test]
+fn each_kind_of_period_notes_use_for_itself() {
+    let mut bin = bin(2, 0, 10);
+    draw(&mut bin, 1);
+    let periods = [Period::Second, Period::Second, Period::Growth, Period::Growth];
+    assert_eq!(periods.map(|period| bin.was_unused(period)), [false, true, false, true]);
+    assert_eq!([bin.dissolve(), bin.dissolve()], [true, false]);
 }
