@@ -103,3 +103,6 @@ impl Ledger {
         self.next_period.fetch_update(Relaxed, Relaxed, renew).is_ok()
     }
 }
+
+#[cfg(test)]
+mod tests;

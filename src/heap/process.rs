@@ -193,3 +193,6 @@ pub(crate) fn prefault() {
     get().inspect(|process| process.heaps.default.large.shrink_stock(0));
     sys::large::entries().for_each(|entry| entry.prefault());
 }
+
+#[cfg(test)]
+mod tests;

@@ -162,3 +162,6 @@ impl Registry {
         true
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -38,6 +38,13 @@ pub(crate) fn alone(body: impl FnOnce()) {
     assert!(output.status.success() && text.contains(" 1 passed"), "{}\n{text}", output.status);
 }
 
+/// Says why a test checks nothing here, in the line that `.ci/run` looks for.
+pub(crate) fn skip(reason: &str) {
+    use std::io::Write;
+    let test = std::thread::current();
+    writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap()).unwrap();
+}
+
 /// A large block's mapping, with `len` bytes of data.
 pub(crate) fn mapping(len: usize) -> Mapping {
     let unguarded = Mapping::map(len + 2 * sys::page_size(), sys::Purpose::Any).unwrap();
@@ -73,6 +80,13 @@ pub(crate) fn write_byte(address: usize, byte: u8) {
 pub(crate) fn is_mapped(page: usize) -> bool {
     // SAFETY: this only looks the page up.
     unsafe { libc::msync(page as *mut _, 1, libc::MS_ASYNC) == 0 }
+}
+
+/// Whether the page at `page` is in memory.
+pub(crate) fn is_resident(page: usize) -> bool {
+    let mut state = 0;
+    // SAFETY: this looks one page up, and writes one byte.
+    unsafe { libc::mincore(page as *mut _, 1, &mut state) == 0 && state & 1 == 1 }
 }
 
 /// Whole pages between two inaccessible ones, so that even a read beyond them ends the test.

@@ -209,3 +209,17 @@ fn each_kind_of_period_notes_use_for_itself() {
     assert_eq!(periods.map(|period| bin.was_unused(period)), [false, true, false, true]);
     assert_eq!([bin.dissolve(), bin.dissolve()], [true, false]);
 }
+
+#[test]
+fn a_long_ordered_bin_starts_again_when_a_128th_of_its_slots_are_free() {
+    for (freed, starts_again) in [(100, false), (250, true)] {
+        let mut bin = bin(0, 0, 11);
+        let mut out = Vec::from_iter((0..20_000).map(|_| bin.draw_one(Some(0)).unwrap().0));
+        let first = out[0].base();
+        out.drain(..freed).for_each(|slot| bin.put_one(slot));
+        assert_eq!(
+            (0..3000).any(|_| bin.draw_one(Some(0)).unwrap().0.base() == first),
+            starts_again
+        );
+    }
+}

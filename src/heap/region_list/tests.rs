@@ -4,8 +4,9 @@ use std::vec::Vec;
 
 use crate::heap::diagnose::region_at;
 use crate::heap::tests::*;
-use crate::sys::memory::is_readable;
+use crate::sys::memory::{is_readable, populate};
 use crate::sys::{Slabs, Sweep, page_size};
+use crate::testing::support::{is_resident, mapping, skip};
 
 #[test]
 fn an_empty_slab_is_inaccessible_until_enough_others_have_followed_it() {
@@ -77,5 +78,26 @@ fn an_empty_region_that_is_unmapped_takes_its_resident_pages_out_of_the_ledger()
         });
         let unmapped = blocks.iter().filter(|&&block| region_at(block).is_none()).count();
         assert!(unmapped > 1000 && before - heap.ledger.resident() > unmapped * 1000);
+    });
+}
+
+#[test]
+fn a_new_slab_is_faulted_in_at_once_only_in_a_busy_class_of_short_slots() {
+    let probe = mapping(page_size());
+    populate(probe.data().start, page_size());
+    if !is_resident(probe.data().start) || page_size() != 4096 {
+        return skip("needs MADV_POPULATE_WRITE, and pages of 4 KiB");
+    }
+    with_heap("full_pools=on,entropy=4", |heap| {
+        let populates = |size, live| {
+            allocate_many(size, live);
+            in_bin(heap, class_for(heap, size), |bin| {
+                bin.regions.commit_slab().unwrap();
+                let slabs = bin.regions.iter().last().unwrap();
+                is_resident(slabs.bounds(slabs.len() - 1).0)
+            })
+        };
+        assert!(!populates(1000, 1) && !populates(8000, 8) && !populates(13_000, 100));
+        assert!(populates(1000, 1000) && populates(8000, 20) && populates(12_000, 100));
     });
 }

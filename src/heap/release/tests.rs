@@ -133,3 +133,12 @@ fn a_failed_mapping_unmaps_every_empty_region_and_the_slabs_that_were_never_open
         assert!(region.contains(live) && !region.contains(unopened) && region_at(freed).is_none());
     });
 }
+
+#[test]
+fn a_call_that_interrupts_a_lock_leaves_the_ageing_to_a_later_one() {
+    with_heap("", |heap| {
+        let class = use_and_drain(heap, 200);
+        heap.with_settings(|_| age(SECOND));
+        assert_eq!(waiting(heap, class), 256);
+    });
+}
