@@ -137,10 +137,10 @@ pub(crate) unsafe fn resize(start: usize, old: usize, new: usize) -> Option<usiz
 ///
 /// # Safety
 /// The caller owns the range, and nothing refers to its contents.
-pub(crate) unsafe fn move_pages(start: usize, len: usize) -> Option<usize> {
+pub(crate) unsafe fn move_pages(start: usize, len: usize) -> Result<usize, Errno> {
     let flags = (libc::MREMAP_MAYMOVE | MREMAP_DONTUNMAP) as usize;
     // SAFETY: the caller owns the range, and the kernel picks only free addresses.
-    unsafe { syscall(libc::SYS_mremap, [start, len, len, flags, 0, 0]) }.ok()
+    unsafe { syscall(libc::SYS_mremap, [start, len, len, flags, 0, 0]) }
 }
 
 /// Replaces a range with fresh pages and no guards. Unlike advice, this works on locked memory.

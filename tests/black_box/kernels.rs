@@ -70,6 +70,17 @@ fn small_address_space_and_large_pages() {
     }
 }
 
+/// That stand-in gives `mremap` the new address, as qemu-user does. Linux 6.17 then moves a range that is split.
+#[test]
+fn marked_pages_are_not_reused_where_a_move_would_take_them_along() {
+    if emulated() {
+        return skip("the emulator places mappings itself");
+    }
+    for case in ["freeing_with_a_protected_page", "marks_end_with_their_block"] {
+        on("narrow", "large.c").arg(case).run().clean_or_skipped();
+    }
+}
+
 #[test]
 fn huge_pages_do_not_swell_a_sparse_heap() {
     on("huge", "limits.c").arg("sparse_use_stays_small").run().clean();

@@ -1,8 +1,9 @@
 //! Keeping the pages of a freed large block for a later one.
 
 use super::{Mapping, MappingTicket, Purpose};
+use crate::sys::memory::{self, Access};
 use crate::sys::process::page_size;
-use crate::sys::{bytes, guard, memory};
+use crate::sys::{Errno, SetOnce, bytes, guard};
 
 /// Moving a block with less written, and under a quarter of it, costs more than its faults would.
 const WORTH_MOVING: usize = 64 << 10;
@@ -33,10 +34,13 @@ impl Mapping {
         // SAFETY: the range is ours. Discarding a guard fails only if all memory is locked, which
         // splits nothing, and would make `mremap` count the old range as locked for ever.
         let start = unsafe {
-            if !memory::discard(self.start, page_size()) || !self.open_guards(false) {
+            if !memory::discard(self.start, page_size())
+                || !moves_refuse_split_ranges()
+                || !self.open_guards(false)
+            {
                 return None;
             }
-            memory::move_pages(self.start, self.len)?
+            memory::move_pages(self.start, self.len).ok()?
         };
         let Self { len, front, back, .. } = *self;
         let guards = core::mem::take(&mut self.guards);
@@ -52,6 +56,28 @@ impl Mapping {
         };
         moved.set_data_len(kept, 0).then_some(moved)
     }
+}
+
+/// Whether a move fails on a range that is split, which is all that shows moved pages to have no marks. Since 6.17,
+/// Linux moves such a range if it is given the new address, and qemu-user always gives it one.
+fn moves_refuse_split_ranges() -> bool {
+    static REFUSES: SetOnce<bool> = SetOnce::new();
+    let page = page_size();
+    if REFUSES.get().is_none()
+        && let Some(start) = memory::map(2 * page, Access::ReadWrite)
+    {
+        // SAFETY: both ranges are mapped here, and nothing else knows of them.
+        unsafe {
+            if memory::protect(start, page, Access::None) {
+                let moved = memory::move_pages(start, 2 * page);
+                if moved != Err(Errno(libc::ENOMEM)) {
+                    REFUSES.set(moved.inspect(|&to| _ = memory::unmap(to, 2 * page)).is_err());
+                }
+            }
+            memory::unmap(start, 2 * page);
+        }
+    }
+    REFUSES.get() == Some(&true)
 }
 
 /// Zeroes pages from `start` for as long as enough of them are written, and returns the bytes that
