@@ -31,8 +31,14 @@ impl HeapCall<'_> {
     }
 
     fn free_or_resize_aside(&mut self, old: impl ClaimedBlock) -> Option<NonNull<u8>> {
-        let make = |request| self.make_aside(request, Some(old.extent()));
-        let (result, state) = (self.request.map_or(Some(NonNull::dangling()), make), old.state());
+        let (extent, state) = (old.extent(), old.state());
+        // A block whose free is postponed is still live, so only the list shows that it was given up.
+        let is_faulty = postponed::has(extent.address()) || !extent.has_intact_canaries(self.mode);
+        let result = match self.request {
+            _ if is_faulty => None,
+            Some(request) => self.make_aside(request, Some(extent)),
+            None => Some(NonNull::dangling()),
+        };
         old.restore(state, &mut self.argument.pointer);
         result.inspect(|_| postponed::add(&mut self.argument.pointer))
     }
@@ -48,3 +54,6 @@ impl HeapCall<'_> {
         Some(block.publish(Live::new(self.call.function.family(), false)))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -168,7 +168,7 @@ pub(crate) fn trim(heap: Entered, call: Call) -> usize {
         if let Some(thread) = thread.filter(|_| heap.id == 0) {
             thread.with_cache(|cache| cache.flush(true));
         }
-        heap.trim();
+        heap.trim(roots::milliseconds());
         let (released, heap) = (before.saturating_sub(heap.ledger.resident()), heap.leave());
         get().inspect(|process| process.report_noted_damage(heap, thread, call));
         released

@@ -57,22 +57,22 @@ impl Process {
 }
 
 impl HeapState {
-    /// Applies the first rule, after memory was taken into use. Before it looks for unused classes it calls
-    /// `flush_cache`, so that the calling thread's slots don't keep their pages.
+    /// Applies the first rule, after memory was taken into use. `thread` is the caller, if its cache serves this heap.
     #[inline(always)]
-    pub(super) fn after_growth(&self, flush_cache: impl FnOnce()) {
+    pub(super) fn after_growth(&self, thread: Option<&Thread>) {
         if self.ledger.has_grown() && self.mode().release() {
-            let ends_period = self.ledger.ends_period();
-            if ends_period {
-                flush_cache();
-            }
-            self.sweep_before_growth(ends_period);
+            self.sweep_before_growth(thread);
         }
     }
 
     /// The first rule.
     #[cold]
-    fn sweep_before_growth(&self, ends_period: bool) {
+    fn sweep_before_growth(&self, thread: Option<&Thread>) {
+        let ends_period = self.ledger.ends_period();
+        if ends_period && let Some(thread) = thread {
+            // Otherwise the slots in its lists would keep the pages of classes that are out of use.
+            thread.with_cache(|cache| cache.flush(true));
+        }
         self.large.shrink_stock(ledger::step(self.ledger.resident()));
         self.for_each_bin(None, |bin| {
             match ends_period && bin.was_unused(Period::Growth) && bin.is_cheap_to_refill() {
@@ -124,9 +124,9 @@ impl HeapState {
 
     /// Releases every empty page, and unmaps long regions that are empty. It does all that once a second
     /// at most, since a program that trims after each request would only fault the same pages in again.
-    pub(super) fn trim(&self) {
-        let now = roots::milliseconds();
-        let renew = |due| (now >= due).then_some(now + SECOND);
+    /// Where the clock stands still, `now` is zero, and every trim does it all.
+    pub(super) fn trim(&self, now: u64) {
+        let renew = |due| (now >= due || now == 0).then_some(now + SECOND);
         match self.ledger.next_full_trim.fetch_update(Relaxed, Relaxed, renew) {
             Ok(_) => self.for_each_bin(None, |bin| self.release_all(bin)),
             Err(_) => self.sweep(KEPT_BETWEEN_TRIMS),

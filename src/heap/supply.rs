@@ -4,7 +4,6 @@ use super::cache::Cache;
 use super::heap_call::{HeapCall, Refused};
 use super::request::Request;
 use super::routes::Route;
-use super::state::HeapState;
 use super::thread::Thread;
 use crate::logic::class;
 use crate::sys::region::Owner;
@@ -39,7 +38,7 @@ impl HeapCall<'_> {
         let arena = self.heap.arenas.choose(self.arena, route.class);
         let (slot, rise) = draw_in(arena).or_else(|| draw_in(arena ^ 1))??;
         self.heap.note_draw(route, rise, &SlotList::NONE);
-        after_growth(self.heap, self.home_thread());
+        self.heap.after_growth(self.home_thread());
         Some(slot)
     }
 
@@ -97,17 +96,8 @@ impl HeapCall<'_> {
     /// Notes that a large block's pages went from `old` bytes to `new`.
     pub(super) fn count_large(&self, old: usize, new: usize) {
         self.heap.ledger.change_large(old, new);
-        after_growth(self.heap, self.home_thread());
+        self.heap.after_growth(self.home_thread());
     }
-}
-
-/// Applies the first rule of [release](super::release). Only the default heap has a cache, so for any other
-/// `thread` is `None`.
-#[inline(always)]
-fn after_growth(heap: &HeapState, thread: Option<&Thread>) {
-    heap.after_growth(|| {
-        _ = thread.and_then(|thread| thread.with_cache(|cache| cache.flush(true)))
-    });
 }
 
 /// The next slot of a thread's cache. `None` means that the class has no cache now, or that there is
@@ -124,6 +114,6 @@ fn next_cached(thread: &Thread, route: Route) -> Option<Free> {
 #[inline(always)]
 pub(super) fn refill(thread: &Thread, route: Route) -> Option<()> {
     // The growth from the last refill is dealt with only now, since doing so may empty the lists.
-    after_growth(thread.heap, Some(thread));
+    thread.heap.after_growth(Some(thread));
     thread.cache.borrow()?.refill(route, thread.arena)
 }

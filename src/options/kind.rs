@@ -196,10 +196,18 @@ impl fmt::Display for Value<'_> {
                 Some(name) if kind == Kind::Signal => f.write_str(name),
                 _ => write!(f, "{n}"),
             },
-            Self::Path(path) => match path.get() {
-                Some(path) if !path.iter().any(|&byte| is_separator(byte)) => Escaped(path).fmt(f),
-                path => write!(f, "\"{}\"", Escaped(path.unwrap_or_default())),
-            },
+            Self::Path(path) => {
+                let path = path.get().unwrap_or_default();
+                let has_separator = path.iter().any(|&byte| is_separator(byte));
+                let quote = if has_separator || path.is_empty() { "\"" } else { "" };
+                // The parser knows no escapes, so a backslash stays as it is unless it could pass for one.
+                match str::from_utf8(path) {
+                    Ok(text) if !text.contains(|c: char| c == '"' || c.is_control()) => {
+                        write!(f, "{quote}{text}{quote}")
+                    }
+                    _ => write!(f, "{quote}{}{quote}", Escaped(path)),
+                }
+            }
         }
     }
 }

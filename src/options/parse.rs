@@ -112,7 +112,8 @@ impl Options {
         }
     }
 
-    /// The value of the option named `key`, in the form that [`parse`](Self::parse) takes.
+    /// The value of the option named `key`, in the form that [`parse`](Self::parse) takes. The exception is a path
+    /// with a double quote or a control character, or one that is not UTF-8, which is shown with escapes.
     ///
     /// # Errors
     /// If there is no such option.

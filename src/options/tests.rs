@@ -161,3 +161,13 @@ proptest! {
         prop_assert!(options.entropy <= 15 && options.overprovision != 1);
     }
 }
+
+#[test]
+fn a_path_is_shown_as_it_would_be_typed_unless_that_could_break_the_line() {
+    for path in [r"logs\today", r"my logs\%p", "日志"] {
+        let options = Options::new().with_log(path);
+        assert_eq!(Options::new().parse(&std::format!("{options}")), Ok(options));
+    }
+    let shown = |path| std::format!("{}", Options::new().with_log(path).get("log").unwrap());
+    assert_eq!([shown("a\nb\\"), shown("a\"b")], [r#""a\nb\\""#, r#"a\"b"#]);
+}

@@ -14,7 +14,7 @@
 
 #[cfg(any(test, fuzzing))]
 pub(super) mod audit;
-mod recycle;
+pub(super) mod recycle;
 
 use core::ops::Range;
 

@@ -77,6 +77,8 @@ pub use host::{fail, keeping_errno};
 pub(crate) use large::{Held, Large};
 pub(crate) use lock::{AnyLock, Lock, LockGuard};
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
+#[cfg(test)]
+pub(crate) use mapping::recycle::moves_refuse_split_ranges;
 pub(crate) use mapping::{Mapping, Purpose, Unguarded};
 pub(crate) use metadata::{map_metadata, metadata_bytes, unmap_metadata};
 pub(crate) use narrow_lists::{Lists, NarrowLists};

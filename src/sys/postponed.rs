@@ -17,6 +17,10 @@ pub(crate) fn add(pointer: &mut Untrusted) {
     unsafe { POSTPONED.find(claim, map_metadata) };
 }
 
+pub(crate) fn has(address: usize) -> bool {
+    POSTPONED.iter().any(|place| place.load(SeqCst) == address)
+}
+
 pub(crate) fn is_empty() -> bool {
     POSTPONED.iter().all(|place| place.load(SeqCst) == 0)
 }

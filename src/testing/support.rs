@@ -45,6 +45,14 @@ pub(crate) fn skip(reason: &str) {
     writeln!(std::io::stderr(), "skipped {}: {reason}", test.name().unwrap()).unwrap();
 }
 
+/// Whether pages have 4 KiB, which a test that counts slabs assumes. If not, says that the test is skipped.
+pub(crate) fn has_small_pages() -> bool {
+    if sys::page_size() != 4096 {
+        skip("needs pages of 4 KiB");
+    }
+    sys::page_size() == 4096
+}
+
 /// A large block's mapping, with `len` bytes of data.
 pub(crate) fn mapping(len: usize) -> Mapping {
     let unguarded = Mapping::map(len + 2 * sys::page_size(), sys::Purpose::Any).unwrap();

@@ -13,7 +13,7 @@ use crate::mode::Mode;
 use crate::options::Options;
 use crate::sys::region::Owner;
 use crate::sys::{Lists, Shape, SlotList, roots};
-use crate::testing::support::seeded;
+use crate::testing::support::{has_small_pages, seeded};
 
 /// Pearson's test, at six standard deviations.
 #[track_caller]
@@ -103,6 +103,9 @@ fn each_place_of_a_batch_gets_a_draw_of_its_own() {
 /// With ordered placement, a slot that comes back waits for the next round once a class is long.
 #[test]
 fn a_long_ordered_bin_goes_on_from_its_last_slot_and_starts_again_when_enough_are_free() {
+    if !has_small_pages() {
+        return;
+    }
     let mut bin = bin(0, 0, 6);
     let draw = |bin: &mut Bin| bin.draw_one(Some(0)).unwrap().0;
     let mut out: Vec<_> = (0..100).map(|_| draw(&mut bin)).collect();
@@ -212,6 +215,9 @@ fn each_kind_of_period_notes_use_for_itself() {
 
 #[test]
 fn a_long_ordered_bin_starts_again_when_a_128th_of_its_slots_are_free() {
+    if !has_small_pages() {
+        return;
+    }
     for (freed, starts_again) in [(100, false), (250, true)] {
         let mut bin = bin(0, 0, 11);
         let mut out = Vec::from_iter((0..20_000).map(|_| bin.draw_one(Some(0)).unwrap().0));

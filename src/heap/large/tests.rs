@@ -6,14 +6,22 @@ use std::vec::Vec;
 use super::LEAST_HELD;
 use crate::heap::tests::*;
 use crate::heap::{HeapState, process};
-use crate::sys::{large, page_size};
-use crate::testing::support::{is_mapped, write_byte};
+use crate::sys::{large, moves_refuse_split_ranges, page_size};
+use crate::testing::support::{is_mapped, skip, write_byte};
 
 /// A block that is written all over, so that its pages are worth keeping.
 fn written(size: usize) -> usize {
     let block = allocate(size);
     (0..size).step_by(4096).for_each(|at| write_byte(block + at, 1));
     block
+}
+
+/// As [`with_heap`], on a system where pages can be stocked.
+fn with_stock(test: impl FnOnce(&'static HeapState)) {
+    match moves_refuse_split_ranges() {
+        true => with_heap("", test),
+        false => skip("needs an mremap that moves pages, but no split range"),
+    }
 }
 
 /// Churns large blocks until the stock has room for one, and leaves it empty.
@@ -57,7 +65,7 @@ fn a_large_block_lies_at_a_random_page_of_its_mapping() {
 
 #[test]
 fn the_pages_of_a_block_that_is_freed_once_go_back_at_once() {
-    with_heap("", |heap| {
+    with_stock(|heap| {
         free(written(MIB));
         assert_eq!(heap.stock_bytes(), 0);
     });
@@ -65,7 +73,7 @@ fn the_pages_of_a_block_that_is_freed_once_go_back_at_once() {
 
 #[test]
 fn the_pages_of_a_damaged_an_isolated_or_a_barely_used_block_are_not_stocked() {
-    with_heap("", |heap| {
+    with_stock(|heap| {
         open_stock(heap);
         let damaged = written(MIB - 8);
         write_byte(damaged + MIB - 8, 0);
@@ -94,7 +102,7 @@ fn a_block_that_is_copied_to_grow_a_little_gets_room_for_half_as_much_again() {
 
 #[test]
 fn a_trim_gives_up_the_stock_and_most_held_addresses_and_a_failed_mapping_the_rest() {
-    with_heap("", |heap| {
+    with_stock(|heap| {
         let blocks = allocate_many(8 * MIB, 20);
         open_stock(heap);
         free(written(MIB));

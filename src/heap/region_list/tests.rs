@@ -6,10 +6,13 @@ use crate::heap::diagnose::region_at;
 use crate::heap::tests::*;
 use crate::sys::memory::{is_readable, populate};
 use crate::sys::{Slabs, Sweep, page_size};
-use crate::testing::support::{is_resident, mapping, skip};
+use crate::testing::support::{has_small_pages, is_resident, mapping, skip};
 
 #[test]
 fn an_empty_slab_is_inaccessible_until_enough_others_have_followed_it() {
+    if !has_small_pages() {
+        return;
+    }
     with_heap("preset=fast,full_pools=on,reuse_delay=0,quarantine=1M", |_| {
         let blocks = allocate_many(9000, 400);
         blocks.iter().copied().for_each(free);
@@ -40,6 +43,9 @@ fn an_interval_longer_than_a_slab_guards_a_share_of_the_slabs() {
 
 #[test]
 fn each_region_is_half_as_long_as_those_before_it() {
+    if !has_small_pages() {
+        return;
+    }
     with_heap("full_pools=on", |heap| {
         allocate_many(1000, 20 * MIB / 1024);
         let lengths: Vec<_> = in_bin(heap, class_for(heap, 1000), |bin| {
@@ -83,10 +89,13 @@ fn an_empty_region_that_is_unmapped_takes_its_resident_pages_out_of_the_ledger()
 
 #[test]
 fn a_new_slab_is_faulted_in_at_once_only_in_a_busy_class_of_short_slots() {
+    if !has_small_pages() {
+        return;
+    }
     let probe = mapping(page_size());
     populate(probe.data().start, page_size());
-    if !is_resident(probe.data().start) || page_size() != 4096 {
-        return skip("needs MADV_POPULATE_WRITE, and pages of 4 KiB");
+    if !is_resident(probe.data().start) {
+        return skip("needs MADV_POPULATE_WRITE");
     }
     with_heap("full_pools=on,entropy=4", |heap| {
         let populates = |size, live| {

@@ -6,7 +6,7 @@ use crate::heap::tests::*;
 use crate::heap::{HeapState, process};
 use crate::logic::class::FIRST_ROOMY;
 use crate::sync::Relaxed;
-use crate::sys::roots;
+use crate::testing::support::has_small_pages;
 
 /// Ages the heaps, as a call would that came `late` milliseconds after that was due.
 fn age(late: u64) {
@@ -25,6 +25,9 @@ fn use_and_drain(heap: &HeapState, size: usize) -> usize {
 
 #[test]
 fn empty_pages_go_back_before_the_heap_passes_its_peak() {
+    if !has_small_pages() {
+        return;
+    }
     with_heap("", |heap| {
         allocate_many(200, 4 * MIB / 208).into_iter().for_each(free);
         assert!(heap.ledger.resident() > 4 * MIB, "they are within the allowance");
@@ -108,22 +111,22 @@ fn a_wide_size_goes_back_to_its_stand_in_only_when_its_class_has_drained() {
 }
 
 #[test]
-fn only_the_first_trim_in_a_second_dissolves_the_pools() {
+fn only_the_first_trim_in_a_second_dissolves_the_pools_unless_the_clock_stands_still() {
     with_heap("", |heap| {
         let class = use_and_drain(heap, 200);
-        let before = roots::milliseconds();
-        crate::raw::trim();
-        assert_eq!(waiting(heap, class), 0);
-        let due = heap.ledger.next_full_trim.swap(u64::MAX, Relaxed);
-        assert!((before..=roots::milliseconds()).contains(&(due - SECOND)));
-        churn(200, 200);
-        crate::raw::trim();
-        assert_eq!(waiting(heap, class), 256);
+        for (now, pool) in [(0, 0), (0, 0), (5000, 0), (5999, 256), (6000, 0)] {
+            churn(200, 200);
+            heap.trim(now);
+            assert_eq!(waiting(heap, class), pool, "at {now}");
+        }
     });
 }
 
 #[test]
 fn a_failed_mapping_unmaps_every_empty_region_and_the_slabs_that_were_never_opened() {
+    if !has_small_pages() {
+        return;
+    }
     with_heap("full_pools=on,entropy=0", |_| {
         let (live, freed) = (allocate(900), allocate(200));
         let (region, unopened) = (region_at(live).unwrap(), live + (128 << 10));

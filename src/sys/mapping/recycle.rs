@@ -58,9 +58,9 @@ impl Mapping {
     }
 }
 
-/// Whether a move fails on a range that is split, which is all that shows moved pages to have no marks. Since 6.17,
-/// Linux moves such a range if it is given the new address, and qemu-user always gives it one.
-fn moves_refuse_split_ranges() -> bool {
+/// Whether a move fails with `EFAULT` on a range that is split. Nothing else shows that the pages which did move have
+/// no marks. Since 6.17, Linux moves such a range if it is given the new address, and qemu-user always gives it one.
+pub(crate) fn moves_refuse_split_ranges() -> bool {
     static REFUSES: SetOnce<bool> = SetOnce::new();
     let page = page_size();
     if REFUSES.get().is_none()
@@ -70,8 +70,12 @@ fn moves_refuse_split_ranges() -> bool {
         unsafe {
             if memory::protect(start, page, Access::None) {
                 let moved = memory::move_pages(start, 2 * page);
+                if let Ok(to) = moved {
+                    memory::unmap(to, 2 * page);
+                }
+                // A lack of memory says nothing, so a later call asks again.
                 if moved != Err(Errno(libc::ENOMEM)) {
-                    REFUSES.set(moved.inspect(|&to| _ = memory::unmap(to, 2 * page)).is_err());
+                    REFUSES.set(moved == Err(Errno(libc::EFAULT)));
                 }
             }
             memory::unmap(start, 2 * page);
