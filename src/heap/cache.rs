@@ -40,9 +40,15 @@ pub(crate) struct Cache {
     bytes: usize,
     /// How often a batch could have been longer.
     wants: usize,
-    /// For each class, the base of the slot that the thread freed last, once that has gone to a bin of any
-    /// heap. It reaches only as far as the highest such class.
+    /// For each [`position_of_last`], the base of the slot that the thread freed last, once that has gone to its
+    /// bin. It reaches only as far as the highest position in use.
     last_put: PackedVec<usize>,
+}
+
+/// Named heaps share a position for each class. The default heap has its own, because its slots go to their bins
+/// long after they were freed, and must not displace one that was freed since.
+fn position_of_last(heap: u32, class: usize) -> usize {
+    if heap == 0 { class } else { CLASSES + class }
 }
 
 impl Cache {
@@ -52,17 +58,18 @@ impl Cache {
         Self { narrow, wide, positions, heap, threads, bytes: 0, wants: 0, last_put }
     }
 
-    pub(super) fn last_put(&self, class: usize) -> Option<usize> {
-        self.last_put.get(class).copied().filter(|&base| base != 0)
+    pub(super) fn last_put(&self, heap: u32, class: usize) -> Option<usize> {
+        self.last_put.get(position_of_last(heap, class)).copied().filter(|&base| base != 0)
     }
 
     /// Remembers a slot that is going to its bin, so that this thread doesn't get it next.
     #[inline(always)]
-    pub(super) fn note_put(&mut self, class: usize, base: usize) {
-        if class >= self.last_put.len() {
-            self.extend_last_put(class + 1);
+    pub(super) fn note_put(&mut self, heap: u32, class: usize, base: usize) {
+        let position = position_of_last(heap, class);
+        if position >= self.last_put.len() {
+            self.extend_last_put(position + 1);
         }
-        self.last_put.get_mut(class).into_iter().for_each(|last| *last = base);
+        self.last_put.get_mut(position).into_iter().for_each(|last| *last = base);
     }
 
     #[cold]
@@ -126,9 +133,9 @@ impl Cache {
         self.adjust(class, batch);
         // The batch may be recalled before its first slot is used, and the next draw must know this too.
         if let Some(base) = newest {
-            self.note_put(class, base);
+            self.note_put(0, class, base);
         }
-        let avoid = newest.or_else(|| self.last_put(class));
+        let avoid = newest.or_else(|| self.last_put(0, class));
         self.with_lists(
             class,
             #[inline(always)]
@@ -237,7 +244,7 @@ impl Cache {
                 newest
             });
             if let Some((slot, owner)) = newest.flatten() {
-                self.note_put(class, slot.base());
+                self.note_put(0, class, slot.base());
                 heap.put_one(slot, owner);
             }
         }

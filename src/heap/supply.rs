@@ -32,7 +32,8 @@ impl HeapCall<'_> {
     /// Takes a slot straight from its bin.
     #[inline(never)]
     fn draw_one(&self, route: Route) -> Option<Free> {
-        let avoid = self.thread.and_then(|thread| thread.keep_cache()?.last_put(route.class));
+        let avoid =
+            self.thread.and_then(|thread| thread.keep_cache()?.last_put(self.heap.id, route.class));
         let draw_in = |arena| self.heap.with_bin((arena, route.class), |bin| bin.draw_one(avoid));
         // A signal may have interrupted this thread inside its own arena's bin.
         let arena = self.heap.arenas.choose(self.arena, route.class);
@@ -66,7 +67,7 @@ impl HeapCall<'_> {
                 };
                 slot = cache.overflow(left, owner.class);
             }
-            slot.as_ref().inspect(|slot| cache.note_put(owner.class, slot.base()));
+            slot.as_ref().inspect(|slot| cache.note_put(owner.heap, owner.class, slot.base()));
         }
         slot.into_iter().for_each(|slot| self.heap.put_one(slot, owner));
         self.heap.after_free();

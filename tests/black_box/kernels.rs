@@ -70,7 +70,7 @@ fn small_address_space_and_large_pages() {
     }
 }
 
-/// That stand-in gives `mremap` the new address, as qemu-user does. Linux 6.17 then moves a range that is split.
+/// `narrow` gives `mremap` the new address, as qemu-user does. Linux 6.17 and later then move a range that is split.
 #[test]
 fn marked_pages_are_not_reused_where_a_move_would_take_them_along() {
     if emulated() {

@@ -6,13 +6,13 @@ use std::vec::Vec;
 use super::{BUDGET, Cache, WANTS_BEFORE_RESTART};
 use crate::call::{Call, Function};
 use crate::heap::routes::Route;
-use crate::heap::tests::{class_for, with_heap};
+use crate::heap::tests::*;
 use crate::heap::thread::Thread;
-use crate::heap::{HeapState, Request, general, process};
+use crate::heap::{HeapState, Request, calls, general, process};
 use crate::logic::{class, pool};
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::tls;
-use crate::{Options, Preset};
+use crate::{Heap, Options, Preset};
 
 #[test]
 fn a_slot_that_was_freed_last_is_remembered_through_a_refill_and_a_recall() {
@@ -34,7 +34,7 @@ fn a_slot_that_was_freed_last_is_remembered_through_a_refill_and_a_recall() {
             let freed = thread.with_cache(free_next);
             refill(thread).unwrap();
             thread.with_cache(Cache::empty);
-            assert_eq!(thread.with_cache(|cache| cache.last_put(class)).unwrap(), freed);
+            assert_eq!(thread.with_cache(|cache| cache.last_put(0, class)).unwrap(), freed);
         });
     });
 }
@@ -98,5 +98,27 @@ fn with_a_quarantine_long_slots_have_no_cache() {
             [8000, 9000].map(|size| Cache::serves(heap, class_for(heap, size))),
             [true, false]
         );
+    });
+}
+
+/// The cache is emptied when it starts over, and when it is asked for.
+#[test]
+fn a_named_heaps_last_freed_slot_is_not_forgotten_for_an_older_one_of_the_default_heap() {
+    with_heap("", |_| {
+        let options = Options::new().parse("entropy=0,reuse_delay=0").unwrap();
+        let named = Heap::new("named", options).unwrap();
+        let in_named = || {
+            calls::allocate_in(named.handle, Request { size: 24, align: 16 }, MALLOC, None).addr()
+        };
+        churn(24, 2000);
+        for _ in 0..100 {
+            let block = in_named();
+            churn(24, 1);
+            free(block);
+            tls::with(|thread| thread.unwrap().with_cache(Cache::empty));
+            let next = [in_named(), in_named()];
+            assert_ne!(next[0], block);
+            next.into_iter().for_each(free);
+        }
     });
 }

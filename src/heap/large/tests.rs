@@ -78,7 +78,9 @@ fn the_pages_of_a_damaged_an_isolated_or_a_barely_used_block_are_not_stocked() {
         let damaged = written(MIB - 8);
         write_byte(damaged + MIB - 8, 0);
         free(damaged);
+        assert_eq!(heap.stock_bytes(), 0);
         free(allocate(MIB));
+        assert_eq!(heap.stock_bytes(), 0);
         configure(heap, "isolate=1");
         free(written(MIB));
         assert_eq!(heap.stock_bytes(), 0);

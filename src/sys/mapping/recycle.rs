@@ -25,7 +25,7 @@ impl Mapping {
 
     /// Moves the pages to a new address and wipes them, to save a later block its page faults.
     /// This mapping is left empty. `None` means that they are barely used or have marks, or that
-    /// the kernel refused.
+    /// the kernel refused, or would move pages with marks too.
     ///
     /// The cost follows the pages that were touched: the result ends where those seem to.
     pub(in crate::sys) fn recycle(&mut self) -> Option<Self> {
@@ -58,8 +58,9 @@ impl Mapping {
     }
 }
 
-/// Whether a move fails with `EFAULT` on a range that is split. Nothing else shows that the pages which did move have
-/// no marks. Since 6.17, Linux moves such a range if it is given the new address, and qemu-user always gives it one.
+/// Whether a move fails with `EFAULT` on a range that the kernel sees as several mappings. A mark splits a range in that
+/// way, so where this holds, pages that did move have no marks. Linux 6.17 and later move a split range if they are
+/// given the new address, and qemu-user always gives one.
 pub(crate) fn moves_refuse_split_ranges() -> bool {
     static REFUSES: SetOnce<bool> = SetOnce::new();
     let page = page_size();
