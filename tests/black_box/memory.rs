@@ -6,9 +6,12 @@ fn natively(case: &str, options: &[&str]) {
     if emulated() {
         return skip("the memory and the mappings in /proc are the emulator's");
     }
-    for options in options {
-        preloaded(fixture("memory.c")).arg(case).options(options).run().clean_or_skipped();
-    }
+    // Several cases spend seconds asleep, so their runs go side by side.
+    std::thread::scope(|scope| {
+        let run = |options| move || preloaded(fixture("memory.c")).arg(case).options(options).run();
+        let runs = Vec::from_iter(options.iter().map(|options| scope.spawn(run(options))));
+        runs.into_iter().for_each(|run| run.join().unwrap().clean_or_skipped());
+    });
 }
 
 macro_rules! native_cases {
@@ -43,4 +46,11 @@ native_cases!(["preset=default"] =>
 );
 native_cases!(["entropy=3,reuse_delay=2", "preset=fast"] => an_idle_thread_does_not_get_its_last_slot_back);
 native_cases!(["arenas=16"] => threads_that_never_meet_share_their_pools);
-native_cases!(["guard_regions=on", "guard_regions=off"] => large_blocks_take_few_mappings);
+
+/// One at a time, since each run takes much memory.
+#[test]
+fn large_blocks_take_few_mappings() {
+    for options in ["guard_regions=on", "guard_regions=off"] {
+        natively("large_blocks_take_few_mappings", &[options]);
+    }
+}
