@@ -17,6 +17,7 @@ macro_rules! cases {
     )+};
 }
 
+mod artefacts;
 mod audience;
 mod config;
 mod contract;
