@@ -76,7 +76,9 @@ fn a_program_that_is_handed_back_runs_as_without_the_library() {
     machine.with("* glibc");
     machine.app().options("stats,leaks").run().clean();
     machine.app().options("verbose").run().succeeded().says("hands this program back");
-    machine.start("/etc/bin/app").arg("frees_a_block_of_a_named_heap").run().clean();
+    for case in ["frees_take_effect", "frees_a_block_of_a_named_heap"] {
+        machine.start("/etc/bin/app").arg(case).run().clean();
+    }
     for (source, case) in [("early.c", ""), ("operators.cc", "every_form")] {
         machine.start(fixture(source).to_str().unwrap()).arg(case).run().clean();
     }

@@ -48,10 +48,11 @@ fn reuse_delay() {
 
 #[test]
 fn large_addresses_come_back_late_and_at_random() {
+    if emulated() {
+        return skip("the emulator gives out fresh addresses for as long as it has any");
+    }
     for options in ["preset=fast", "preset=default"] {
-        // qemu-user gives out fresh addresses for as long as it has any.
-        let most = if emulated() { u64::MAX } else { 1000 };
-        measure("shortest_wait", 200_000, options, 65..most);
+        measure("shortest_wait", 200_000, options, 65..1000);
         measure("percent_of_likeliest_wait", 200_000, options, ..10);
         measure("shortest_wait", 64 << 20, options, 65..);
     }
