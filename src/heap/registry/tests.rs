@@ -42,7 +42,8 @@ fn a_heap_that_takes_the_place_of_another_has_none_of_its_routes_or_faults() {
     with_heap("", |_| {
         let old = named("");
         let state = process::state(old.handle.0 as u32).unwrap();
-        let block = (0..1000).map(|_| allocate_in(&old, 24)).last().unwrap();
+        (0..1000).for_each(|_| _ = allocate_in(&old, 24));
+        let block = allocate_in(&old, 24);
         write_byte(block + 24, 0);
         let class = class_for(state, 24);
         let faults = || state.faults_in(Some(class)).unwrap().load(Relaxed);
