@@ -1,15 +1,16 @@
 //! What the tests of this floor share. They cover what the specification leaves open: that defences are really
 //! applied, that reports name the right block, and that the cached path and each policy do their work.
 
+use core::alloc::Layout;
 use std::collections::BTreeSet;
 use std::vec::Vec;
 
 use super::bin::Bin;
 use super::{HeapState, PointerArgument, Request, calls, process};
-use crate::Options;
 use crate::call::{Call, Function};
 use crate::sync::Relaxed;
 use crate::testing::support::{alone, untrusted};
+use crate::{Heap, OnFault, Options};
 
 pub(super) const MALLOC: Call = Call { function: Function::Malloc, caller: 0 };
 pub(super) const FREE: Call = Call { function: Function::Free, caller: 0 };
@@ -51,6 +52,15 @@ pub(super) fn resize(block: usize, size: usize) -> usize {
 /// Allocates and frees one block at a time, and gives the addresses.
 pub(super) fn churn(size: usize, count: usize) -> BTreeSet<usize> {
     (0..count).map(|_| allocate(size)).inspect(|&block| free(block)).collect()
+}
+
+pub(super) fn named(options: &str) -> Heap {
+    let options = Options::new().parse(options).unwrap().with_on_fault(OnFault::Report);
+    Heap::new("named", options).unwrap()
+}
+
+pub(super) fn allocate_in(heap: &Heap, size: usize) -> usize {
+    heap.allocate(Layout::from_size_align(size, 16).unwrap()).unwrap().addr().get()
 }
 
 pub(super) fn configure(heap: &HeapState, options: &str) {

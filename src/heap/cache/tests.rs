@@ -8,11 +8,11 @@ use crate::call::{Call, Function};
 use crate::heap::routes::Route;
 use crate::heap::tests::*;
 use crate::heap::thread::Thread;
-use crate::heap::{HeapState, Request, calls, general, process};
+use crate::heap::{HeapState, Request, general, process};
 use crate::logic::{class, pool};
 use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::tls;
-use crate::{Heap, Options, Preset};
+use crate::{Options, Preset};
 
 #[test]
 fn a_slot_that_was_freed_last_is_remembered_through_a_refill_and_a_recall() {
@@ -105,11 +105,8 @@ fn with_a_quarantine_long_slots_have_no_cache() {
 #[test]
 fn a_named_heaps_last_freed_slot_is_not_forgotten_for_an_older_one_of_the_default_heap() {
     with_heap("", |_| {
-        let options = Options::new().parse("entropy=0,reuse_delay=0").unwrap();
-        let named = Heap::new("named", options).unwrap();
-        let in_named = || {
-            calls::allocate_in(named.handle, Request { size: 24, align: 16 }, MALLOC, None).addr()
-        };
+        let heap = named("entropy=0,reuse_delay=0");
+        let in_named = || allocate_in(&heap, 24);
         churn(24, 2000);
         for _ in 0..100 {
             let block = in_named();

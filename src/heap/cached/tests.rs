@@ -43,7 +43,7 @@ fn most_calls_for_a_common_size_stay_on_the_cached_path() {
 fn a_rare_size_gets_random_offsets_on_both_paths() {
     with_heap("reuse_delay=0", |heap| {
         assert!(churn(3000, 2000).len() > 250 && churn(20_000, 2000).len() > 250);
-        heap.change_options(&|options| Ok(options.with_junk(true))).unwrap();
+        configure(heap, "junk=on");
         assert!(churn(3000, 2000).len() > 250 && churn(20_000, 2000).len() > 250);
     });
 }
@@ -58,7 +58,7 @@ fn a_free_finds_damage_to_a_neighbour_only_if_it_is_asked_to() {
             ("check_neighbors=on,junk=on", 1),
             ("check_neighbors=off", 0),
         ] {
-            heap.change_options(&|old| old.parse(options)).unwrap();
+            configure(heap, options);
             let (blocks, before) = (allocate_many(40, 2000), fault_count());
             let is_pair = |pair: &&[usize]| pair[1] == pair[0] + 48;
             let pair = blocks.windows(2).rfind(is_pair).unwrap();
@@ -75,8 +75,8 @@ fn a_free_finds_damage_to_a_neighbour_only_if_it_is_asked_to() {
 fn a_block_is_resized_where_it_is_if_it_fits_on_both_paths() {
     with_heap("", |heap| {
         churn(40, 2000);
-        for junk in [false, true] {
-            heap.change_options(&|options| Ok(options.with_junk(junk))).unwrap();
+        for junk in ["junk=off", "junk=on"] {
+            configure(heap, junk);
             for (size, new) in [(40, 44), (3000, 2900), (MIB, MIB - 100), (MIB, MIB / 2)] {
                 let block = allocate(size);
                 assert_eq!(resize(block, new), block, "{size} to {new}");

@@ -36,8 +36,7 @@ fn open_stock(heap: &HeapState) {
 fn one_block_in_n_is_isolated_at_an_address_that_is_drawn() {
     with_heap("", |heap| {
         let isolated = |one_in: u32| {
-            let options = std::format!("isolate={one_in}");
-            heap.change_options(&|old| old.parse(&options)).unwrap();
+            configure(heap, &std::format!("isolate={one_in}"));
             let mut blocks = allocate_many(96, 400);
             blocks.retain(|&block| large::find(block).is_some());
             assert!(blocks.iter().all(|block| (block + 96) % page_size() == 0));

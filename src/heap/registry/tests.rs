@@ -1,7 +1,5 @@
 //! What a named heap starts with, and what its end leaves behind.
 
-use core::alloc::Layout;
-
 use crate::heap::process;
 use crate::heap::state::GATES;
 use crate::heap::tests::*;
@@ -9,16 +7,7 @@ use crate::logic::class::FIRST_ROOMY;
 use crate::sync::Relaxed;
 use crate::sys::postponed;
 use crate::testing::support::{untrusted, write_byte};
-use crate::{FaultKind, Heap, OnFault, Options, fault_count};
-
-fn named(options: &str) -> Heap {
-    let options = Options::new().parse(options).unwrap().with_on_fault(OnFault::Report);
-    Heap::new("named", options).unwrap()
-}
-
-fn allocate_in(heap: &Heap, size: usize) -> usize {
-    heap.allocate(Layout::from_size_align(size, 16).unwrap()).unwrap().addr().get()
-}
+use crate::{FaultKind, fault_count};
 
 #[test]
 fn threads_spread_over_the_arenas_and_gates_of_a_named_heap() {
