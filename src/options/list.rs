@@ -389,7 +389,7 @@ impl Default for Options {
     }
 }
 
-/// Every option as `key=value`, in the form that [`parse`](Options::parse) takes.
+/// Every option as `key=value`, each value as [`get`](Options::get) shows it.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         IDS.iter().try_for_each(|&id| {

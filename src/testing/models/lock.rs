@@ -95,7 +95,7 @@ fn a_reentrant_lock_lets_only_its_holder_through_and_wakes_the_others_afterwards
     });
 }
 
-/// After a fork, the handler unparks every lock that it finds, and some are new.
+/// After a fork, the handler opens every lock that it finds, and some are new.
 #[test]
 fn a_thread_opens_only_a_lock_that_it_holds_reentrantly() {
     explore(2, || {
