@@ -24,7 +24,7 @@ fn main() -> Result {
     let workspace = out.join("workspace");
     fs::create_dir_all(&workspace)?;
     fs::write(workspace.join("Cargo.toml"), manifest()?)?;
-    for root in ["shared.rs", "archive.rs"] {
+    for root in ["shared.rs", "checking.rs", "archive.rs"] {
         fs::write(workspace.join(root), fs::read(Path::new("library").join(root))?)?;
     }
     // The first is a published crate's lock file, the second a checkout's. Cargo downloads only if

@@ -7,6 +7,8 @@ pub(crate) struct StackId(pub u32);
 impl StackId {
     /// No stack was recorded.
     pub(crate) const NONE: Self = Self(0);
+    /// Stands where a block was freed, if the program has said that it may never be.
+    pub(crate) const NEVER: Self = Self(u32::MAX);
 }
 
 /// What the program did wrong.

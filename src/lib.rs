@@ -152,7 +152,7 @@ pub use global::SlimGuard;
 pub use inspect::report::{FaultReport, fault_count, set_fault_callback};
 pub use inspect::{Stack, leaks, profile, stats, trace};
 pub use named::{Heap, HeapError, HeapId, HeapName};
-pub use options::{CheckCopies, OnFault, OptionError, Options, Preset};
+pub use options::{CheckCopies, GuardSide, OnFault, OptionError, Options, Preset};
 
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]

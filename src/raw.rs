@@ -18,6 +18,8 @@ pub use crate::loader::module::program_has_the_crates_malloc;
 use crate::log::Message;
 use crate::named::Heap;
 use crate::options::BUILT_IN;
+pub use crate::os::bytes::Bytes;
+pub use crate::os::environment::with_variable;
 use crate::startup;
 pub use crate::startup::{PRESETS, option_table};
 use crate::sync::{AtomicBool, Relaxed};
@@ -43,6 +45,22 @@ pub fn start_library(is_served: bool) {
 /// The handler of `SIGSEGV`, for the functions that would displace it.
 pub mod segv {
     pub use crate::inspect::report::segv::{displaced_by, install_in_front};
+}
+
+/// What a program says about its leaks.
+pub mod leak_hints {
+    pub use crate::inspect::leaks::hints::{add_root, keep, keep_new_blocks, remove_root};
+    pub use crate::inspect::leaks::report::check_now;
+}
+
+/// Appends to a file that exists, in one write.
+pub fn append(path: &core::ffi::CStr, bytes: &[u8]) {
+    keeping_errno(|| {
+        if let Ok(file) = crate::os::file::Descriptor::open(path, libc::O_WRONLY | libc::O_APPEND) {
+            let _ = file.write_all(bytes);
+            file.close();
+        }
+    });
 }
 
 /// Writes one line to the log.
@@ -98,6 +116,22 @@ pub fn surely_fits(address: usize, len: usize) -> bool {
 /// It returns only in report mode.
 #[cold]
 pub fn report_range(function: &'static str, at: usize, len: usize, is_write: bool, caller: usize) {
+    raise_range(function, at, len, is_write, caller);
+}
+
+/// As [`report_range`], for a read that is then made all the same.
+#[cold]
+pub fn report_read(function: &'static str, at: usize, len: usize, caller: usize) {
+    crate::inspect::report::note_reported(&raise_range(function, at, len, false, caller));
+}
+
+fn raise_range(
+    function: &'static str,
+    at: usize,
+    len: usize,
+    is_write: bool,
+    caller: usize,
+) -> Fault {
     let (detail, block) =
         (Detail::Range { function, len, is_write }, diagnose::block_meant(at, len));
     let fault = match block {
@@ -109,6 +143,7 @@ pub fn report_range(function: &'static str, at: usize, len: usize, is_write: boo
     let heap = block.and_then(|block| process::state(block.heap));
     let call = Call { function: Function::Check, caller };
     process::get().inspect(|process| process.raise(heap, &fault, call));
+    fault
 }
 
 /// Turns `check_delete` off for good, since `new` and `delete` no longer both come here.

@@ -82,7 +82,7 @@ impl Allocator {
         };
         let library = if let Some(options) = &options {
             preload::check_options(options)?;
-            Some(library::unpack()?)
+            Some(library::unpack(&library::SHARED)?)
         } else if name == "glibc" {
             let provider = preload::malloc_provider(None)?;
             let ours = provider.file_name().is_some_and(|name| name == "libc.so.6");

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use slimguard::OnFault;
+use slimguard::{CheckCopies, Options};
 
 use crate::logs::{self, Logs, Receiver};
 use crate::os::{self, Child, Exit};
@@ -34,6 +34,8 @@ pub struct Launch {
 
 /// What a command asks of a launch.
 pub struct Plan<'a> {
+    /// The preset, unless the command line gives one.
+    pub preset: Option<&'a str>,
     /// The `stack_depth`, unless the user gives one.
     pub depth: u8,
     /// More options that the user's override.
@@ -47,11 +49,14 @@ pub struct Plan<'a> {
     pub has_log_for_each_process: bool,
     /// Whether to go on reading for a while if descendants outlive the program.
     pub awaits_orphans: bool,
+    /// The file in which processes note the programs that they start.
+    pub children: Option<&'a Path>,
 }
 
 impl Default for Plan<'_> {
     fn default() -> Self {
         Self {
+            preset: None,
             depth: 16,
             defaults: &[],
             required: Vec::new(),
@@ -59,6 +64,7 @@ impl Default for Plan<'_> {
             needs_log: false,
             has_log_for_each_process: false,
             awaits_orphans: false,
+            children: None,
         }
     }
 }
@@ -66,7 +72,7 @@ impl Default for Plan<'_> {
 pub struct Finished {
     pub pid: i32,
     pub exit: Exit,
-    pub aborts_on_fault: bool,
+    pub options: Options,
     /// Whether [`Plan::only`] is known to have left out every program.
     pub none_matched: bool,
     /// Whether the program, or one that `only` names, has a `malloc` of its own.
@@ -129,7 +135,7 @@ impl Launch {
         options.extend_from_slice(&plan.required);
         options.retain(|option| !option.is_empty());
         let options = options.join(",");
-        let aborts_on_fault = preload::check_options(&options)?.on_fault() == OnFault::Abort;
+        let parsed = preload::check_options(&options)?;
 
         let mut command = preload::command(&self.command);
         if plan.only.is_empty() {
@@ -138,7 +144,15 @@ impl Launch {
         } else {
             command.env(preload::ONLY, plan.only.join("\n"));
         }
-        preload::add(&mut command, &library::unpack()?);
+        match plan.children {
+            Some(file) => command.env(preload::CHILDREN, file),
+            None => command.env_remove(preload::CHILDREN),
+        };
+        let checks_more = plan.children.is_some() || parsed.check_copies() == CheckCopies::All;
+        preload::add(
+            &mut command,
+            &library::unpack(if checks_more { &library::CHECKING } else { &library::SHARED })?,
+        );
         if plan.awaits_orphans {
             os::adopt_orphans();
         }
@@ -158,13 +172,15 @@ impl Launch {
         if none_matched {
             text::warn("no program matched --only, so nothing was checked");
         }
-        Ok(Finished { pid: child.pid, exit, aborts_on_fault, none_matched, is_unserved })
+        Ok(Finished { pid: child.pid, exit, options: parsed, none_matched, is_unserved })
     }
 
     /// The user's options, and then the defaults for those that they left out.
     fn options(&self, plan: &Plan) -> Result<Vec<String>> {
         let mut options = vec![inherited_options()?];
-        options.extend(self.preset.iter().map(|preset| format!("preset={preset}")));
+        options.extend(
+            self.preset.as_deref().or(plan.preset).map(|preset| format!("preset={preset}")),
+        );
         for option in &self.options {
             preload::check_options(option).with_context(|| about_option(option))?;
             options.push(option.clone());

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::check::Checks;
+use crate::findings::{Checks, Search};
 use crate::os::Exit;
 use crate::suppress::Subject;
 
@@ -21,5 +21,5 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    args.checks.run(Subject::Leaks)
+    args.checks.run(&Search::plain(Subject::Leaks))
 }

@@ -1,4 +1,4 @@
-//! The embedded library, and unpacking it for preloading.
+//! The embedded libraries, and unpacking one for preloading.
 
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
@@ -11,7 +11,20 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{os, preload};
 
-pub static SHARED: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libshared.so"));
+pub struct Library {
+    pub name: &'static str,
+    pub bytes: &'static [u8],
+}
+
+pub static SHARED: Library = Library {
+    name: "libslimguard.so",
+    bytes: include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libshared.so")),
+};
+/// The same, with checks of the functions that only read, and notes of the programs that are started.
+pub static CHECKING: Library = Library {
+    name: "libslimguard-check.so",
+    bytes: include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libchecking.so")),
+};
 
 /// Renames the file into place, so that programs which have the old one mapped are unharmed.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
@@ -24,9 +37,9 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     Ok(())
 }
 
-/// Unpacks the shared library where only this user can change it. It stays there, because the
+/// Unpacks a library where only this user can change it. It stays there, because the
 /// program's descendants may load it long after we exit.
-pub fn unpack() -> Result<PathBuf> {
+pub fn unpack(library: &Library) -> Result<PathBuf> {
     let from = |variable, rest| {
         let base = PathBuf::from(env::var_os(variable)?);
         base.is_absolute().then(|| base.join(rest))
@@ -38,7 +51,7 @@ pub fn unpack() -> Result<PathBuf> {
     ];
     let mut reasons = String::new();
     for place in places.into_iter().flatten() {
-        match unpack_in(&place) {
+        match unpack_in(&place, library) {
             Ok(library) => return Ok(library),
             Err(error) => reasons += &format!("\n    {}: {error:#}", place.display()),
         }
@@ -46,9 +59,9 @@ pub fn unpack() -> Result<PathBuf> {
     bail!("no safe place for the library; set XDG_CACHE_HOME to a folder of your own{reasons}")
 }
 
-fn unpack_in(place: &Path) -> Result<PathBuf> {
+fn unpack_in(place: &Path, &Library { name, bytes }: &Library) -> Result<PathBuf> {
     let mut hash = DefaultHasher::new();
-    hash.write(SHARED);
+    hash.write(bytes);
     let folder = place.join(format!("{}-{:016x}", env!("CARGO_PKG_VERSION"), hash.finish()));
     DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
     let folder = folder.canonicalize()?;
@@ -59,12 +72,12 @@ fn unpack_in(place: &Path) -> Result<PathBuf> {
         let private = [0, user].contains(&status.uid()) && (status.mode() & 0o022 == 0 || sticky);
         ensure!(private, "other users can write to {}", ancestor.display());
     }
-    let library = folder.join("libslimguard.so");
+    let library = folder.join(name);
     let ours = |s: fs::Metadata| s.is_file() && s.uid() == user && s.mode() & 0o022 == 0;
     if !(library.symlink_metadata().is_ok_and(ours)
-        && fs::read(&library).is_ok_and(|bytes| bytes == SHARED))
+        && fs::read(&library).is_ok_and(|found| found == bytes))
     {
-        replace(&library, SHARED, 0o755)?;
+        replace(&library, bytes, 0o755)?;
     }
     // A file system mounted `noexec` would otherwise leave the program on glibc's allocator.
     preload::check_replaces_malloc(&library)?;

@@ -4,6 +4,7 @@
 mod chart;
 mod check;
 mod compare;
+mod findings;
 mod install;
 mod launch;
 mod leaks;
@@ -38,7 +39,7 @@ use os::Exit;
     version,
     after_help = "Examples:
   slimguard run -- ./server --port 8080
-  slimguard run --preset debug -- ./crashes
+  slimguard check -- ./tests
   slimguard leaks -- ./tests
   slimguard profile --flamegraph heap.svg -- ./app
   slimguard trace --output app.trace -- ./app && slimguard show --summary app.trace
@@ -48,6 +49,8 @@ use os::Exit;
 enum Cli {
     /// Run a program and its children on the allocator, and locate their heap faults
     Run(run::Args),
+    /// Find the heap bugs and leaks of a program and its children, with every check on
+    Check(check::Args),
     /// List the blocks that a program lost, by source line
     Leaks(leaks::Args),
     /// Record every allocation and free of a program
@@ -78,6 +81,7 @@ enum Cli {
 fn execute(cli: Cli) -> Result<Exit> {
     let output = match cli {
         Cli::Run(args) => return run::run(&args),
+        Cli::Check(args) => return check::run(&args),
         Cli::Leaks(args) => return leaks::run(&args),
         Cli::Trace(args) => return trace::record::run(&args),
         Cli::Profile(args) => return profile::record::run(&args),

@@ -33,6 +33,14 @@ impl Output {
         identity(self).is_some() && identity(self) == identity(other)
     }
 
+    /// Whether `path` leads to this file.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let identity = |status: fs::Metadata| (status.dev(), status.ino());
+        path.metadata().is_ok_and(|other| {
+            self.file.metadata().is_ok_and(|own| identity(own) == identity(other))
+        })
+    }
+
     pub fn write(mut self, contents: impl AsRef<[u8]>) -> Result<()> {
         let mut replace = || {
             if self.file.metadata()?.is_file() {

@@ -19,6 +19,8 @@ use crate::os;
 pub const OPTIONS: &str = "SLIMGUARD_OPTIONS";
 /// The patterns of `--only`, one to a line.
 pub const ONLY: &str = "SLIMGUARD_ONLY";
+/// The file for [notes](crate::findings) of the programs that are started.
+pub const CHILDREN: &str = "SLIMGUARD_CHILDREN";
 
 /// The command for a program and its arguments, of which clap has ensured at least one.
 pub fn command(words: &[OsString]) -> Command {

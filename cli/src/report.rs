@@ -87,6 +87,8 @@ pub struct LeakReport {
     pub lost: Amount,
     pub reachable: Amount,
     pub groups: Vec<Group>,
+    /// The patterns that the program itself has for its leaks.
+    pub suppressions: Vec<String>,
     pub complete: bool,
 }
 
@@ -119,6 +121,8 @@ impl LeakReport {
             self.reachable = Amount::parse(total)?;
         } else if let Some(number) = line.strip_prefix("    request: ") {
             self.request = number.parse().ok();
+        } else if let Some(pattern) = line.strip_prefix("    suppression: ") {
+            self.suppressions.push(unescape(pattern));
         } else if let Some(part) = line.strip_prefix("      indirect: ") {
             let number: usize = part.rsplit(' ').next()?.parse().ok()?;
             self.groups.last_mut()?.indirect.push((Amount::parse(part)?, number.checked_sub(1)?));
@@ -155,6 +159,15 @@ pub struct Block {
 }
 
 impl FaultReport {
+    /// Which of the stacks to blame. Damage may be found by any later call, or at exit, so it is put
+    /// down to where its block was allocated.
+    pub fn blamed(&self) -> usize {
+        let is_far = self.detected_in == "a heap check"
+            || self.kind == "write after free"
+            || self.description.ends_with("a neighboring block");
+        usize::from(is_far && !self.stacks[1].is_empty())
+    }
+
     /// Any message with the heading of a fault is one, however little else of it can be read.
     pub fn parse(lines: &[String]) -> Option<Self> {
         let (kind, ids) = lines.first()?.strip_prefix("slimguard: ")?.split_once(" (pid ")?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::check::Checks;
+use crate::findings::{Checks, Search};
 use crate::os::Exit;
 use crate::suppress::Subject;
 
@@ -19,5 +19,5 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    args.checks.run(Subject::Faults)
+    args.checks.run(&Search::plain(Subject::Faults))
 }

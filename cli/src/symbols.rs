@@ -2,6 +2,7 @@
 
 mod files;
 mod frame;
+mod sections;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -74,6 +75,19 @@ impl Place {
             site.offset = 0;
         }
         site
+    }
+
+    /// The places outside the run-time, up to `main`, or all if there are none.
+    pub fn own(stack: &[Self]) -> Vec<&Self> {
+        let end = stack.iter().position(|place| place.function.as_deref() == Some("main"));
+        let stack = end.map_or(stack, |main| &stack[..=main]);
+        let own = Vec::from_iter(stack.iter().filter(|place| !place.in_runtime()));
+        if own.is_empty() { stack.iter().collect() } else { own }
+    }
+
+    /// The function's name, without what a compiler adds to that of a copy, such as `.isra.0` or ` [clone .cold]`.
+    pub fn lasting_name(&self) -> Option<String> {
+        self.function.as_deref().map(without_suffix).map(String::from)
     }
 
     /// The function, `file:line`, file and module: the texts that a user's pattern may match.
@@ -168,6 +182,17 @@ impl Symbols {
     pub fn resolve_stack(&mut self, frames: &[Frame]) -> Vec<Place> {
         frames.iter().flat_map(|frame| self.resolve(frame)).collect()
     }
+}
+
+/// See [`Place::lasting_name`].
+pub fn without_suffix(function: &str) -> &str {
+    const SUFFIXES: [&str; 8] =
+        [" [clone .", ".isra.", ".part.", ".constprop.", ".cold", ".lto_priv.", ".llvm.", "@"];
+    &function[..SUFFIXES
+        .iter()
+        .filter_map(|suffix| function.find(suffix))
+        .min()
+        .unwrap_or(function.len())]
 }
 
 /// The demanglers also take bare types, such as `f` for `float`, and names without their prefix.

@@ -14,7 +14,7 @@ use crate::fault::{Detail, Fault, FaultKind};
 use crate::loader::operators;
 use crate::logic::geometry::FIRST_SLOT;
 use crate::logic::record;
-use crate::options::OnFault;
+use crate::options::{Id, OnFault};
 use crate::sync::Relaxed;
 use crate::sys::examine::{self, Damage};
 use crate::sys::region::{self, MaybeRegion, Place, Region};
@@ -198,6 +198,23 @@ impl Process {
         if on_fault == OnFault::Abort {
             sys::abort();
         }
+    }
+
+    /// Lets a bad access to `address` go through, if its block's heap has `resume_segv`. Returns whether it can.
+    pub(crate) fn resume_access(&self, address: usize) -> bool {
+        let Some(entry) = large::find(address) else { return false };
+        let resumes = |heap: &HeapState| {
+            heap.options.get(Id::resume_segv) != 0
+                && heap.options.get(Id::on_fault) == OnFault::Report as usize
+        };
+        let Some(heap) =
+            entry.heap().and_then(|id| self.heaps.state(id)).filter(|heap| resumes(heap))
+        else {
+            return false;
+        };
+        // A loop that got here went over the canary, which is no second fault.
+        entry.check(heap.id, heap.mode());
+        entry.open_page(address)
     }
 
     /// What an access to `address` did wrong, and in which heap, if that address is ours and in no

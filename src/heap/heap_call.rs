@@ -1,4 +1,4 @@
-//! A call in progress, and its extra work when the heap has a limit, isolation, junk, stacks, a
+//! A call in progress, and its extra work when the heap has a limit, junk, stacks, a
 //! trace or a profile.
 
 use super::observer::{Event, Inspector, Observer};
@@ -71,13 +71,6 @@ impl<'a> HeapCall<'a> {
         }
     }
 
-    /// Whether the next block gets guard pages of its own.
-    pub(super) fn picks_for_isolation(&self) -> bool {
-        let one_in =
-            if self.mode.has_extra_work() { self.heap.options.get(Id::isolate) } else { 0 };
-        one_in != 0 && self.random_word().is_some_and(|word| word.is_multiple_of(one_in as u64))
-    }
-
     /// A random word from the thread's generator, or from a new one if the thread has no state.
     pub(super) fn random_word(&self) -> Option<u64> {
         self.thread.map(|thread| thread.random.word()).or_else(|| Some(Random::new()?.word()))
@@ -125,7 +118,9 @@ impl<'a> HeapCall<'a> {
     /// Starts a block's history. A heap that once kept them goes on clearing them.
     pub(super) fn note_allocated(&self, history: Option<&HistoryCell>) {
         let checkpoint = if self.mode.keeps_history() { CHECKPOINT.load(Relaxed) } else { 0 };
-        let new = History { allocated_at: self.stack, checkpoint, ..History::NONE };
+        let is_kept = self.thread.is_some_and(|thread| thread.keeps_blocks.get() != 0);
+        let freed_at = if is_kept { StackId::NEVER } else { StackId::NONE };
+        let new = History { allocated_at: self.stack, freed_at, checkpoint };
         history.inspect(|cell| cell.set(new));
     }
 

@@ -1,4 +1,5 @@
-//! Large and isolated blocks: one mapping each, with the block's end against a guard page.
+//! Large blocks: one mapping each, with the block's end against a guard page. They are freed and held back
+//! here, and so are [isolated](super::isolation) ones.
 //!
 //! All heaps share this. No system call is made under its main lock.
 
@@ -6,26 +7,27 @@
 mod audit;
 
 use super::hold::Hold;
+use super::isolation::Isolation;
 use super::request::Request;
 use super::stock::Stock;
-use crate::logic::class::{QUANTUM, SMALL_LIMIT};
+use crate::logic::class::QUANTUM;
 use crate::mode::Mode;
-use crate::sync::{AtomicUsize, Relaxed};
 use crate::sys::large::{Kind, User};
 use crate::sys::{
-    ADDRESS_LIMIT, AnyLock, ClaimedBlock, Held, Large, Lock, Mapping, PackedVec, Purpose, Random,
-    Unguarded, page_size, process, unmap_unused_cells,
+    ADDRESS_LIMIT, AnyLock, ClaimedBlock, Held, Large, Lock, Mapping, Purpose, Random, page_size,
+    process, unmap_unused_cells,
 };
 
 /// The most pages that are shared out at random between a block's two guards.
 const LONGEST_GAP: usize = 64;
 /// A growing block with this much room, or more, has first claim on a mapping that can be moved.
 const LONG_ROOM: usize = 1 << 20;
-/// The most isolated blocks that are live at once. Each takes a page or more.
-const MOST_ISOLATED: usize = 65_536;
 /// The hold of ordinary blocks takes a sixteenth of the address space, within these bounds.
 const LEAST_HELD: usize = 64 << 20;
 const MOST_HELD: usize = 64 << 30;
+/// The hold of isolated blocks has at least this many, and one for each 256 bytes of the `quarantine`, which
+/// is about the metadata that one takes. On average each may have 32 KiB of addresses.
+const LEAST_ISOLATED_HELD: usize = 16_384;
 
 struct Freed {
     stock: Stock,
@@ -34,17 +36,15 @@ struct Freed {
 }
 
 pub(super) struct LargeBlocks {
-    /// For each number of data pages, the mappings that the next isolated block is drawn from.
-    pools: Lock<PackedVec<PackedVec<Unguarded>>>,
+    pub(super) isolation: Isolation,
     freed: Lock<Freed>,
     /// The most address space that is held back for one freed block.
     longest_held: usize,
-    isolated: AtomicUsize,
 }
 
 /// The block's offset in its data pages, and their length, when it ends as near to their end as
 /// `step` allows.
-fn lay_out(size: usize, step: usize) -> (usize, usize) {
+pub(super) fn lay_out(size: usize, step: usize) -> (usize, usize) {
     let padded = size.next_multiple_of(step.min(page_size()));
     let len = padded.max(1).next_multiple_of(page_size());
     (len - padded, len)
@@ -57,7 +57,7 @@ pub(crate) fn data_len_for(size: usize) -> Option<usize> {
 
 /// Maps `len` bytes of data between guards, so that the byte at `offset` in them is aligned. The
 /// back guard gets `room` more bytes.
-fn map(data: (usize, usize), align: usize, room: usize) -> Option<Mapping> {
+pub(super) fn map(data: (usize, usize), align: usize, room: usize) -> Option<Mapping> {
     let purpose = match room {
         0 => Purpose::Any,
         1..LONG_ROOM => Purpose::Moving,
@@ -77,16 +77,17 @@ fn map_for(purpose: Purpose, data: (usize, usize), align: usize, room: usize) ->
 }
 
 impl LargeBlocks {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(quarantine: usize) -> Self {
         let most_held = (process::address_space() / 16).clamp(LEAST_HELD, MOST_HELD);
-        let holds = [Hold::new(64, most_held), Hold::new(16_384, 512 << 20)];
+        let turns = (quarantine / 256).max(LEAST_ISOLATED_HELD);
+        let isolated = Hold::new(turns, turns.saturating_mul(32 << 10).min(most_held));
+        let holds = [Hold::new(64, most_held), isolated];
         let freed = Lock::new(Freed { stock: Stock::default(), holds });
-        let (pools, isolated) = (Lock::new(PackedVec::new()), AtomicUsize::new(0));
-        Self { pools, freed, longest_held: most_held / 2, isolated }
+        Self { isolation: Isolation::new(), freed, longest_held: most_held / 2 }
     }
 
     pub(super) fn locks(&self) -> [&dyn AnyLock; 2] {
-        [&self.pools, &self.freed]
+        [self.isolation.lock(), &self.freed]
     }
 
     /// Makes a block whose size and alignment are each below 2^48. If it `is_growing`, it gets room
@@ -110,41 +111,6 @@ impl LargeBlocks {
         Large::make_block(mapping, (offset, size), Kind::Aside, user)
     }
 
-    /// Makes an isolated block, unless too many of those are live or no guard page can be had.
-    pub(super) fn isolate(&self, Request { size, align }: Request, user: User) -> Option<Large> {
-        if self.isolated.load(Relaxed) >= MOST_ISOLATED {
-            return None;
-        }
-        let (offset, len) = lay_out(size, align);
-        let mapping = match size < SMALL_LIMIT && align <= page_size() {
-            true => self.draw(len, 1 << user.1.entropy().bits),
-            false => map((offset, len), align, 0),
-        };
-        let large = Large::make_block(
-            mapping.filter(Mapping::has_back_guard)?,
-            (offset, size),
-            Kind::Isolated,
-            user,
-        );
-        large.inspect(|_| _ = self.isolated.fetch_add(1, Relaxed))
-    }
-
-    /// Takes one of `choices` mappings for `len` bytes of data, at random.
-    fn draw(&self, len: usize, choices: usize) -> Option<Mapping> {
-        let (mut pools, page) = (self.pools.lock_unless_held()?, page_size());
-        while pools.len() <= len / page {
-            pools.push(PackedVec::new())?;
-        }
-        let pool = &mut pools[len / page];
-        while pool.len() < choices {
-            pool.push(Mapping::map(len + 2 * page, Purpose::Isolating)?)?;
-        }
-        let mapping = pool.swap_remove(Random::new()?.below(pool.len()))?;
-        drop(pools);
-        let start = mapping.start() + page;
-        mapping.enclose(start..start + len)
-    }
-
     /// Changes a block's size without copying it.
     #[inline(always)]
     pub(super) fn resize(&self, large: &mut Large, size: usize, mode: Mode) -> bool {
@@ -160,7 +126,9 @@ impl LargeBlocks {
             && !large.state().is_damaged()
             && self.freed.lock_unless_held().is_some_and(|mut freed| freed.stock.wants(len));
         let (held, recycled) = large.release(recycles, self.longest_held);
-        self.isolated.fetch_sub(is_isolated.into(), Relaxed);
+        if is_isolated {
+            self.isolation.note_freed();
+        }
         if let Some(mapping) = recycled {
             let freed = self.freed.lock_unless_held();
             drop(freed.map(|mut freed| freed.stock.add(mapping, len)));
@@ -204,7 +172,7 @@ impl LargeBlocks {
         self.unmap_each(|freed| freed.holds[0].take_beyond(if all { 0 } else { LEAST_HELD }));
         if all {
             self.unmap_each(|freed| freed.holds[1].take_beyond(0));
-            self.pools.lock_unless_held().into_iter().for_each(|mut pools| pools.truncate(0));
+            self.isolation.empty_pools();
             unmap_unused_cells();
         }
     }

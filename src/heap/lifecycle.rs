@@ -38,6 +38,7 @@ impl Callbacks for HeapFloor {
         // A signal handler may be ending the process from inside a lock, which other threads wait for.
         let may_wait = !process::holds_lock() && !Inspector::holds_lock();
         let checks = move || {
+            process.heaps.default.large.isolation.at_exit();
             for heap in process::handles().filter(|_| may_wait) {
                 let checks_all = process::enter(heap).map(|heap| heap.options().check_at_exit);
                 tls::with(|thread| match checks_all {
@@ -83,6 +84,7 @@ fn release_after_fork(in_child: bool) {
     }
     for_each_lock(|lock| lock.unlock_reentrant());
     if in_child && let Some(process) = process::get() {
+        process.heaps.default.large.isolation.after_fork_in_child();
         tls::with(|thread| {
             process.forget_threads_but(thread);
             thread.inspect(|thread| thread.reset_in_child());

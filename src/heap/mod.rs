@@ -31,6 +31,7 @@ pub(crate) mod diagnose;
 mod general;
 mod heap_call;
 mod hold;
+mod isolation;
 mod large;
 mod ledger;
 mod lifecycle;

@@ -99,7 +99,7 @@ fn start_process(options: Option<&Options>) -> Option<&'static Process> {
     let awaits_options = options.is_none();
     let (options, cpus) =
         (complete_options(options.unwrap_or(&BUILT_IN)), sys::process::usable_cpus());
-    let default = HeapState::new(0, store::keep(LargeBlocks::new)?)?;
+    let default = HeapState::new(0, store::keep(|| LargeBlocks::new(options.quarantine))?)?;
     default.open(Name::new("default")?, &options, cpus);
     if awaits_options {
         default.options.mode.store(default.mode().general_only().0, Relaxed);

@@ -114,6 +114,9 @@ impl HeapState {
 
     fn apply(&self, Settings { options, has_history, .. }: &mut Settings) {
         *has_history |= Mode::wants_history(options);
+        if options.isolate != 0 {
+            self.large.isolation.prepare();
+        }
         self.options.set(options, Mode::new(options, *has_history, sys::roots::has_aes()));
         Inspector::configured(options);
     }

@@ -142,8 +142,8 @@ impl HeapCall<'_> {
     #[inline(never)]
     fn make(&self, request: Request, old: Replaced) -> Outcome {
         let (large, owner) = (self.heap.large, (self.heap.id, self.mode));
-        let isolated = self.picks_for_isolation().then(|| large.isolate(request, owner)).flatten();
         let route = self.heap.route(request.size, request.align, self.mode);
+        let isolated = self.isolate(request, route.is_some());
         if let (None, Some(route)) = (&isolated, route) {
             return Ok(self.fill(self.make_in_next_slot(route, request)?, request, old));
         }

@@ -72,6 +72,8 @@ pub(crate) struct PrivateState {
     pub(super) random: Random,
     /// Random bits that are yet to be used, below a single set bit that marks their end.
     spare_bits: Cell<u64>,
+    /// While this is not zero, the thread's new blocks are no leaks.
+    pub(crate) keeps_blocks: Cell<u32>,
 }
 
 impl Thread {
@@ -92,6 +94,7 @@ impl Thread {
             current: Cell::new(Handle::DEFAULT),
             random,
             spare_bits: Cell::new(0),
+            keeps_blocks: Cell::new(0),
         };
         let cache = Exclusive::new(Cache::new(heap, &process.threads));
         Self { cache, own }

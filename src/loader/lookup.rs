@@ -120,6 +120,11 @@ pub fn libc_definition(name: &str) -> Option<usize> {
     in_libc(ElfName::new(name.as_bytes()))
 }
 
+/// The function that the loader would choose, among the modules that came with the program.
+pub(crate) fn first_definition(name: &str) -> Option<usize> {
+    Modules::First.find_map(&mut |tables, _| tables.address_of(name))
+}
+
 /// This module's own function, whichever the loader chose.
 pub(super) fn own_definition(name: &str) -> Option<usize> {
     let name = ElfName::new(name.as_bytes());

@@ -12,4 +12,5 @@ pub(crate) mod operators;
 pub(crate) mod pages;
 pub(crate) mod redirect;
 mod symbols;
+pub(crate) mod unexported;
 pub(crate) mod vdso;

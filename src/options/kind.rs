@@ -34,6 +34,7 @@ impl Kind {
     pub(crate) const PRESET: Self = Self::Word(&["light", "default", "strict", "debug", "fast"]);
     pub(crate) const ON_FAULT: Self = Self::Word(&["abort", "report"]);
     pub(crate) const COPIES: Self = Self::Word(&["off", "writes", "all", "most"]);
+    pub(crate) const SIDE: Self = Self::Word(&["after", "before"]);
     pub(crate) const ANY_SIZE: Self = Self::Size(0, usize::MAX);
 
     pub(crate) const fn allows(self, n: usize) -> bool {

@@ -57,6 +57,16 @@ pub enum CheckCopies {
     Most,
 }
 
+/// Which end of an isolated block touches a guard page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GuardSide {
+    /// Its end, which stops accesses beyond it.
+    After,
+    /// Its start, which stops accesses before it.
+    Before,
+}
+
 /// A switch that is no option itself, and so doesn't make two sets of options differ.
 #[derive(Clone, Copy, Debug, Eq)]
 struct Uncompared(bool);
@@ -96,6 +106,9 @@ macro_rules! narrow {
     };
     (CheckCopies, $n:expr) => {
         [CheckCopies::Off, CheckCopies::Writes, CheckCopies::All, CheckCopies::Most][$n % 4]
+    };
+    (GuardSide, $n:expr) => {
+        [GuardSide::After, GuardSide::Before][$n % 2]
     };
     (Preset, $n:expr) => {
         [Preset::Light, Preset::Default, Preset::Strict, Preset::Debug, Preset::Fast][$n % 5]
@@ -267,6 +280,14 @@ options! {
         junk, with_junk: bool = false, Kind::Switch, Live;
         /// A random one in this many blocks ends at a guard page of its own; 0 is none.
         isolate, with_isolate: u32 = 0, Kind::Count(u32::MAX as usize), Live;
+        /// The most memory that isolation adds; 0 is a quarter of what is available.
+        isolate_limit, with_isolate_limit: usize = 0, Kind::ANY_SIZE, Live;
+        /// Put an isolated block's guard page after its end, or before its start.
+        guard, with_guard: GuardSide = GuardSide::After, Kind::SIDE, Live;
+        /// In C and C++, put an isolated block's last byte against its guard page, even if that misaligns it.
+        exact, with_exact: bool = false, Kind::Switch, Live;
+        /// With on_fault=report, go on after a SIGSEGV on an isolated block; what is read there is zero.
+        resume_segv, with_resume_segv: bool = false, Kind::Switch, Live;
         /// Check every canary and freed slot at exit.
         check_at_exit, with_check_at_exit: bool = false, Kind::Switch, Live;
         /// The most bytes that the heap hands out; 0 is no limit.

@@ -11,4 +11,4 @@ mod tests;
 pub use error::OptionError;
 pub(crate) use kind::Path;
 pub(crate) use list::{BUILT_IN, IDS, Id};
-pub use list::{CheckCopies, OnFault, Options, Preset};
+pub use list::{CheckCopies, GuardSide, OnFault, Options, Preset};

@@ -22,7 +22,7 @@ pub(crate) fn executed_path() -> Option<&'static [u8]> {
 }
 
 /// Calls `read` with the value of a variable, which is empty if it is not set.
-pub(crate) fn with_variable<T>(name: &str, read: impl FnOnce(&[u8]) -> T) -> T {
+pub fn with_variable<T>(name: &str, read: impl FnOnce(&[u8]) -> T) -> T {
     // SAFETY: like `getenv`, this relies on no other thread changing the environment meanwhile.
     let list = unsafe { environ };
     if list.is_null() {

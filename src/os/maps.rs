@@ -90,7 +90,8 @@ const BATCH: usize = 256;
 const PRESENT_OR_SWAPPED: u64 = 3 << 62;
 const OF_A_FILE: u64 = 1 << 61;
 /// A guard region shows as swapped out, and since Linux 6.15 has a bit of its own too.
-const MAY_BE_A_GUARD: u64 = 1 << 62 | 1 << 58;
+const MAY_BE_A_GUARD: u64 = 1 << 62;
+const IS_A_GUARD: u64 = 1 << 58;
 
 impl Pages {
     pub(crate) fn open() -> Self {
@@ -120,7 +121,7 @@ impl Pages {
             return for_each_resident(range.clone(), visit_page);
         }
         self.for_each_entry(range.clone(), |start, entry| {
-            if entry & PRESENT_OR_SWAPPED != 0 && entry & OF_A_FILE == 0 {
+            if entry & PRESENT_OR_SWAPPED != 0 && entry & (OF_A_FILE | IS_A_GUARD) == 0 {
                 visit_page(start);
             }
         });
@@ -136,7 +137,8 @@ impl Pages {
     ) {
         let mut start = range.start;
         self.for_each_entry(range.clone(), |page, entry| {
-            if entry & MAY_BE_A_GUARD != 0 && !skip(page) && !probe::is_readable(page) {
+            let is_guard = || entry & IS_A_GUARD != 0 || !probe::is_readable(page);
+            if entry & (MAY_BE_A_GUARD | IS_A_GUARD) != 0 && !skip(page) && is_guard() {
                 visit(start..page, start != range.start);
                 start = page + page_size();
             }

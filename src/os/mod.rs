@@ -7,6 +7,7 @@ pub(crate) mod context;
 pub(crate) mod environment;
 pub(crate) mod file;
 pub(crate) mod identity;
+pub(crate) mod limits;
 pub(crate) mod maps;
 pub(crate) mod precautions;
 pub(crate) mod probe;

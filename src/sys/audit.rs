@@ -30,6 +30,7 @@ impl SlotList {
 pub(crate) fn budgets(census: &mut Census) {
     super::cells::audit::chunks(census);
     assert_eq!((splits(), own()), (census.splits, census.own), "the budgets of mappings");
+    assert_eq!(super::splitting_cells(), census.splitting, "the cells that split a chunk");
 }
 
 pub(crate) fn large_blocks(census: &mut Census) {
@@ -40,7 +41,7 @@ pub(crate) fn large_blocks(census: &mut Census) {
             continue;
         };
         // SAFETY: an entry with a block has a mapping, and no other thread is running.
-        let (mapping, is_isolated) = unsafe { (*entry.mapping.get()).assume_init_ref() };
+        let mapping = unsafe { (*entry.mapping.get()).assume_init_ref() };
         let (range, data) = (mapping.range(), mapping.data());
         assert_eq!(entry.range(), range);
         assert_eq!(entry.lengths(), (data.len(), mapping.guarded()));
@@ -55,7 +56,7 @@ pub(crate) fn large_blocks(census: &mut Census) {
             assert!(data.start <= block.address && block.address + block.size <= data.end);
             assert!(data.end - block.address - block.size < process::page_size(), "a spare page");
             census.add_block(&block);
-            census.isolated += usize::from(*is_isolated);
+            census.isolated += usize::from(entry.is_isolated.load(Relaxed));
         } else {
             assert!(block.state == record::WIPED && data.is_empty(), "{block:x?}");
             let is_sealed = system().is_closed(range.clone());

@@ -6,6 +6,8 @@
 //!
 //! In a forked child they wouldn't. So a child gives up each cell that it inherited when its block goes.
 //!
+//! The cells of a [closed](super::mapping::closed) chunk are inaccessible while they are not out.
+//!
 //! A few cells must not keep the address space of a whole chunk. So a chunk is *broken up* when most of its
 //! cells are back: those are unmapped, and the others become *loose*. A loose cell may cost a mapping, so
 //! there are only so many, and each is unmapped when it comes back.
@@ -16,8 +18,10 @@ pub(super) mod audit;
 use core::mem::MaybeUninit;
 
 use super::cell::Zeroable;
+use super::guard::Guard;
 use super::lock::{AnyLock, Lock};
 use super::mapped_vec::PackedVec;
+use super::mapping::closed;
 use super::memory::{self, Access};
 use super::process::page_size;
 use super::roots::{self, Rooted};
@@ -36,7 +40,10 @@ struct Chunk {
     fresh: usize,
     /// The cells that came back. It has room for all.
     unused: PackedVec<u32>,
-    is_inherited: bool,
+    /// `Absent` unless it is a closed chunk.
+    closed_by: Guard,
+    /// It is inherited or has a spoiled cell, and gives out no more.
+    is_retired: bool,
 }
 
 impl Chunk {
@@ -53,19 +60,25 @@ impl Chunk {
     }
 
     /// Maps `count` cells, or fewer if the kernel refuses that many.
-    fn map(cell_len: usize, count: usize) -> Option<Self> {
+    fn map(cell_len: usize, count: usize, is_closed: bool) -> Option<Self> {
         let fewer = |&count: &usize| (count > 1).then_some(count / 2);
-        core::iter::successors(Some(count), fewer).find_map(|count| {
-            let unused = PackedVec::with_capacity(count)?;
-            let start = memory::map(count * cell_len, Access::ReadWrite)?;
-            // The first touch of a mapping gives it its origin, so that has to come before any split.
-            // SAFETY: the page was mapped just above, and stays zero.
-            unsafe {
-                memory::pointer(start).write_volatile(0);
-                memory::discard(start, page_size());
-            }
-            Some(Self { start, cell_len, cells: count, fresh: 0, unused, is_inherited: false })
+        let map = if is_closed { closed::map_chunk } else { Self::map_open };
+        core::iter::successors(Some(count), fewer).find_map(|cells| {
+            let unused = PackedVec::with_capacity(cells)?;
+            let (start, closed_by) = map(cells * cell_len)?;
+            Some(Self { start, cell_len, cells, fresh: 0, unused, closed_by, is_retired: false })
         })
+    }
+
+    fn map_open(len: usize) -> Option<(usize, Guard)> {
+        let start = memory::map(len, Access::ReadWrite)?;
+        // The first touch of a mapping gives it its origin, so that has to come before any split.
+        // SAFETY: the page was mapped just above, and stays zero.
+        unsafe {
+            memory::pointer(start).write_volatile(0);
+            memory::discard(start, page_size());
+        }
+        Some((start, Guard::Absent))
     }
 
     /// # Safety
@@ -143,36 +156,42 @@ pub(super) struct Taken {
     pub(super) len: usize,
     /// Whether it was never used. Otherwise it is as its last holder left it.
     pub(super) is_fresh: bool,
+    pub(super) closed_by: Guard,
 }
 
 /// Takes a cell of at least `len` bytes, which are whole pages and fewer than 2^50. There are eight lengths
 /// to each doubling. Each chunk adds half to the cells of its length, so chunks are few.
-pub(super) fn take(len: usize) -> Option<Taken> {
+pub(super) fn take(len: usize, is_closed: bool) -> Option<Taken> {
     let len = len.next_multiple_of((1 << len.checked_ilog2()? >> 3).max(page_size()));
-    with_chunks(|chunks| take_from(&mut chunks.list, len))
+    with_chunks(|chunks| take_from(&mut chunks.list, len, is_closed))
 }
 
-fn take_from(chunks: &mut PackedVec<Chunk>, len: usize) -> Option<Taken> {
-    let suits = |chunk: &Chunk| chunk.cell_len == len && !chunk.is_inherited;
+fn take_from(chunks: &mut PackedVec<Chunk>, len: usize, is_closed: bool) -> Option<Taken> {
+    let suits = |chunk: &Chunk| {
+        chunk.cell_len == len
+            && (chunk.closed_by != Guard::Absent) == is_closed
+            && !chunk.is_retired
+    };
     let has_room = |chunk: &Chunk| !chunk.unused.is_empty() || chunk.fresh < chunk.cells;
     let found = chunks.iter().position(|chunk| suits(chunk) && has_room(chunk));
     if found.is_none() {
         chunks.reserve(1)?;
         let mapped: usize = chunks.iter().filter(|chunk| suits(chunk)).map(Chunk::len).sum();
-        let chunk = Chunk::map(len, (mapped / 2).max(FIRST_CHUNK).div_ceil(len).min(1 << 20))?;
-        chunks.push(chunk)?;
+        let count = (mapped / 2).max(FIRST_CHUNK).div_ceil(len).min(1 << 20);
+        chunks.push(Chunk::map(len, count, is_closed)?)?;
     }
     let position = found.unwrap_or(chunks.len() - 1);
     let chunk = chunks.get_mut(position)?;
     let used = chunk.unused.pop();
     let number = used.map_or(chunk.fresh, |number| number as usize);
     chunk.fresh += usize::from(used.is_none());
-    Some(Taken { start: chunk.start + number * len, len, is_fresh: used.is_none() })
+    let (start, closed_by) = (chunk.start + number * len, chunk.closed_by);
+    Some(Taken { start, len, is_fresh: used.is_none(), closed_by })
 }
 
 /// Whether fresh pages may be mapped over the cell at `start`. They would split an inherited chunk.
 pub(super) fn can_be_renewed(start: usize) -> bool {
-    let splits = |chunk: &Chunk| chunk.is_inherited && chunk.has(start);
+    let splits = |chunk: &Chunk| chunk.is_retired && chunk.has(start);
     with_chunks(|chunks| Some(chunks.list.iter().any(splits))) == Some(false)
 }
 
@@ -188,8 +207,9 @@ pub(super) fn loosen(start: usize) -> bool {
 /// Takes a cell back. Its chunk is broken up if three quarters of those that were used are back now.
 ///
 /// # Safety
-/// `take` gave the cell, it is still mapped, and nothing refers to it.
-pub(super) unsafe fn give_back(start: usize, len: usize) {
+/// `take` gave the cell, it is still mapped, and nothing refers to it. A closed one is as it was
+/// given, unless it `is_spoiled`.
+pub(super) unsafe fn give_back(start: usize, len: usize, is_spoiled: bool) {
     let mut is_loose = false;
     let drained = with_chunks(|chunks| {
         let Some(position) = chunks.position_of(start) else {
@@ -197,6 +217,7 @@ pub(super) unsafe fn give_back(start: usize, len: usize) {
             return None;
         };
         let chunk = chunks.list.get_mut(position)?;
+        chunk.is_retired |= is_spoiled;
         chunk.unused.push_within_capacity(((start - chunk.start) / chunk.cell_len) as u32).ok()?;
         if chunk.out() <= chunk.fresh / 4 { chunks.remove(position) } else { None }
     });
@@ -226,7 +247,7 @@ pub(crate) fn unmap_unused_cells() {
 
 pub(super) fn after_fork_in_child() {
     with_chunks(|chunks| {
-        chunks.list.iter_mut().for_each(|chunk| chunk.is_inherited = true);
+        chunks.list.iter_mut().for_each(|chunk| chunk.is_retired = true);
         Some(())
     });
 }

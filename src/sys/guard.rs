@@ -128,6 +128,16 @@ pub(super) unsafe fn install_region(start: usize, len: usize) -> bool {
         && (advise(MADV_GUARD_INSTALL) || is_left_closed(start, len, || advise(MADV_GUARD_REMOVE)))
 }
 
+/// As [`install_region`], but `true` means that all of the range is guarded and its pages are gone. After
+/// `false`, a part of it may be.
+///
+/// # Safety
+/// As for [`install_region`].
+pub(super) unsafe fn try_region(start: usize, len: usize) -> bool {
+    // SAFETY: the caller owns the range, and gave up the contents.
+    regions_work() && unsafe { memory::advise(start, len, MADV_GUARD_INSTALL) }.is_ok()
+}
+
 /// Follows a call that failed to close a range. The kernel may have closed its first pages, and if `undo`
 /// can't open them, the guard counts as made so that nobody uses the range. A sandbox that refuses both calls
 /// has closed nothing, which only a look at the first page shows.

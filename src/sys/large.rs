@@ -8,9 +8,10 @@ use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
 pub(crate) use super::large_index::{Entry, enter_strays, entries, find, surely_fits};
 use super::mapping::Mapping;
+use super::memory::{self, Access};
 use super::process::page_size;
 use super::record_cell::{Bounds, after_step};
-use super::{memory, roots};
+use super::{guard, roots};
 use crate::block::{Block, DESTROYED, Expected, History, Live};
 use crate::logic::record::{self, CLAIMED, STATES, Step};
 use crate::mode::Mode;
@@ -49,7 +50,7 @@ impl Entry {
     /// # Safety
     /// The caller owns the entry, which has a mapping, and lets go of the result before the entry.
     #[expect(clippy::mut_from_ref, reason = "ownership goes by the record")]
-    unsafe fn owned(&self) -> &mut (Mapping, bool) {
+    unsafe fn owned(&self) -> &mut Mapping {
         // SAFETY: as the caller promised.
         unsafe { (*self.mapping.get()).assume_init_mut() }
     }
@@ -60,6 +61,7 @@ impl Entry {
         let entry = take(mapping.range())?;
         entry.size.store(block.size, Relaxed);
         entry.heap.store(block.heap, Relaxed);
+        entry.is_isolated.store(kind == Kind::Isolated, Relaxed);
         entry.history.set(block.history);
         entry.record.store(block.address * STATES + block.state, Release);
         if kind != Kind::Aside {
@@ -67,7 +69,7 @@ impl Entry {
         }
         entry.copy_lengths(&mapping);
         // SAFETY: `take` gave us the entry.
-        unsafe { (*entry.mapping.get()).write((mapping, kind == Kind::Isolated)) };
+        unsafe { (*entry.mapping.get()).write(mapping) };
         Some(entry)
     }
 
@@ -80,7 +82,7 @@ impl Entry {
     /// As for [`owned`](Self::owned), and the entry has a block at `address`.
     unsafe fn extent(&self, address: usize) -> Extent {
         // SAFETY: as the caller promised.
-        let (data, size) = (unsafe { self.owned() }.0.data(), self.size.load(Relaxed));
+        let (data, size) = (unsafe { self.owned() }.data(), self.size.load(Relaxed));
         let block = NonNull::new(memory::pointer(address)).unwrap_or(NonNull::dangling());
         let (room, has_lead) = (data.end - address - size, address > data.start);
         Extent { has_lead, ..Extent::new(block, size, room, WORD) }
@@ -101,6 +103,30 @@ impl Entry {
         let after = record::next(pinned, Step::Unpin(state, damage.is_some()))?;
         self.record.store(record::with_state(found, after), Release);
         damage
+    }
+
+    /// Makes the page of `address` accessible, if it is an isolated block's or the address is within half a page of
+    /// those. So an access that runs on from one block's guard into the next one's is not let through.
+    pub(crate) fn open_page(&self, address: usize) -> bool {
+        let page = page_size();
+        let is_near = |block: Block| {
+            let (start, end) =
+                (block.address / page * page, (block.address + block.size).next_multiple_of(page));
+            (start - page / 2..end + page / 2).contains(&address)
+        };
+        let open = || {
+            self.is_isolated.load(Relaxed) && self.block().is_some_and(is_near) && {
+                self.is_opened.store(true, Relaxed);
+                let start = address / page * page;
+                // SAFETY: the page is in our range, and this takes no access away. An isolated block's range is
+                // never resized or recycled, and is closed or renewed as a whole before another block gets it.
+                unsafe {
+                    guard::remove_regions(start, page)
+                        && memory::protect(start, page, Access::ReadWrite)
+                }
+            }
+        };
+        self.holding(address, open) == Some(true)
     }
 
     /// Faults in the block's pages, for a process that has locked its memory.
@@ -168,8 +194,7 @@ impl Large {
     }
 
     pub(crate) fn is_isolated(&self) -> bool {
-        // SAFETY: the entry is ours.
-        unsafe { self.entry.owned() }.1
+        self.entry.is_isolated.load(Relaxed)
     }
 
     fn set_state(&self, step: Step) {
@@ -190,7 +215,7 @@ impl Large {
     /// Whether a copy would serve better than a [`resize`](Self::resize).
     pub(crate) fn is_better_copied(&self, size: usize) -> bool {
         // SAFETY: the entry is ours.
-        let (mapping, _) = unsafe { self.entry.owned() };
+        let mapping = unsafe { self.entry.owned() };
         let end = self.extent.address() - mapping.data().start + size.min(self.extent.size);
         mapping.is_better_copied(end.next_multiple_of(page_size()))
     }
@@ -213,7 +238,7 @@ impl Large {
     #[inline(never)]
     fn change_pages(&mut self, size: usize, longest: usize) -> Resized {
         // SAFETY: the entry is ours, and the extent is made anew before it is used.
-        let (entry, (mapping, _)) = (self.entry, unsafe { self.entry.owned() });
+        let (entry, mapping) = (self.entry, unsafe { self.entry.owned() });
         let (old, offset) = (mapping.range(), self.extent.address() - mapping.data().start);
         let end = offset.saturating_add(size);
         let data_len = end.checked_next_multiple_of(page_size()).ok_or(())?;
@@ -252,12 +277,15 @@ impl Large {
         self.set_state(Step::Release(true));
         // SAFETY: the entry stays ours, since no step but a pin leads on from that state, and
         // `check` pins only live blocks.
-        let (mapping, is_isolated) = unsafe { self.entry.owned() };
+        let mapping = unsafe { self.entry.owned() };
         let (recycled, range) = (recycles.then(|| mapping.recycle()).flatten(), mapping.range());
         if range.len() > longest {
             self.entry.set_range(0..0);
         }
-        mapping.seal(longest, *is_isolated);
+        if self.entry.is_opened.load(Relaxed) {
+            mapping.close_cell(true);
+        }
+        mapping.seal(longest, self.is_isolated());
         if range.len() > longest {
             self.entry.set_range(mapping.range());
         }
@@ -296,7 +324,9 @@ impl Drop for Held {
     fn drop(&mut self) {
         self.0.set_range(0..0);
         // SAFETY: the entry is ours, and its mapping is not used again.
-        unsafe { (*self.0.mapping.get()).assume_init_drop() };
+        let mut mapping = unsafe { (*self.0.mapping.get()).assume_init_read() };
+        mapping.close_cell(self.0.is_opened.swap(false, Relaxed));
+        drop(mapping);
         self.0.give_back();
     }
 }

@@ -22,14 +22,17 @@ pub(crate) struct Entry {
     pub(super) record: AtomicUsize,
     pub(super) size: AtomicUsize,
     pub(super) heap: AtomicU32,
-    pub(super) history: HistoryCell,
+    pub(crate) history: HistoryCell,
     /// These four repeat the mapping's figures, for threads that don't own it.
     start: AtomicUsize,
     len: AtomicUsize,
     pub(super) data_len: AtomicUsize,
     pub(super) guarded: AtomicUsize,
-    /// It belongs to whoever owns the record, with whether the block is isolated.
-    pub(super) mapping: UnsafeCell<core::mem::MaybeUninit<(Mapping, bool)>>,
+    pub(super) is_isolated: AtomicBool,
+    /// Whether a page of the guards, or of the freed block, has been [opened](Entry::open_page).
+    pub(super) is_opened: AtomicBool,
+    /// It belongs to whoever owns the record.
+    pub(super) mapping: UnsafeCell<core::mem::MaybeUninit<Mapping>>,
     next: Link<Entry>,
     next_unused: Link<Entry>,
     next_stray: Link<Entry>,
@@ -196,6 +199,12 @@ impl Entry {
         let into = address.wrapping_sub(record / record::STATES);
         let is_live = record::is_live(record::state(record));
         if is_live { self.size.load(Relaxed).saturating_sub(into) } else { 0 }
+    }
+
+    /// Runs `work` if the entry's range has `address`, and keeps it so meanwhile.
+    pub(super) fn holding<T>(&self, address: usize, work: impl FnOnce() -> T) -> Option<T> {
+        let _lock = roots::get::<Index>()?.unused.lock_unless_held()?;
+        self.range().contains(&address).then(work)
     }
 
     /// Enters the entry for `range`, in place of the range that it had. An owner takes it out, with

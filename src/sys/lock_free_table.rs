@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use super::cell::{Link, Zeroable};
 
 /// Values that start as zeros, in chunks of `N`. There are as many as were ever needed at once.
-pub(super) struct LockFreeTable<T: 'static, const N: usize>(Link<Chunk<T, N>>);
+pub(crate) struct LockFreeTable<T: 'static, const N: usize>(Link<Chunk<T, N>>);
 
 struct Chunk<T: 'static, const N: usize> {
     next: Link<Self>,
@@ -18,11 +18,11 @@ struct Chunk<T: 'static, const N: usize> {
 unsafe impl<T, const N: usize> Zeroable for LockFreeTable<T, N> {}
 
 impl<T: Zeroable + Sync, const N: usize> LockFreeTable<T, N> {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self(Link::new())
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &'static T> + use<T, N> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'static T> + use<T, N> {
         core::iter::successors(self.0.get(), |chunk| chunk.next.get()).flat_map(|it| &it.values)
     }
 
@@ -30,7 +30,7 @@ impl<T: Zeroable + Sync, const N: usize> LockFreeTable<T, N> {
     ///
     /// # Safety
     /// `map` gives as many zeroed bytes as it is asked for, aligned to a page, for good.
-    pub(super) unsafe fn find(
+    pub(crate) unsafe fn find(
         &self,
         claim: impl Fn(&T) -> bool,
         map: fn(usize) -> Option<NonNull<u8>>,

@@ -14,6 +14,7 @@
 
 #[cfg(any(test, fuzzing))]
 pub(super) mod audit;
+pub(super) mod closed;
 pub(super) mod recycle;
 
 use core::ops::Range;
@@ -23,6 +24,7 @@ use super::memory::{self, Access};
 use super::process::page_size;
 use super::{bytes, cells};
 use crate::sync::{AtomicUsize, Relaxed};
+use closed::Closure;
 
 /// How many ranges are mappings of their own.
 static OWN: AtomicUsize = AtomicUsize::new(0);
@@ -30,8 +32,6 @@ static OWN: AtomicUsize = AtomicUsize::new(0);
 /// What a range is for. It gets a mapping of its own only while there are fewer of those than this value.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
-    /// A small block that is isolated. There can be many more of those than of mappings.
-    Isolating = 0,
     Any = 8192,
     /// Pages that are to be moved, which only a mapping of their own allows.
     Moving = 10_240,
@@ -69,11 +69,13 @@ pub(crate) struct Mapping {
     guards: [Guard; 2],
     /// `None` for a cell.
     own: Option<MappingTicket>,
+    /// Only a [closed cell](closed) has one. Its guards are its chunk's, and it is never resized.
+    closure: Option<Closure>,
 }
 
 impl Mapping {
     fn bare(start: usize, len: usize, own: Option<MappingTicket>) -> Self {
-        Self { start, len, front: len, back: 0, guards: [Guard::Absent; 2], own }
+        Self { start, len, front: len, back: 0, guards: [Guard::Absent; 2], own, closure: None }
     }
 
     /// Takes a range of `len` bytes or more, which has no data yet.
@@ -86,7 +88,7 @@ impl Mapping {
                 Some(own),
             )));
         }
-        let cell = cells::take(len)?;
+        let cell = cells::take(len, false)?;
         let mut mapping = Self::bare(cell.start, cell.len, None);
         // SAFETY: the cell is ours.
         let guard = if cell.is_fresh { Guard::Absent } else { unsafe { renew(mapping.range()) }? };
@@ -109,14 +111,16 @@ impl Mapping {
         self.start + self.front..self.start + self.len - self.back
     }
 
-    pub(crate) fn has_back_guard(&self) -> bool {
-        self.guards[1] != Guard::Absent
+    /// Whether the guards before and after the data are in place.
+    pub(crate) fn has_guards(&self) -> [bool; 2] {
+        let is_closed = self.closure.is_some_and(|closure| !closure.is_spoiled);
+        self.guards.map(|guard| is_closed || guard != Guard::Absent)
     }
 
-    /// The bytes of the guards that are in place.
+    /// The bytes of those.
     pub(super) fn guarded(&self) -> usize {
-        let each = self.guard_ranges().into_iter().zip(self.guards);
-        each.filter(|&(_, guard)| guard != Guard::Absent).map(|((_, len), _)| len).sum()
+        let each = self.guard_ranges().into_iter().zip(self.has_guards());
+        each.filter(|&(_, is_in_place)| is_in_place).map(|((_, len), _)| len).sum()
     }
 
     fn guard_ranges(&self) -> [(usize, usize); 2] {
@@ -168,7 +172,7 @@ impl Mapping {
     pub(crate) fn set_data_len(&mut self, data_len: usize, room: usize) -> bool {
         let (data, page) = (self.data(), page_size());
         let is_valid = !data.is_empty() && data_len > 0 && data_len.is_multiple_of(page);
-        if !is_valid || (data_len | room) >= 1 << 48 {
+        if !is_valid || self.closure.is_some() || (data_len | room) >= 1 << 48 {
             false
         } else if data_len < data.len() {
             let end = data.start + data_len;
@@ -248,6 +252,10 @@ impl Mapping {
     /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. A mapping of
     /// its own is first cut to `longest` bytes. Isolated blocks are so many that they keep to the guards' budget.
     pub(super) fn seal(&mut self, longest: usize, is_isolated: bool) {
+        self.close_cell(false);
+        if self.closure.is_some_and(|closure| !closure.is_spoiled) {
+            return;
+        }
         let longest = longest.clamp(1, self.len).next_multiple_of(page_size());
         // SAFETY: the range is ours, and has no data any more.
         unsafe {
@@ -259,7 +267,9 @@ impl Mapping {
                 Some(_) if memory::replace(self.start, self.len, Access::None) => {
                     return core::mem::take(&mut self.guards).into_iter().for_each(Guard::forget);
                 }
-                None if cells::can_be_renewed(self.start) => renew(self.range()),
+                None if self.closure.is_none() && cells::can_be_renewed(self.start) => {
+                    renew(self.range())
+                }
                 _ => None,
             };
             let guard = renewed.unwrap_or_else(|| {
@@ -283,6 +293,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        self.close_cell(false);
         // SAFETY: the range is ours. A cell that has split its chunk has to join it again.
         unsafe {
             if self.own.is_some() {
@@ -291,7 +302,8 @@ impl Drop for Mapping {
                 if self.guards.contains(&Guard::Protected) {
                     memory::protect(self.start, self.len, Access::ReadWrite);
                 }
-                cells::give_back(self.start, self.len);
+                let is_spoiled = self.closure.is_some_and(|closure| closure.is_spoiled);
+                cells::give_back(self.start, self.len, is_spoiled);
             }
         }
         self.guards.into_iter().for_each(Guard::forget);

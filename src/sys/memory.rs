@@ -37,6 +37,18 @@ pub(super) fn map_at(start: usize, len: usize, access: Access) -> Result<(), Opt
     }
 }
 
+/// Maps inaccessible pages, of which few will ever be used, so they don't count as committed. A fork would be
+/// refused if they were more than the machine has. With `over`, they replace the range that starts there.
+///
+/// # Safety
+/// The caller owns any such range, and nothing refers to its contents.
+pub(super) unsafe fn map_sparse(over: Option<usize>, len: usize) -> Option<usize> {
+    let flags = ANONYMOUS | (libc::MAP_NORESERVE | over.map_or(0, |_| libc::MAP_FIXED)) as usize;
+    let arguments = [over.unwrap_or(0), len, Access::None as usize, flags, NO_FILE, 0];
+    // SAFETY: the caller owns what the call replaces.
+    unsafe { syscall(libc::SYS_mmap, arguments) }.ok()
+}
+
 /// A pointer into a mapping that one of these calls made.
 pub(super) fn pointer(address: usize) -> *mut u8 {
     core::ptr::with_exposed_provenance_mut(address)

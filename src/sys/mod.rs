@@ -10,6 +10,7 @@
 //! | [`Free`] | One slot with no block | Taking it from a list, or releasing a `Claimed` |
 //! | [`Claimed`] | One slot and its block | Making a block in a `Free`, or winning the record of a live block |
 //! | [`Mapping`] | A range of addresses | Mapping it |
+//! | [`Closed`] | An inaccessible range, for an isolated block | Taking it from its chunk |
 //! | [`Large`], [`Held`] | A large block's mapping, before and after its free | As `Claimed` and `Free` |
 //!
 //! A live block is the program's. Taking one back spends an [`Untrusted`], whose making is unsafe.
@@ -76,10 +77,12 @@ pub(crate) use host::{Errno, abort, syscall};
 pub use host::{fail, keeping_errno};
 pub(crate) use large::{Held, Large};
 pub(crate) use lock::{AnyLock, Lock, LockGuard};
+pub(crate) use lock_free_table::LockFreeTable;
 pub(crate) use mapped_vec::{MappedVec, PackedVec};
+pub(crate) use mapping::closed::{Closed, splitting_cells};
 #[cfg(test)]
 pub(crate) use mapping::recycle::moves_refuse_split_ranges;
-pub(crate) use mapping::{Mapping, Purpose, Unguarded};
+pub(crate) use mapping::{Mapping, Purpose};
 pub(crate) use metadata::{map_metadata, metadata_bytes, unmap_metadata};
 pub(crate) use narrow_lists::{Lists, NarrowLists};
 pub(crate) use page_map::ADDRESS_LIMIT;

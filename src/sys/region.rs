@@ -118,11 +118,15 @@ impl Place {
         self.block_in(self.cell.load())
     }
 
+    pub(crate) fn history(&self) -> Option<&'static HistoryCell> {
+        self.region.history(self.position.index)
+    }
+
     pub(super) fn block_in(&self, record: usize) -> Option<Block> {
         let (offset, size) = self.cell.bounds(record);
         let (address, heap) = (self.base.addr().wrapping_add(offset), self.region.owner().heap);
-        let (history, state) = (self.region.history(self.position.index), record::state(record));
-        let history = history.map_or(History::NONE, HistoryCell::get);
+        let (history, state) =
+            (self.history().map_or(History::NONE, HistoryCell::get), record::state(record));
         (state != record::UNUSED).then_some(Block { address, size, state, history, heap })
     }
 

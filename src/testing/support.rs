@@ -84,6 +84,11 @@ pub(crate) fn write_byte(address: usize, byte: u8) {
     unsafe { (address as *mut u8).write_volatile(byte) }
 }
 
+pub(crate) fn read_byte(address: usize) -> u8 {
+    // SAFETY: a test reads only what it has been given.
+    unsafe { (address as *const u8).read_volatile() }
+}
+
 /// Whether anything is mapped at `page`, accessible or not.
 pub(crate) fn is_mapped(page: usize) -> bool {
     // SAFETY: this only looks the page up.

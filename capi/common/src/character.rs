@@ -10,7 +10,10 @@ unsafe extern "C" {
 }
 
 /// A narrow or a wide character.
-pub trait Character: Default {
+pub trait Character: Copy + Default {
+    /// Its number.
+    fn code(self) -> u32;
+
     /// The length of a string, or `limit` if that is less.
     ///
     /// # Safety
@@ -19,6 +22,10 @@ pub trait Character: Default {
 }
 
 impl Character for u8 {
+    fn code(self) -> u32 {
+        self.into()
+    }
+
     unsafe fn length(text: *const u8, limit: usize) -> usize {
         // SAFETY: the contract is the same.
         unsafe { libc::strnlen(text.cast(), limit) }
@@ -26,6 +33,10 @@ impl Character for u8 {
 }
 
 impl Character for wchar_t {
+    fn code(self) -> u32 {
+        u32::from_ne_bytes(self.to_ne_bytes())
+    }
+
     unsafe fn length(text: *const wchar_t, limit: usize) -> usize {
         // SAFETY: the contract is the same. Before 2.34, glibc overflows on a greater limit.
         unsafe { wcsnlen(text, limit.min(isize::MAX as usize / size_of::<wchar_t>())) }

@@ -19,6 +19,10 @@ mod character;
 /// cbindgen:ignore
 #[cfg(has_wrappers)]
 #[doc(hidden)]
+pub mod checking;
+/// cbindgen:ignore
+#[cfg(has_wrappers)]
+#[doc(hidden)]
 pub mod copies;
 mod fault;
 /// cbindgen:ignore
@@ -28,6 +32,9 @@ mod heap;
 /// cbindgen:ignore
 mod jemalloc;
 mod leaks;
+/// cbindgen:ignore
+#[doc(hidden)]
+pub mod lsan;
 /// cbindgen:ignore
 mod malloc_family {
     allocator::export_malloc_family!(".weak");

@@ -1,6 +1,6 @@
-//! What the two libraries don't have in common.
+//! What the libraries don't have in common.
 //!
-//! Rust can't leave a symbol out of one of two products of the same build, so each library is a crate of its
+//! Rust can't leave a symbol out of one of several products of the same build, so each library is a crate of its
 //! own that invokes one of these macros.
 
 /// Makes a `cdylib` into `libslimguard.so`.
@@ -9,6 +9,16 @@ macro_rules! shared_library {
     () => {
         $crate::export_wrappers!("");
         $crate::export_portable_new!();
+        $crate::export_lsan!();
+    };
+}
+
+/// Makes a `cdylib` into `libslimguard-check.so`.
+#[macro_export]
+macro_rules! checking_library {
+    () => {
+        $crate::shared_library!();
+        $crate::export_checking!();
     };
 }
 
@@ -25,6 +35,13 @@ macro_rules! archive {
 #[macro_export]
 macro_rules! export_wrappers {
     ($prefix:literal) => {};
+}
+
+/// Nor has it checked reads.
+#[cfg(not(has_wrappers))]
+#[macro_export]
+macro_rules! export_checking {
+    () => {};
 }
 
 /// This build has all of C++'s operators.

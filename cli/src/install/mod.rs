@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::library::{self, SHARED};
+use crate::library::{self, CHECKING, SHARED};
 use crate::os::Exit;
 
 static STATIC: &[u8] = include_bytes!(concat!(env!("SLIMGUARD_BUILT"), "/libarchive.a"));
@@ -51,9 +51,14 @@ pub fn run(args: &Args, command: clap::Command) -> Result<Exit> {
     let cmake = lib.join("cmake/slimguard");
     // A link comes after its target, so that an upgrade never leaves one dangling.
     let mut files = vec![
-        (lib.join(SHARED_NAME), Content::File { bytes: SHARED.into(), mode: 0o755 }),
+        (lib.join(SHARED_NAME), Content::File { bytes: SHARED.bytes.into(), mode: 0o755 }),
         (lib.join(SONAME), Content::Link(SHARED_NAME)),
         (lib.join("libslimguard.so"), Content::Link(SONAME)),
+        // It has the same soname, so it is kept where `ldconfig` doesn't look.
+        (
+            lib.join("slimguard").join(CHECKING.name),
+            Content::File { bytes: CHECKING.bytes.into(), mode: 0o755 },
+        ),
         (lib.join("libslimguard.a"), data(STATIC)),
         (lib.join("libslimguard-keep.a"), data(KEEP)),
         (lib.join("libslimguard-copies.so"), data(COPIES)),

@@ -1,5 +1,7 @@
-//! Suppressions: patterns as LeakSanitizer has them, and Valgrind's entries.
+//! Suppressions: patterns as LeakSanitizer has them, Valgrind's entries, and ours in the same form.
 
+mod generate;
+mod system;
 mod valgrind;
 
 use std::fs::File;
@@ -9,8 +11,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use wildmatch::WildMatch;
 
+use crate::report::FaultReport;
 use crate::symbols::Place;
 use crate::text::printable;
+pub use generate::{entry, save};
 
 const MOST_BYTES: u64 = 16 << 20;
 
@@ -19,6 +23,7 @@ const MOST_BYTES: u64 = 16 << 20;
 pub enum Subject {
     Faults,
     Leaks,
+    Both,
 }
 
 /// What a suppression may hide.
@@ -30,7 +35,7 @@ pub enum Finding<'a> {
     },
     /// The first stack is where it was detected.
     Fault {
-        kind: &'a str,
+        report: &'a FaultReport,
         stacks: &'a [Vec<Place>; 3],
     },
 }
@@ -71,8 +76,17 @@ impl Suppressions {
                 is_used: false,
             }));
         }
-        all.retain(|each| subject == Subject::Leaks || each.rule.subject() == Subject::Faults);
+        all.retain(|each| subject != Subject::Faults || each.rule.subject() == Subject::Faults);
         Ok(Self(all))
+    }
+
+    /// Those that a program gave for its own leaks. A line that can't be read hides nothing.
+    pub fn of_program(lines: &[String]) -> Self {
+        let each = |text: &String| {
+            let rule = Rule::pattern(text, Subject::Leaks).ok()?;
+            Some(Suppression { origin: None, text: text.clone(), rule, is_used: false })
+        };
+        Self(lines.iter().filter_map(each).collect())
     }
 
     /// Whether any matches. All that do count as used.
@@ -190,12 +204,14 @@ impl Rule {
         };
         match (self, finding) {
             (Self::Valgrind(entry), _) => entry.matches(finding),
-            (Self::Pattern(Subject::Leaks, pattern), Finding::Leak { stack, .. }) => {
-                occurs(pattern, stack)
-            }
-            (Self::Pattern(Subject::Faults, pattern), Finding::Fault { stacks, .. }) => {
-                stacks.iter().any(|stack| occurs(pattern, stack))
-            }
+            (
+                Self::Pattern(Subject::Leaks | Subject::Both, pattern),
+                Finding::Leak { stack, .. },
+            ) => occurs(pattern, stack),
+            (
+                Self::Pattern(Subject::Faults | Subject::Both, pattern),
+                Finding::Fault { stacks, .. },
+            ) => stacks.iter().any(|stack| occurs(pattern, stack)),
             (Self::Pattern(..), _) => false,
         }
     }

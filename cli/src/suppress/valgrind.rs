@@ -1,17 +1,19 @@
-//! The entries of Valgrind's suppression files, as its manual describes them.
+//! The entries of Valgrind's suppression files, as its manual describes them, and those for the tool `slimguard`.
 
 use std::fs;
 
 use anyhow::Result;
 use wildmatch::WildMatch;
 
-use super::{Finding, Subject, refusal};
-use crate::symbols::{Place, demangle};
+use super::{Finding, Subject, refusal, system};
+use crate::symbols::{Place, demangle, without_suffix};
 
 /// The faults that Memcheck calls `Free`, and those that it calls `Addr1` to `Addr32`.
 const BAD_FREES: [&str; 5] =
     ["double free", "invalid free", "invalid realloc", "wrong size", "wrong family"];
-const BAD_ACCESSES: [&str; 2] = ["use after free", "guard page hit"];
+const BAD_ACCESSES: [&str; 4] = ["use after free", "guard page hit", "overflow", "underflow"];
+/// The other kinds that an entry of ours can name.
+const OTHER_KINDS: [&str; 3] = ["leak", "write after free", "destroyed heap"];
 
 /// The functions that Valgrind replaces. Its stacks start in them, and ours at their caller.
 const ALLOCATOR: &str = "malloc calloc realloc reallocarray memalign posix_memalign aligned_alloc \
@@ -25,9 +27,14 @@ pub struct Entry {
 }
 
 enum Kind {
-    Leak { direct: bool, indirect: bool },
+    Leak {
+        direct: bool,
+        indirect: bool,
+    },
     Free,
     Access,
+    /// Findings of exactly this kind, by their frames outside the run-times.
+    Own(String),
 }
 
 /// A line of the calling context.
@@ -59,10 +66,13 @@ impl Entry {
             let problem = "should be a tool and a kind, such as Memcheck:Leak, after { and a name";
             return Err(refusal(number, line, problem));
         };
-        let is_ours = tools.split(',').any(|tool| tool.trim().eq_ignore_ascii_case("memcheck"));
+        let is_for = |name| tools.split(',').any(|tool| tool.trim().eq_ignore_ascii_case(name));
         let kind = kind.trim().to_ascii_lowercase();
         let mut kind = match kind.trim_end_matches(|c: char| c.is_ascii_digit()) {
-            _ if !is_ours => None,
+            _ if is_for("slimguard") => Some(Kind::own(&kind).ok_or_else(|| {
+                refusal(number, line, "is not one of slimguard's kinds of finding")
+            })?),
+            _ if !is_for("memcheck") => None,
             "leak" => Some(Kind::Leak { direct: true, indirect: true }),
             "free" => Some(Kind::Free),
             "addr" => Some(Kind::Access),
@@ -87,14 +97,20 @@ impl Entry {
                 steps.push(Step::parse(line).ok_or_else(|| refusal(number, line, problem))?);
             }
         }
-        if kind.is_some() && steps.iter().all(|step| matches!(step, Step::AnyFrames)) {
+        if !matches!(kind, None | Some(Kind::Own(_)))
+            && steps.iter().all(|step| matches!(step, Step::AnyFrames))
+        {
             return Err(refusal(start, name, "needs a line with fun:, obj: or src:"));
         }
         Ok((name, kind.map(|kind| Self { kind, steps })))
     }
 
     pub fn subject(&self) -> Subject {
-        if matches!(self.kind, Kind::Leak { .. }) { Subject::Leaks } else { Subject::Faults }
+        match &self.kind {
+            Kind::Leak { .. } => Subject::Leaks,
+            Kind::Own(kind) if kind == "leak" => Subject::Leaks,
+            _ => Subject::Faults,
+        }
     }
 
     pub fn depth(&self) -> usize {
@@ -106,14 +122,45 @@ impl Entry {
             (&Kind::Leak { direct, indirect }, Finding::Leak { is_direct, stack }) => {
                 (if is_direct { direct } else { indirect }) && self.matches_call(stack)
             }
-            (Kind::Free, Finding::Fault { kind, stacks }) => {
-                BAD_FREES.contains(&kind) && self.matches_call(&stacks[0])
+            (Kind::Free, Finding::Fault { report, stacks }) => {
+                BAD_FREES.contains(&&*report.kind) && self.matches_call(&stacks[0])
             }
-            (Kind::Access, Finding::Fault { kind, stacks }) => {
-                BAD_ACCESSES.contains(&kind) && match_start(&self.steps, &stacks[0])
+            (Kind::Access, Finding::Fault { report, stacks }) => {
+                BAD_ACCESSES.contains(&&*report.kind)
+                    && self.matches_access(&report.detected_in, &report.description, &stacks[0])
+            }
+            (Kind::Own(kind), Finding::Leak { is_direct, stack }) => {
+                kind == "leak" && is_direct && self.matches_own(stack)
+            }
+            (Kind::Own(kind), Finding::Fault { report, stacks }) => {
+                *kind == report.kind && self.matches_own(&stacks[report.blamed()])
             }
             _ => false,
         }
+    }
+
+    /// An entry with no steps is for findings whose stack is unknown.
+    fn matches_own(&self, stack: &[Place]) -> bool {
+        let own = Vec::from_iter(Place::own(stack).into_iter().cloned());
+        self.steps.is_empty() == own.is_empty() && match_start(&self.steps, &own)
+    }
+
+    /// A checked call is stopped before it starts, while Valgrind has its frame, and those of what it calls.
+    fn matches_access(&self, detected_in: &str, description: &str, stack: &[Place]) -> bool {
+        if !description.starts_with(&format!("{detected_in} would ")) {
+            return detected_in == "SIGSEGV" && match_start(&self.steps, stack);
+        }
+        // Valgrind has one function for both copies, and knows most by several names.
+        let plain = |name: &str| {
+            name.trim_start_matches('_')
+                .trim_end_matches("_chk")
+                .replace("memmove", "memcpy")
+                .replace("bcmp", "memcmp")
+        };
+        let is_call = |step: &Step| matches!(step, Step::Function(name) if glob(name, detected_in) || plain(name).contains(&plain(detected_in)));
+        let mut calls = self.steps.iter().enumerate().filter(|(_, step)| is_call(step));
+        match_start(&self.steps, stack)
+            || calls.any(|(at, _)| match_start(&self.steps[at + 1..], stack))
     }
 
     /// Matches a stack that lacks the allocator's frames, and so doesn't say which function ran.
@@ -135,6 +182,14 @@ impl Entry {
 }
 
 impl Kind {
+    fn own(name: &str) -> Option<Self> {
+        let name = name.replace(['-', '_'], " ");
+        [&BAD_FREES[..], &BAD_ACCESSES, &OTHER_KINDS]
+            .concat()
+            .contains(&&*name)
+            .then_some(Self::Own(name))
+    }
+
     /// A block that only an interior pointer leads to is reachable here, so none is `possible`.
     fn of_leaks(set: &str) -> Option<Self> {
         let (mut direct, mut indirect) = (false, false);
@@ -159,11 +214,10 @@ fn match_start(steps: &[Step], stack: &[Place]) -> bool {
         let Some(&least) = taken.first() else { break };
         taken = match step {
             Step::AnyFrames => (least..=stack.len()).collect(),
-            _ => (taken.into_iter())
-                .filter(|&at| stack.get(at).is_some_and(|place| step.matches(place)))
-                .map(|at| at + 1)
-                .collect(),
+            _ => taken.into_iter().flat_map(|at| step.ends(stack, at)).collect(),
         };
+        taken.sort_unstable();
+        taken.dedup();
     }
     !taken.is_empty()
 }
@@ -224,6 +278,30 @@ impl Step {
         }
     }
 
+    /// The numbers of frames that can be taken after this step, if `at` were before it.
+    fn ends(&self, stack: &[Place], at: usize) -> std::ops::Range<usize> {
+        let fits = |&at: &usize| {
+            at < stack.len()
+                && (self.matches(&stack[at])
+                    || matches!(self, Self::Function(name) if system::may_be(without_suffix(name), stack, at)))
+        };
+        match self {
+            // Builds of the loader differ in what they inline, so one of its functions may have more frames or fewer.
+            Self::Function(name) if system::is_loading(name) => {
+                let is_repeat = at.checked_sub(1).is_some_and(|before| fits(&before));
+                at + usize::from(!is_repeat)..at + 1 + (at..).take_while(fits).count()
+            }
+            Self::Object(path)
+                if path == "*"
+                    && at == stack.len()
+                    && stack.last().is_some_and(system::in_loader) =>
+            {
+                at..at + 1
+            }
+            _ => at + 1..at + 1 + usize::from(fits(&at)),
+        }
+    }
+
     fn matches(&self, place: &Place) -> bool {
         match self {
             Self::AnyFrames => true,
@@ -254,7 +332,9 @@ fn matches_function(pattern: &str, place: &Place) -> bool {
         _ if place.symbols.iter().any(|symbol| glob(pattern, unversioned(symbol))) => true,
         // Valgrind names an inlined function as its declaration does, with no scope.
         _ if is_inlined && glob(&bare_name(pattern), &bare_name(function)) => true,
-        _ => glob(pattern, function) || demangle(pattern) == function,
+        _ => {
+            glob(without_suffix(pattern), without_suffix(function)) || demangle(pattern) == function
+        }
     }
 }
 
@@ -273,46 +353,5 @@ fn bare_name(function: &str) -> String {
     name.rsplit([':', ' ']).next().unwrap_or_default().into()
 }
 
-#[test]
-fn an_entry_matches_from_the_allocator_outwards() {
-    let place = |function: &str, symbol: &str, line| Place {
-        function: Some(function.into()),
-        symbols: symbol.split_terminator(' ').map(String::from).collect(),
-        file: Some("/src/app.cc".into()),
-        line: Some(line),
-        module: Some("/lib/libapp.so".into()),
-        offset: 1,
-    };
-    let stack = [
-        place("int* pool<int>::take<2>(int) const", "", 1),
-        place("app::load()", "_ZN3app4loadEv@@V1 alias", 2),
-        place("main", "main", 3),
-    ];
-    let matches = |context: &str| {
-        let lines = ["name", "Memcheck:Leak"].into_iter().chain(context.split(' ')).chain(["}"]);
-        let (_, entry) = Entry::parse(0, &mut lines.enumerate()).unwrap();
-        entry.unwrap().matches(Finding::Leak { is_direct: true, stack: &stack })
-    };
-    for context in [
-        "fun:malloc fun:take<2> fun:_ZN3app4loadEv fun:main",
-        "fun:memalign fun:posix_memalign fun:take fun:alias@V2",
-        "match-leak-kinds:possible,definite fun:*alloc ... fun:_ZN3app*",
-        "... fun:main ...",
-        "... fun:_Znwm obj:*/libapp.so src:app.cc:2",
-        "obj:/usr/lib/vgpreload_memcheck.so fun:* obj:* src:app.?c",
-    ] {
-        assert!(matches(context), "{context}");
-    }
-    for context in [
-        "fun:main",
-        "fun:take",
-        "fun:malloc fun:main",
-        "fun:malloc ... fun:mai",
-        "fun:malloc ... fun:main fun:*",
-        "fun:* fun:* fun:main",
-        "match-leak-kinds:indirect ... fun:main",
-        "... src:app.cc:4",
-    ] {
-        assert!(!matches(context), "{context}");
-    }
-}
+#[cfg(test)]
+mod tests;

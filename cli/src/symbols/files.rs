@@ -1,13 +1,14 @@
 //! Finds the files that describe a module, and makes sure that they are of the build that ran.
 
-use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs};
 
 use addr2line::Loader;
-use object::{Object as _, ObjectSymbol};
+use object::Object as _;
 
+use super::sections::{Symbol, build_of, mini_debug_info, parse, supplement_of, symbols_of};
 use super::{Build, Frame};
 
 /// The library's clock is behind by up to one tick of the kernel's, which is at most 10 ms.
@@ -35,35 +36,21 @@ struct Elf {
     build: Build,
     /// The name and the CRC of its debug file.
     link: Option<(String, u32)>,
+    /// The path and the build id of the file that has what it shares with other debug files.
+    supplement: Option<(PathBuf, Build)>,
     has_lines: bool,
     symbols: Vec<Symbol>,
-}
-
-/// Start, size and name. Sizes keep a stripped function from taking its neighbour's name.
-type Symbol = (u64, u64, String);
-
-type Object<'a> = object::File<'a, &'a object::ReadCache<File>>;
-
-/// Opens nothing but a regular file, since a log can name any path.
-fn parse<T>(path: &Path, read: impl FnOnce(&Object) -> T) -> Option<T> {
-    let data = object::ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
-    Some(read(&object::File::parse(&data).ok()?))
-}
-
-fn build_of(file: &Object) -> Build {
-    file.build_id().ok().flatten().map_or(Build::Unknown, Build::of)
 }
 
 impl Elf {
     fn read(path: PathBuf) -> Option<Self> {
         parse(&path.clone(), |file| {
-            let symbols = (file.symbols().chain(file.dynamic_symbols()))
-                .filter(|symbol| symbol.is_definition() && symbol.size() != 0)
-                .filter_map(|s| Some((s.address(), s.size(), s.name().ok()?.to_owned())))
-                .collect();
+            let mut symbols = symbols_of(file);
+            symbols.extend(mini_debug_info(file).unwrap_or_default());
             let link = file.gnu_debuglink().ok().flatten();
             let link = link.map(|(name, crc)| (String::from_utf8_lossy(name).into(), crc));
-            Self { path, build: build_of(file), link, has_lines: file.has_debug_symbols(), symbols }
+            let (build, supplement) = (build_of(file), supplement_of(file));
+            Self { path, build, link, supplement, has_lines: file.has_debug_symbols(), symbols }
         })
     }
 
@@ -85,6 +72,23 @@ impl Elf {
             }
         }
     }
+}
+
+fn has_build(file: &Path, build: &Build) -> bool {
+    parse(file, build_of).as_ref() == Some(build)
+}
+
+/// Where debuginfod's clients keep what they have fetched, in a folder for each build id.
+fn debuginfod_caches() -> impl Iterator<Item = PathBuf> {
+    let places = [
+        ("DEBUGINFOD_CACHE_PATH", ""),
+        ("HOME", ".debuginfod_client_cache"),
+        ("XDG_CACHE_HOME", "debuginfod_client"),
+        ("HOME", ".cache/debuginfod_client"),
+    ];
+    places
+        .into_iter()
+        .filter_map(|(variable, rest)| Some(Path::new(&env::var_os(variable)?).join(rest)))
 }
 
 /// `path` with `folder` as its root.
@@ -113,15 +117,22 @@ impl Search {
         copies.flat_map(with_debug_file).collect()
     }
 
-    /// A debug file with this build id.
-    fn by_build_id(&self, path: &Path, build: &Build) -> Option<Elf> {
-        let Build::Id(id) = build else { return None };
-        let (first, rest) = id.split_at_checked(2)?;
+    /// Where files with this build id may be.
+    fn places_by_build_id(&self, path: &Path, build: &Build) -> Vec<PathBuf> {
+        let Build::Id(id) = build else { return Vec::new() };
+        let (first, rest) = id.split_at_checked(2).unwrap_or_default();
         let indexed =
             self.debug_folders().map(|d| d.join(format!(".build-id/{first}/{rest}.debug")));
         let entries = self.debug_dir.iter().flat_map(fs::read_dir).flatten().flatten();
-        let candidates = indexed.chain(self.namesakes(path)).chain(entries.map(|e| e.path()));
-        let same = candidates.filter(|file| parse(file, build_of).as_ref() == Some(build));
+        let cached = debuginfod_caches()
+            .flat_map(|cache| ["debuginfo", "executable"].map(|name| cache.join(id).join(name)));
+        indexed.chain(self.namesakes(path)).chain(entries.map(|e| e.path())).chain(cached).collect()
+    }
+
+    /// A debug file with this build id.
+    fn by_build_id(&self, path: &Path, build: &Build) -> Option<Elf> {
+        let same =
+            self.places_by_build_id(path, build).into_iter().filter(|file| has_build(file, build));
         // A stripped file that is not under the module's name still has some symbols.
         let (full, stripped): (Vec<_>, _) = same.filter_map(Elf::read).partition(|f| f.has_lines);
         full.into_iter().chain(stripped).next()
@@ -129,15 +140,34 @@ impl Search {
 
     /// The debug file that `.gnu_debuglink` names, looked for where debuggers do.
     fn by_link(&self, path: &Path, module: &Elf) -> Option<Elf> {
-        let ((name, crc), here) = (module.link.as_ref()?, module.path.parent()?);
-        let there = path.parent()?;
-        let folders = self.debug_folders().flat_map(|folder| [under(&folder, there), folder]);
-        let mut candidates =
-            [here.into(), here.join(".debug")].into_iter().chain(folders).map(|f| f.join(name));
+        let (name, crc) = module.link.as_ref()?;
+        // The loader knows a library by a symbolic link, which may be in another folder.
+        let real = fs::canonicalize(&module.path).ok()?;
+        let root = self.sysroot.as_ref().and_then(|root| fs::canonicalize(root).ok());
+        let unrooted = root.and_then(|root| real.strip_prefix(root).ok()).unwrap_or(&real);
+        let (here, there) =
+            ([module.path.parent()?, real.parent()?], [path.parent()?, unrooted.parent()?]);
+        let beside = here.into_iter().flat_map(|here| [here.into(), here.join(".debug")]);
+        let folders = self
+            .debug_folders()
+            .flat_map(|folder| [under(&folder, there[0]), under(&folder, there[1]), folder]);
+        let mut candidates = beside.chain(folders).map(|folder| folder.join(name));
         let has_crc = |file: &PathBuf| {
             file.is_file() && fs::read(file).is_ok_and(|bytes| crc32fast::hash(&bytes) == *crc)
         };
         Elf::read(candidates.find(has_crc)?)
+    }
+
+    /// The supplement of a debug file. A relative path starts where that file really is.
+    fn supplement(&self, file: &Elf) -> Option<PathBuf> {
+        let (path, build) = file.supplement.as_ref()?;
+        let named = fs::canonicalize(&file.path).ok()?.parent()?.join(path);
+        let moved = path
+            .strip_prefix("/usr/lib/debug")
+            .into_iter()
+            .flat_map(|rest| self.debug_folders().map(move |folder| folder.join(rest)));
+        let places = [self.rooted(&named), named].into_iter().chain(moved);
+        places.chain(self.places_by_build_id(path, build)).find(|place| has_build(place, build))
     }
 
     pub(super) fn open(&self, name: &str, build: &Build) -> Module {
@@ -166,7 +196,9 @@ impl Search {
             None => self.by_build_id(path, build),
         };
         let files = Vec::from_iter(module.into_iter().chain(separate));
-        let debug = files.last().and_then(|file| Loader::new(&file.path).ok());
+        let debug = files
+            .last()
+            .and_then(|file| Loader::new_with_sup(&file.path, self.supplement(file)).ok());
         let problem = if is_mismatched { Problem::Changed } else { Problem::Missing };
         let problem = files.is_empty().then_some(problem);
         let mut symbols = Vec::from_iter(files.into_iter().flat_map(|file| file.symbols));

@@ -1,7 +1,10 @@
 //! Runs the built command as a user would.
 
+mod adopting;
 mod builds;
 mod charts;
+mod check;
+mod debug_files;
 mod diagnoses;
 mod install;
 mod leak_reports;
@@ -50,7 +53,7 @@ impl Output {
 
 fn output(command: &mut Command) -> Output {
     let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into();
     Output { status: output.status, out: text(output.stdout), err: text(output.stderr) }
 }
 
@@ -119,9 +122,18 @@ impl Folder {
 fn every_command_has_examples_and_completions() {
     let folder = Folder::new();
     let script = folder.slimguard("completions bash").exits(0).out;
-    for name in
-        ["run", "leaks", "trace", "profile", "show", "symbolize", "compare", "monitor", "install"]
-    {
+    for name in [
+        "run",
+        "check",
+        "leaks",
+        "trace",
+        "profile",
+        "show",
+        "symbolize",
+        "compare",
+        "monitor",
+        "install",
+    ] {
         assert!(folder.slimguard(&format!("{name} --help")).exits(0).out.contains("Examples:"));
         assert!(script.contains(name));
     }

@@ -226,7 +226,7 @@ fn the_recipe_in_the_manual_works() {
         "check: test_a\n\t-./test_a $(BUGS)\ntest_a:\n\tcc -g -w bugs.c -o $@\n",
     );
     symlink(env!("CARGO_BIN_EXE_slimguard"), folder.path("slimguard")).unwrap();
-    for (bugs, status, results) in [("", 0, 0), ("dw", 99, 3)] {
+    for (bugs, status, results) in [("", 0, 0), ("dw", 1, 2)] {
         let mut shell = folder.program("sh", "-c");
         output(shell.arg(format!("PATH=.:$PATH; {recipe}")).env("BUGS", bugs)).exits(status);
         let log: Value = serde_json::from_str(&folder.read("slimguard.sarif")).unwrap();

@@ -1,4 +1,4 @@
-//! Where large and isolated blocks lie, and which of their pages and addresses are kept.
+//! Where large blocks lie, and which of their pages and addresses are kept.
 
 use std::collections::BTreeSet;
 use std::vec::Vec;
@@ -30,24 +30,6 @@ fn open_stock(heap: &HeapState) {
     assert!(heap.stock_bytes() >= MIB);
     heap.large.shrink_stock(0);
     assert_eq!(heap.stock_bytes(), 0);
-}
-
-#[test]
-fn one_block_in_n_is_isolated_at_an_address_that_is_drawn() {
-    with_heap("", |heap| {
-        let isolated = |one_in: u32| {
-            configure(heap, &std::format!("isolate={one_in}"));
-            let mut blocks = allocate_many(96, 400);
-            blocks.retain(|&block| large::find(block).is_some());
-            assert!(blocks.iter().all(|block| (block + 96) % page_size() == 0));
-            blocks
-        };
-        assert_eq!(isolated(0).len(), 0);
-        assert!((50..150).contains(&isolated(4).len()));
-        let all = isolated(1);
-        let rises = all.windows(2).filter(|pair| pair[0] < pair[1]).count();
-        assert!(all.len() == 400 && (150..250).contains(&rises), "{rises} of {}", all.len());
-    });
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub(super) enum Verdict {
     Reached,
     /// It is lost together with the block at this index, which is its own if it is lost directly.
     Lost(u32),
+    /// The program has said that it is no leak.
+    Kept,
     /// A call is freeing or moving it. Until `realloc` has copied it, its pointers still count.
     Busy,
 }
@@ -49,7 +51,11 @@ impl Census {
             heap: block.heap,
             stack: block.history.allocated_at,
             since: Checkpoint(block.history.checkpoint),
-            verdict: if block.is_live() { Verdict::Unreached } else { Verdict::Busy },
+            verdict: match block.history.freed_at {
+                _ if !block.is_live() => Verdict::Busy,
+                StackId::NEVER => Verdict::Kept,
+                _ => Verdict::Unreached,
+            },
         })
     }
 

@@ -22,9 +22,11 @@
 
 mod census;
 mod error;
+#[expect(unsafe_code, reason = "calls functions of the program's")]
+pub(crate) mod hints;
 #[expect(unsafe_code, reason = "frees the blocks of a list")]
 mod list;
-pub(super) mod report;
+pub(crate) mod report;
 mod roots;
 #[expect(unsafe_code, reason = "reads all the memory of the process")]
 mod search;

@@ -5,18 +5,20 @@ use core::fmt::{self, Write};
 use super::census::{Census, Occupant, Verdict};
 use super::error::Error;
 use super::list::{Amount, Leaks, Site};
-use super::search;
+use super::{hints, search};
 use crate::inspect::stack::{self, StackId};
 use crate::inspect::{stats, view};
-use crate::log::Message;
+use crate::log::{Escaped, Message};
 use crate::os::context::Context;
 use crate::os::threads::{Saved, StillThread};
 use crate::os::{identity, sandbox};
 use crate::startup::{self, program};
-use crate::sync::{AtomicU32, Relaxed};
+use crate::sync::{AtomicBool, AtomicU32, Relaxed};
 use crate::sys::MappedVec;
 
 static REQUESTS: AtomicU32 = AtomicU32::new(0);
+/// Whether the program has had its last report written before its exit.
+static IS_FINISHED: AtomicBool = AtomicBool::new(false);
 
 /// The heap and the stack, which make a group.
 type GroupKey = (u32, StackId);
@@ -55,7 +57,7 @@ fn is_forbidden() -> bool {
 /// Reports on the heaps that have `leaks=on`, if any has.
 #[inline(never)]
 pub(in crate::inspect) fn at_exit(stack: usize, may_wait: bool) {
-    if !any_wants_report() || is_forbidden() {
+    if IS_FINISHED.load(Relaxed) || !any_wants_report() || is_forbidden() {
         return;
     }
     if !may_wait {
@@ -79,16 +81,33 @@ pub(in crate::inspect) fn on_request(context: Option<Context>) {
             context.map_or(StillThread::this(stack, Saved::OnStack), StillThread::interrupted),
         )
     });
-    let request = REQUESTS.fetch_add(1, Relaxed).wrapping_add(1);
-    write(census, Some(request), if any_wants_report() { wants_report } else { |_| true });
+    write(census, Some(next_request()), if any_wants_report() { wants_report } else { |_| true });
 }
 
-#[inline(never)]
-fn write(census: Result<Census, Error>, request: Option<u32>, is_wanted: fn(u32) -> bool) {
-    match census.and_then(|census| Report::new(census, is_wanted).ok_or(Error::OutOfMemory)) {
-        Ok(report) => drop(report.write(&mut Message::new(), request)),
-        Err(error) => write_failure(error),
+/// Reports now on the heaps that have `leaks=on`, if any has, and returns whether anything is lost. One that
+/// `is_last` takes the place of the report at exit.
+pub fn check_now(is_last: bool) -> bool {
+    if is_last && IS_FINISHED.swap(true, Relaxed) || !any_wants_report() || is_forbidden() {
+        return false;
     }
+    let census =
+        stack::below_the_program(|stack| search::run(StillThread::this(stack, Saved::OnStack)));
+    write(census, (!is_last).then(next_request), wants_report)
+}
+
+fn next_request() -> u32 {
+    REQUESTS.fetch_add(1, Relaxed).wrapping_add(1)
+}
+
+/// Returns whether anything is lost.
+#[inline(never)]
+fn write(census: Result<Census, Error>, request: Option<u32>, is_wanted: fn(u32) -> bool) -> bool {
+    let report = census.and_then(|census| Report::new(census, is_wanted).ok_or(Error::OutOfMemory));
+    let Ok(report) = report.inspect_err(|error| write_failure(error)) else { return false };
+    let has_leaks = report.lost.blocks() != 0;
+    let suppressions = if has_leaks { hints::suppressions() } else { &[] };
+    let _ = report.write(&mut Message::new(), request, suppressions);
+    has_leaks
 }
 
 fn write_failure(reason: impl fmt::Display) {
@@ -120,7 +139,9 @@ impl Report {
         let (mut reachable, mut indirect) = (Amount(0, 0), MappedVec::new());
         for (index, entry) in census.0.iter().enumerate().filter(|(_, entry)| is_wanted(entry)) {
             match entry.verdict {
-                Verdict::Reached => reachable = Amount(reachable.0 + entry.size, reachable.1 + 1),
+                Verdict::Reached | Verdict::Kept => {
+                    reachable = Amount(reachable.0 + entry.size, reachable.1 + 1)
+                }
                 Verdict::Lost(direct) if direct as usize != index => {
                     let direct = census.0.get(direct as usize)?;
                     let (group, through) = ((entry.heap, entry.stack), (direct.heap, direct.stack));
@@ -137,7 +158,7 @@ impl Report {
         Some(Self { lost, reachable, indirect, numbers })
     }
 
-    fn write(&self, out: &mut dyn Write, request: Option<u32>) -> fmt::Result {
+    fn write(&self, out: &mut dyn Write, request: Option<u32>, suppressions: &[u8]) -> fmt::Result {
         let pid = identity::process_id();
         writeln!(out, "slimguard: leak report (pid {pid})")?;
         writeln!(out, "    lost: {}", Amount(self.lost.bytes(), self.lost.blocks()))?;
@@ -146,6 +167,10 @@ impl Report {
             writeln!(out, "    request: {number}")?;
         }
         program::write_command(out)?;
+        let lines = suppressions.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        for line in lines.filter(|line| line.starts_with(b"leak:")) {
+            writeln!(out, "    suppression: {}", Escaped(line))?;
+        }
         for site in self.lost.sites() {
             site.write(out, "lost")?;
             self.write_indirect(out, key_of(&site))?;

@@ -4,6 +4,7 @@
 use core::ops::Range;
 
 use super::error::Error;
+use super::hints;
 use crate::inspect::view;
 use crate::os::maps::{self, Backing, Pages};
 use crate::os::tasks;
@@ -38,6 +39,14 @@ pub(super) fn visit(
     let all_are_known = pause.complete && !IS_FORKED.load(Relaxed);
     for thread in threads.clone() {
         thread.for_each_saved(|range| pages.visit(range, false, |_| false, &mut visit));
+    }
+    for root in hints::roots() {
+        for mapping in
+            mappings.iter().filter(|it| it.readable && it.start < root.end && root.start < it.end)
+        {
+            let part = mapping.start.max(root.start)..mapping.end.min(root.end);
+            pages.visit(part, mapping.shared, |_| false, &mut visit);
+        }
     }
     let mut end_of_guard = 0;
     for &mapping in mappings.iter() {

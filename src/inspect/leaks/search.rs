@@ -26,7 +26,7 @@ pub(super) fn run(me: StillThread) -> Result<Census, Error> {
         let pages = Pages::open();
         // SAFETY: the range was readable just now. Only a thread that could not be paused can have
         // unmapped it since.
-        roots::visit(me, &pause, &pages, |range| unsafe { search.read(range) })?;
+        roots::visit(me, &pause, &pages, |range| unsafe { search.read(range, 0) })?;
         // A coroutine's stack may be a block.
         pause.threads().chain([me]).for_each(|thread| search.reach(thread.stack_pointer));
         search.follow(&pages);
@@ -64,7 +64,9 @@ impl<'a> Search<'a> {
             *spans.get_mut(cell)? = first + 1;
             first += group.len() as u32;
         }
-        for (index, _) in entries.iter().enumerate().filter(|(_, e)| e.verdict == Verdict::Busy) {
+        for (index, _) in
+            entries.iter().enumerate().filter(|(_, e)| e.verdict != Verdict::Unreached)
+        {
             pending.push(index as u32)?;
         }
         Some(Self { entries, bounds, spans, pending, verdict: Verdict::Reached })
@@ -92,33 +94,60 @@ impl<'a> Search<'a> {
             && crate::inspect::view::is_ours(address)
             && let Some(index) = self.find(address)
             && let Some(entry) = self.entries.get_mut(index)
-            && address - entry.address < entry.size.max(1)
             && entry.verdict == Verdict::Unreached
+            && (address - entry.address < entry.size.max(1) || is_empty_array(entry, address))
         {
             entry.verdict = self.verdict;
             let _ = self.pending.push(index as u32);
         }
     }
 
+    /// Follows the words of a range that start `skew` bytes after an aligned address.
+    ///
     /// # Safety
     /// The range is readable.
-    unsafe fn read(&mut self, range: Range<usize>) {
-        for word in range.start.div_ceil(WORD)..range.end / WORD {
+    unsafe fn read(&mut self, range: Range<usize>, skew: usize) {
+        for word in (range.start - skew).div_ceil(WORD)..(range.end - skew) / WORD {
             // SAFETY: it is in the range. A thread that could not be paused may be writing it.
-            self.reach(unsafe { racy::read_word(word * WORD) });
+            self.reach(unsafe { racy::read_word(word * WORD + skew) });
         }
     }
 
     fn follow(&mut self, pages: &Pages) {
         while let Some(&entry) = self.pending.pop().and_then(|i| self.entries.get(i as usize)) {
-            let range = entry.address..entry.address + entry.size;
+            let (range, skew) = (entry.address..entry.address + entry.size, entry.address % WORD);
             if entry.size < page_size() && entry.verdict != Verdict::Busy {
                 // SAFETY: the block is live, and shares each of its pages with memory of ours.
-                unsafe { self.read(range) }
+                unsafe { self.read_block(range, skew) }
             } else {
                 // The program may have protected pages of it, or never have touched them.
-                // SAFETY: as for the roots in `run`.
-                pages.visit(range, false, |_| false, |part| unsafe { self.read(part) });
+                let mut end = 0;
+                pages.visit(
+                    range,
+                    false,
+                    |_| false,
+                    |part| {
+                        // A skewed word may lie on two pages.
+                        let start = if part.start == end { end - WORD } else { part.start };
+                        end = part.end;
+                        // SAFETY: as for the roots in `run`.
+                        unsafe { self.read_block(start..end, skew) }
+                    },
+                );
+            }
+        }
+    }
+
+    /// With `exact`, a block may start `skew` bytes after a word, and then so do its fields.
+    ///
+    /// # Safety
+    /// The range is readable.
+    unsafe fn read_block(&mut self, range: Range<usize>, skew: usize) {
+        // SAFETY: as the caller promised.
+        unsafe {
+            self.read(range.clone(), 0);
+            if skew != 0 {
+                self.read(range, skew);
             }
         }
     }
@@ -152,6 +181,16 @@ impl<'a> Search<'a> {
         self.follow(pages);
         true
     }
+}
+
+/// Whether `address` is what `new T[0]` gave for this block, where `T` has a destructor. Such a block has only
+/// the count of elements, after padding for the alignment of `T`, and the pointer is to its end.
+fn is_empty_array(block: &Occupant, address: usize) -> bool {
+    address == block.address + block.size
+        && block.size.is_power_of_two()
+        && (WORD..page_size()).contains(&block.size)
+        // SAFETY: the word is in a live block, which shares each of its pages with memory of ours.
+        && unsafe { racy::read_word(address - WORD) } == 0
 }
 
 fn cell(address: usize, cells: usize) -> usize {

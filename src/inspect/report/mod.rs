@@ -16,7 +16,7 @@ mod words;
 
 use core::fmt::Write;
 
-pub(crate) use access::install_segv_handler;
+pub(crate) use access::{install_segv_handler, note_reported};
 pub use callback::{FaultReport, set_fault_callback};
 pub(crate) use frames::{Footer, write_frames};
 use limit::{COUNT, LIMIT};

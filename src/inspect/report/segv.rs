@@ -20,8 +20,9 @@ use crate::sys::{SetOnce, keeping_errno};
 const START_UP_CHECKS: u32 = 32;
 const FOR_EVER: u32 = u32::MAX;
 
-/// Is given the address of a segmentation fault, and the state of the code that made it.
-type Watcher = fn(usize, Context);
+/// Is given the address of a segmentation fault, and the state of the code that made it. It returns whether
+/// the access can now be made.
+type Watcher = fn(usize, Context) -> bool;
 
 type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
 
@@ -174,8 +175,10 @@ unsafe fn pass_on(
     // SAFETY: the caller vouches for the pointers.
     unsafe {
         let fault = info.as_ref().filter(|info| info.si_code > 0);
-        if let Some((fault, context)) = fault.zip(Context::new(context)) {
-            keeping_errno(|| watcher(fault.si_addr() as usize, context));
+        if let Some((fault, context)) = fault.zip(Context::new(context))
+            && keeping_errno(|| watcher(fault.si_addr() as usize, context))
+        {
+            return;
         }
         if chain(displaced, signal, info, context) {
             return;

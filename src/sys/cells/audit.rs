@@ -2,6 +2,7 @@
 
 use std::vec::Vec;
 
+use crate::sys::guard::Guard;
 use crate::testing::spec::audit::Census;
 use crate::testing::spec::system::system;
 
@@ -24,10 +25,19 @@ pub(in crate::sys) fn chunks(census: &mut Census) {
                 let holder = found.ok().map(|position| census.cells[position].clone());
                 assert_eq!(holder, (!is_unused).then(|| range.clone()), "a cell's holder");
                 taken += usize::from(!is_unused);
+                let is_to_be_closed =
+                    is_unused && chunk.closed_by != Guard::Absent && !chunk.is_retired;
+                assert!(
+                    !is_to_be_closed || system().is_closed(range.clone()),
+                    "{range:x?} is open"
+                );
                 census.mappings.extend(is_unused.then_some(range));
             }
             let fresh = cell(chunk.fresh)..chunk.start + chunk.len();
-            assert!(system().is_open(fresh.clone()), "fresh cells are inaccessible");
+            match chunk.closed_by {
+                Guard::Absent => assert!(system().is_open(fresh.clone()), "fresh cells are closed"),
+                _ => assert!(system().is_closed(fresh.clone()), "a closed chunk's cells are open"),
+            }
             census.mappings.extend((!fresh.is_empty()).then_some(fresh));
         }
         Some(())

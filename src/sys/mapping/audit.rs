@@ -1,6 +1,7 @@
 //! The invariants of the mapping of a large block.
 
-use super::{Guard, Mapping, OWN, Purpose, Unguarded};
+use super::closed::Closed;
+use super::{Guard, Mapping, OWN, Purpose};
 use crate::sync::Relaxed;
 use crate::testing::spec::audit::{Census, guards_are_complete};
 use crate::testing::spec::system::{machine, system};
@@ -19,9 +20,9 @@ pub(in crate::sys) fn own() -> usize {
 }
 
 impl Mapping {
-    /// Whether it is a cell that is given up when its block goes.
+    /// Whether it is a cell that keeps the program's marks when its block goes.
     pub(crate) fn is_never_renewed(&self) -> bool {
-        self.own.is_none() && !super::cells::can_be_renewed(self.start)
+        self.closure.is_some() || self.own.is_none() && !super::cells::can_be_renewed(self.start)
     }
 
     pub(crate) fn audit(&self, census: &mut Census) {
@@ -32,10 +33,12 @@ impl Mapping {
         if self.data().is_empty() {
             return;
         }
+        census.splitting += usize::from(self.closure.is_some_and(|it| it.by == Guard::Protected));
         assert!(system().is_open(self.data()), "the data of {self:x?} is inaccessible");
         for ((start, len), guard) in self.guard_ranges().into_iter().zip(self.guards) {
             let is_closed = system().is_closed(start..start + len);
             let is_excused = match guard {
+                _ if self.closure.is_some() => false,
                 Guard::Absent => !guards_are_complete(),
                 // Only a call on several pages can fail half-way.
                 _ => len > super::page_size() && system().failures > 0,
@@ -45,9 +48,9 @@ impl Mapping {
     }
 }
 
-impl Unguarded {
+impl Closed {
     pub(crate) fn audit(&self, census: &mut Census) {
-        assert!(system().is_open(self.0.range()));
+        assert!(system().is_closed(self.0.range()));
         self.0.audit(census);
     }
 }

@@ -44,7 +44,7 @@ impl Mapping {
         };
         let Self { len, front, back, .. } = *self;
         let guards = core::mem::take(&mut self.guards);
-        let mut moved = Self { start, len, front, back, guards, own: Some(own) };
+        let mut moved = Self { start, len, front, back, guards, own: Some(own), closure: None };
         moved.close_guards();
         let data = moved.data();
         // SAFETY: the data is ours and has no marks, and is accessible without guards of the program's.

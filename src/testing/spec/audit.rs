@@ -44,6 +44,8 @@ pub(crate) struct Census {
     pub(crate) cells: Vec<Range<usize>>,
     /// The live blocks that are isolated.
     pub(crate) isolated: usize,
+    /// Those of them that split their chunk.
+    pub(crate) splitting: usize,
     digest: usize,
 }
 

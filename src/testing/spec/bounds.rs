@@ -44,9 +44,12 @@ impl Model {
 
     pub(super) fn expect_end_at_guard(&self, block: usize, align: usize) {
         let (size, page) = (self.blocks[&block].size, machine().page_size);
+        let options = self.heaps[self.blocks[&block].heap].unwrap().options;
+        let may_start_at_guard = options.isolate != 0 && options.guard == crate::GuardSide::Before;
         if !audit::is_small(block) {
             let gap = (block + size).next_multiple_of(page) - (block + size);
-            assert!(gap < align.max(16), "it ends {gap} bytes before its guard");
+            let starts_at_guard = may_start_at_guard && block.is_multiple_of(page);
+            assert!(gap < align.max(16) || starts_at_guard, "it ends {gap} bytes before its guard");
             let starts_page = size != 0 && block.is_multiple_of(page) && guards_are_complete();
             assert!(!starts_page || system().is_closed(block - 1..block), "no guard before it");
         }

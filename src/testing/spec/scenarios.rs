@@ -219,11 +219,16 @@ fn a_write_that_a_sweep_saw_is_reported_at_exit() {
     alone(|| play("", &steps));
 }
 
-/// An isolated block is freed by mapping fresh pages over it.
+/// A cell is freed by mapping fresh pages over it, or a closed one by closing it again.
 #[test]
-fn a_replacement_that_fails_leaves_no_hole() {
-    let steps = [allocate(100, 1), Step::Fail { spared: 0, count: 1 }, free(1, 0)];
-    alone(|| play("isolate=1,entropy=1", &steps));
+fn a_free_whose_calls_fail_leaves_no_hole() {
+    for (size, spared, count) in
+        (0..16).map(|case| ([100, 200_000][case % 2], case / 2 % 4, 1 + case / 8 * 2))
+    {
+        let steps =
+            [allocate(size, 8), Step::Fail { spared, count }, free(8, 0), allocate(size, 8)];
+        alone(|| play("isolate=1,entropy=1", &steps));
+    }
 }
 
 /// A call that closes many pages fails after some of them, and later they are all needed again.

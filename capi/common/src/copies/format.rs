@@ -8,7 +8,9 @@ use core::mem::transmute;
 
 use super::call::{Call, refusal, room};
 use super::list::List;
+use super::reader::Reader;
 use super::settings::{Level, level};
+use crate::wrapped::list::NAMES;
 use crate::wrapped::next::{is_wrapped, next, printer};
 
 /// Which arguments a function has between its buffer and its format.
@@ -84,8 +86,12 @@ impl Print {
         let object_size = self.fortify.map_or(usize::MAX, |(_, size)| size);
         // SAFETY: the arguments are the caller's, and no more than `room` bytes go to `to`.
         unsafe {
-            if level() == Level::All && call.source_length(self.format, usize::MAX).is_none() {
-                return Some(refusal(-1));
+            if level() == Level::All {
+                if call.source_length(self.format, usize::MAX).is_none() {
+                    return Some(refusal(-1));
+                }
+                Reader { function: NAMES[call.id], caller: call.caller }
+                    .printed(self.format, self.list);
             }
             if bound <= room {
                 return None;

@@ -4,7 +4,7 @@
 #[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct List {
+pub(crate) struct List {
     pub(super) general_offset: u32,
     pub(super) vector_offset: u32,
     pub(super) stack: *const u8,
@@ -15,7 +15,7 @@ pub(super) struct List {
 #[cfg(target_arch = "aarch64")]
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct List {
+pub(crate) struct List {
     pub(super) stack: *const u8,
     pub(super) general_end: *const u8,
     pub(super) vector_end: *const u8,
@@ -28,7 +28,7 @@ impl List {
     ///
     /// # Safety
     /// The list has one.
-    pub(super) unsafe fn next_word(&mut self) -> usize {
+    pub(crate) unsafe fn next_word(&mut self) -> usize {
         let offset = self.general_offset as isize;
         #[cfg(target_arch = "x86_64")]
         let saved = (offset < 48).then(|| self.registers.wrapping_offset(offset));
@@ -41,5 +41,15 @@ impl List {
         }
         // SAFETY: as the caller promised.
         unsafe { word.cast::<usize>().read() }
+    }
+
+    /// Passes over a `double`, or one that `is_long`. x86-64 has those on the stack alone.
+    pub(super) fn skip_float(&mut self, is_long: bool) {
+        if allocator::by_arch!(!is_long && self.vector_offset < 176, self.vector_offset < 0) {
+            self.vector_offset += 16;
+        } else {
+            let size = if is_long { 16 } else { 8 };
+            self.stack = self.stack.map_addr(|at| at.next_multiple_of(size) + size);
+        }
     }
 }

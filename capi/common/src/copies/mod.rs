@@ -10,8 +10,11 @@
 mod call;
 pub mod format;
 pub mod io;
-mod list;
+pub(crate) mod list;
 pub mod memory;
+mod printed;
+pub(crate) mod reader;
+pub mod registers;
 pub(crate) mod settings;
 pub mod streams;
 pub mod strings;

@@ -17,7 +17,7 @@ const FIRST_STACK: usize = 96 << 10;
 
 /// Each checks what those before it do.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum Level {
+pub(crate) enum Level {
     Off = 1,
     Writes,
     Most,
@@ -49,7 +49,7 @@ fn from_options() -> Level {
 }
 
 #[inline(always)]
-pub(super) fn level() -> Level {
+pub(crate) fn level() -> Level {
     match TABLE.copies.level.load(Relaxed) {
         1 => Level::Off,
         2 => Level::Writes,

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Findings;
+use super::children::Unchecked;
 use super::faults::Fault;
 use super::leaks::{Blocks, Leak};
 use crate::report::{Amount, Block, Process};
@@ -23,6 +24,10 @@ pub fn document(findings: &Findings) -> Value {
     document["faults"] = faults.found.iter().map(fault).collect();
     document["faults_suppressed"] = faults.suppressed.into();
     document["faults_withheld"] = faults.withheld.into();
+    if let Some((unguarded, unchecked)) = &findings.gaps {
+        document["unguarded_blocks"] = unguarded.blocks().into();
+        document["unchecked"] = unchecked.iter().map(child).collect();
+    }
     document["unused_suppressions"] = suppressions.unused().map(suppression).collect();
     document
 }
@@ -75,6 +80,11 @@ fn fault(fault: &Fault) -> Value {
         "site": place(&fault.site), "stack": stack(detected),
         "allocated_at": stack(allocated), "freed_at": stack(freed),
     })
+}
+
+fn child(child: &Unchecked) -> Value {
+    let reason = if child.lost_environment { "environment" } else { "not served" };
+    json!({ "program": child.program, "reason": reason, "count": child.count })
 }
 
 fn suppression(suppression: &Suppression) -> Value {

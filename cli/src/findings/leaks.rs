@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::sites::Wrappers;
+use super::sites::{self, Line, Wrappers};
 use crate::report::{Amount, LeakReport, Process};
 use crate::suppress::{Finding, Suppressions};
 use crate::symbols::{Place, Symbols};
-use crate::text::{BAD, BOLD, SOURCE};
+use crate::text::{self, BAD, BOLD, SOURCE};
 
 /// Lost blocks whose stacks are the same from the site outwards.
 pub struct Blocks {
@@ -20,6 +20,10 @@ pub struct Blocks {
 pub struct Leak {
     pub direct: Blocks,
     pub indirect: Vec<Blocks>,
+    /// All the stacks of the directly lost blocks.
+    pub stacks: BTreeSet<Vec<Place>>,
+    /// How many other leaks were merged into it, for having its site.
+    pub others: u64,
     /// The first that had it.
     pub process: Process,
 }
@@ -70,6 +74,8 @@ impl Leaks {
         let mut leaks = Self { processes: pids.len(), ..Self::default() };
         let mut merged = BTreeMap::<Key, (Leak, BTreeMap<Key, Blocks>)>::new();
         for report in reports {
+            let mut own = Suppressions::of_program(&report.suppressions);
+            let mut hide = |finding: Finding| suppressions.hide(finding) | own.hide(finding);
             leaks.lost.add(report.lost);
             leaks.reachable.add(report.reachable);
             let stacks =
@@ -79,14 +85,16 @@ impl Leaks {
             for (at, group) in report.groups.iter().enumerate() {
                 let (mut direct, key, stack) = (group.amount, &keys[at], &stacks[at]);
                 group.indirect.iter().for_each(|&(amount, _)| direct.subtract(amount));
-                is_shown[at] = direct.blocks != 0
-                    && !suppressions.hide(Finding::Leak { is_direct: true, stack });
+                is_shown[at] =
+                    direct.blocks != 0 && !hide(Finding::Leak { is_direct: true, stack });
                 if is_shown[at] {
                     let (leak, _) = merged.entry(key.clone()).or_insert_with(|| {
                         let (direct, process) = (Blocks::none(key, stack), report.process.clone());
-                        (Leak { direct, indirect: Vec::new(), process }, BTreeMap::new())
+                        let (indirect, stacks, others) = Default::default();
+                        (Leak { direct, indirect, stacks, others, process }, BTreeMap::new())
                     });
                     leak.direct.amount.add(direct);
+                    leak.stacks.insert(stack.clone());
                 } else {
                     leaks.suppressed.add(direct);
                 }
@@ -94,7 +102,7 @@ impl Leaks {
             for (at, group) in report.groups.iter().enumerate() {
                 let (key, stack) = (&keys[at], &stacks[at]);
                 for &(amount, through) in &group.indirect {
-                    let is_hidden = suppressions.hide(Finding::Leak { is_direct: false, stack });
+                    let is_hidden = hide(Finding::Leak { is_direct: false, stack });
                     match merged.get_mut(&keys[through]).filter(|_| is_shown[through] && !is_hidden)
                     {
                         Some((_, held)) => {
@@ -116,6 +124,20 @@ impl Leaks {
         leaks
     }
 
+    /// Leaves one leak for each site, with the stack that lost the most.
+    pub fn merge_by_site(&mut self) {
+        sites::merge(
+            &mut self.found,
+            |leak| Line::of(&leak.direct.site),
+            |first, other| {
+                first.direct.amount.add(other.direct.amount);
+                first.indirect.extend(other.indirect);
+                first.others += 1;
+            },
+        );
+        self.found.sort_by_cached_key(|leak| Reverse(leak.amount()));
+    }
+
     pub fn text(&self) -> String {
         let mut text = String::new();
         for leak in &self.found {
@@ -127,6 +149,11 @@ impl Leaks {
             }
             for (i, place) in leak.direct.stack.iter().enumerate() {
                 text += &format!("      #{i} {place}\n");
+            }
+            if leak.others != 0 {
+                let others = text::count(leak.others, "other stack");
+                text +=
+                    &format!("    and from {others} with this site, which --wrapper tells apart\n");
             }
             // The JSON has their stacks.
             let mut sites = BTreeMap::<&Place, Amount>::new();

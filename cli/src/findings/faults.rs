@@ -1,8 +1,8 @@
 //! The faults of many processes, with repeats merged.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::sites::Wrappers;
+use super::sites::{self, Line, Wrappers};
 use crate::logs;
 use crate::report::FaultReport;
 use crate::suppress::{Finding, Suppressions};
@@ -17,8 +17,17 @@ pub struct Fault {
     pub count: u64,
     pub pids: BTreeSet<i32>,
     pub site: Place,
+    /// Whether no earlier fault has its kind and site.
+    pub is_first_at_site: bool,
     /// As in [`FaultReport::stacks`].
     pub stacks: [Vec<Place>; 3],
+}
+
+impl Fault {
+    /// The stack that has its site.
+    pub fn blamed(&self) -> &[Place] {
+        &self.stacks[self.first.blamed()]
+    }
 }
 
 #[derive(Default)]
@@ -30,6 +39,7 @@ pub struct Faults {
     pub withheld: bool,
     /// Where each is in `found`, or none if it is suppressed.
     index: HashMap<(String, [Vec<Frame>; 3]), Option<usize>>,
+    sites: HashSet<(String, Line)>,
 }
 
 impl Faults {
@@ -44,15 +54,22 @@ impl Faults {
         let (pid, key) = (report.process.pid, (report.kind.clone(), report.stacks.clone()));
         let index = *self.index.entry(key).or_insert_with(|| {
             let stacks = report.stacks.each_ref().map(|frames| symbols.resolve_stack(frames));
-            if suppressions.hide(Finding::Fault { kind: &report.kind, stacks: &stacks }) {
+            if suppressions.hide(Finding::Fault { report: &report, stacks: &stacks }) {
                 return None;
             }
-            // A check of the whole heap may be far from the fault, and at exit is in libc.
-            let is_far = report.detected_in == "a heap check" && !stacks[1].is_empty();
             let (site, text) =
-                (wrappers.site(&stacks[usize::from(is_far)]), logs::render(lines, symbols));
+                (wrappers.site(&stacks[report.blamed()]), logs::render(lines, symbols));
+            let is_first_at_site = self.sites.insert((report.kind.clone(), Line::of(&site)));
             let pids = BTreeSet::new();
-            self.found.push(Fault { first: report, text, count: 0, pids, site, stacks });
+            self.found.push(Fault {
+                first: report,
+                text,
+                count: 0,
+                pids,
+                site,
+                is_first_at_site,
+                stacks,
+            });
             Some(self.found.len() - 1)
         });
         self.suppressed += u64::from(index.is_none());
@@ -60,6 +77,15 @@ impl Faults {
         fault.count += 1;
         fault.pids.insert(pid);
         Some(fault)
+    }
+
+    /// Leaves one fault for each kind and site. No more can be added.
+    pub fn merge_by_site(&mut self) {
+        let key = |fault: &Fault| (fault.first.kind.clone(), Line::of(&fault.site));
+        sites::merge(&mut self.found, key, |first, other| {
+            first.count += other.count;
+            first.pids.extend(other.pids);
+        });
     }
 
     /// A fault that was withheld can't be known to be suppressed.

@@ -1,5 +1,8 @@
 //! Which frame of a stack to blame.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use wildmatch::WildMatch;
 
 use crate::symbols::Place;
@@ -31,5 +34,37 @@ impl Wrappers {
 
     pub fn site(&self, stack: &[Place]) -> Place {
         self.outside(stack).into_iter().next().unwrap_or_default()
+    }
+}
+
+/// What makes two sites the same. A line of source can be in several programs, and in several functions.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Line {
+    Source(String, u32),
+    Code(Option<String>, u64),
+}
+
+impl Line {
+    pub fn of(site: &Place) -> Self {
+        match (&site.file, site.line) {
+            (Some(file), Some(line)) => Self::Source(file.clone(), line),
+            _ => Self::Code(site.module.clone(), site.offset),
+        }
+    }
+}
+
+/// Has each item absorb the later ones that have its key.
+pub fn merge<T, K: Eq + Hash>(
+    items: &mut Vec<T>,
+    key: impl Fn(&T) -> K,
+    absorb: impl Fn(&mut T, T),
+) {
+    let mut places = HashMap::new();
+    for item in std::mem::take(items) {
+        let at = *places.entry(key(&item)).or_insert(items.len());
+        match items.get_mut(at) {
+            Some(first) => absorb(first, item),
+            None => items.push(item),
+        }
     }
 }
