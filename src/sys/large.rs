@@ -8,6 +8,7 @@ use super::examine::{Damage, PINS};
 use super::extent::{Abandoned, Contents, Extent, Untrusted, WORD};
 pub(crate) use super::large_index::{Entry, enter_strays, entries, find, surely_fits};
 use super::mapping::Mapping;
+use super::mapping::closed::Part;
 use super::memory::{self, Access};
 use super::process::page_size;
 use super::record_cell::{Bounds, after_step};
@@ -283,7 +284,9 @@ impl Large {
             self.entry.set_range(0..0);
         }
         if self.entry.is_opened.load(Relaxed) {
-            mapping.close_cell(true);
+            mapping.close_cell(Part::Whole);
+        } else if self.extent.size >= page_size() {
+            mapping.close_cell(Part::MarkedData);
         }
         mapping.seal(longest, self.is_isolated());
         if range.len() > longest {
@@ -325,7 +328,9 @@ impl Drop for Held {
         self.0.set_range(0..0);
         // SAFETY: the entry is ours, and its mapping is not used again.
         let mut mapping = unsafe { (*self.0.mapping.get()).assume_init_read() };
-        mapping.close_cell(self.0.is_opened.swap(false, Relaxed));
+        if self.0.is_opened.swap(false, Relaxed) {
+            mapping.close_cell(Part::Whole);
+        }
         drop(mapping);
         self.0.give_back();
     }

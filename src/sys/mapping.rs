@@ -24,7 +24,7 @@ use super::memory::{self, Access};
 use super::process::page_size;
 use super::{bytes, cells};
 use crate::sync::{AtomicUsize, Relaxed};
-use closed::Closure;
+use closed::{Closure, Part};
 
 /// How many ranges are mappings of their own.
 static OWN: AtomicUsize = AtomicUsize::new(0);
@@ -252,7 +252,7 @@ impl Mapping {
     /// Drops the pages and their marks, and makes the range inaccessible while it stays ours. A mapping of
     /// its own is first cut to `longest` bytes. Isolated blocks are so many that they keep to the guards' budget.
     pub(super) fn seal(&mut self, longest: usize, is_isolated: bool) {
-        self.close_cell(false);
+        self.close_cell(Part::Data);
         if self.closure.is_some_and(|closure| !closure.is_spoiled) {
             return;
         }
@@ -293,7 +293,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        self.close_cell(false);
+        self.close_cell(Part::Data);
         // SAFETY: the range is ours. A cell that has split its chunk has to join it again.
         unsafe {
             if self.own.is_some() {

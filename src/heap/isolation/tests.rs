@@ -9,6 +9,10 @@ use crate::sys::memory::is_readable;
 use crate::sys::{large, page_size, splitting_cells};
 use crate::testing::support::{read_byte, write_byte};
 
+fn mappings() -> usize {
+    std::fs::read_to_string("/proc/self/maps").unwrap().lines().count()
+}
+
 fn is_isolated(block: &usize) -> bool {
     large::find(*block).is_some()
 }
@@ -86,14 +90,28 @@ fn a_heap_far_over_its_budget_still_samples_and_recovers() {
 #[test]
 fn without_guard_regions_only_live_blocks_cost_mappings() {
     with_heap("isolate=1,guard_regions=off", |_| {
-        let count = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
-        let (before, blocks) = (count(), allocate_many(16, 3000));
+        let (before, blocks) = (mappings(), allocate_many(16, 3000));
         assert!(
-            blocks.iter().all(is_isolated) && splitting_cells() == 3000 && count() > before + 5000
+            blocks.iter().all(is_isolated)
+                && splitting_cells() == 3000
+                && mappings() > before + 5000
         );
         blocks.iter().copied().for_each(free);
-        assert!(splitting_cells() == 0 && count() < before + 100, "{} after {before}", count());
+        assert!(
+            splitting_cells() == 0 && mappings() < before + 100,
+            "{} after {before}",
+            mappings()
+        );
         assert!(!blocks.into_iter().any(is_readable));
+    });
+}
+
+#[test]
+fn cells_whose_pages_were_replaced_join_their_chunk_again() {
+    with_heap("isolate=1", |_| {
+        let before = mappings();
+        allocate_many(2 * page_size(), 2000).into_iter().for_each(free);
+        assert!(mappings() < before + 100, "{} after {before}", mappings());
     });
 }
 

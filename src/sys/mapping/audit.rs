@@ -20,9 +20,10 @@ pub(in crate::sys) fn own() -> usize {
 }
 
 impl Mapping {
-    /// Whether it is a cell that keeps the program's marks when its block goes.
+    /// Whether it is a cell that is given up when its block goes.
     pub(crate) fn is_never_renewed(&self) -> bool {
-        self.closure.is_some() || self.own.is_none() && !super::cells::can_be_renewed(self.start)
+        self.closure.is_some_and(|closure| closure.is_spoiled)
+            || self.own.is_none() && !super::cells::can_be_renewed(self.start)
     }
 
     pub(crate) fn audit(&self, census: &mut Census) {

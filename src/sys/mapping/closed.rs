@@ -4,7 +4,8 @@
 //! again, so the guards cost nothing and each block takes two system calls. With guard regions a chunk stays
 //! one mapping. Without them, each open cell splits it, and a closed one joins it again.
 //!
-//! What the program does to the pages by `mprotect` or `madvise` may stay for a later block, as in a slot.
+//! A block that has a whole page may have been given [marks](super), so its pages are replaced. Those that a program
+//! puts on the page of a smaller block may stay for a later one, as in a slot.
 
 use core::ops::Range;
 
@@ -64,20 +65,29 @@ impl Closed {
     }
 }
 
+/// What has to be closed again.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::sys) enum Part {
+    Data,
+    /// The data, which may have marks.
+    MarkedData,
+    /// Any page may be open, or have marks.
+    Whole,
+}
+
 impl Mapping {
-    /// Closes a closed cell again, and drops its pages. With `whole`, more than the data may be open.
-    /// It does nothing to any other mapping. A failure spoils the cell.
-    pub(in crate::sys) fn close_cell(&mut self, whole: bool) {
+    /// Closes a closed cell again, and drops its pages. It does nothing to any other mapping. A failure spoils the cell.
+    pub(in crate::sys) fn close_cell(&mut self, part: Part) {
         let (data, range) = (self.data(), self.range());
         let Some(closure) = &mut self.closure else { return };
         if !data.is_empty() && closure.by == Guard::Protected {
             SPLITTING.fetch_sub(1, Relaxed);
         }
         (self.front, self.back) = (self.len, 0);
-        let open = if whole { range } else { data };
+        let open = if part == Part::Whole { range } else { data };
         // SAFETY: the range is ours, and has no data any more.
-        closure.is_spoiled =
-            closure.is_spoiled || !open.is_empty() && !unsafe { close(open, closure.by) };
+        closure.is_spoiled = closure.is_spoiled
+            || !open.is_empty() && !unsafe { close(open, closure.by, part != Part::Data) };
     }
 }
 
@@ -85,15 +95,18 @@ impl Mapping {
 ///
 /// # Safety
 /// The caller owns the range, and nothing refers to its contents.
-unsafe fn close(range: Range<usize>, by: Guard) -> bool {
+unsafe fn close(range: Range<usize>, by: Guard, may_have_marks: bool) -> bool {
     let (start, len) = (range.start, range.len());
     // SAFETY: as the caller promised.
     unsafe {
         let replace = || memory::map_sparse(Some(start), len).is_some();
-        // A guard region is refused on pages that the program has locked. New pages have no lock.
-        let unlock =
-            || !memory::locks_new_mappings() && replace() && guard_with_regions(start, len);
-        if by == Guard::Advised { guard::try_region(start, len) || unlock() } else { replace() }
+        if by == Guard::Protected {
+            return replace();
+        }
+        // A guard region is refused on pages that the program has locked, which is a mark too.
+        let may_replace = || cells::can_be_renewed(start) && !memory::locks_new_mappings();
+        !may_have_marks && guard::try_region(start, len)
+            || may_replace() && replace() && guard_with_regions(start, len)
     }
 }
 
