@@ -7,6 +7,8 @@ pub const LEAKS_START: &str = "slimguard: leak report (pid ";
 pub const LEAKS_END: &str = "slimguard: end of leak report";
 /// How the line begins with which the library stops writing reports of faults.
 pub const WITHHOLDING: &str = "slimguard: too many faults";
+/// How the line begins with which it stops writing reports of one fault.
+pub const REPEATING: &str = "slimguard: a fault has reached repeat_limit";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub struct Amount {

@@ -306,6 +306,8 @@ options! {
         leaks_signal, with_leaks_signal: u8 = 0, Kind::Signal, Process;
         /// The most reports of faults in 10 seconds; 0 is no limit.
         report_limit, with_report_limit: u32 = 20, Kind::Count(u32::MAX as usize), Process;
+        /// The most reports of faults that have the same kind and stacks; 0 is no limit.
+        repeat_limit, with_repeat_limit: u32 = 0, Kind::Count(u32::MAX as usize), Process;
         /// Add the command line to reports of faults and leaks.
         show_command, with_show_command: bool = false, Kind::Switch, Process;
         /// Record every call.

@@ -100,7 +100,7 @@ unsafe fn is_zero_by_libc(start: *const u8, len: usize) -> bool {
     struct Lines([u8; PAGE]);
     static ZEROS: Lines = Lines([0; PAGE]);
     // SAFETY: that much lies inside the range, and inside `ZEROS`.
-    unsafe { libc::memcmp(start.cast(), ZEROS.0.as_ptr().cast(), len.min(PAGE)) == 0 }
+    unsafe { roots::unchecked_memcmp()(start, ZEROS.0.as_ptr(), len.min(PAGE)) == 0 }
 }
 
 /// Whether a range is all zero.

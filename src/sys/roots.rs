@@ -18,7 +18,7 @@ use super::memory::{self, Access};
 use super::{ClockFunction, metadata, process};
 use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Relaxed, Release};
 
-/// Whether `memset` and `memmove` may be the C library's checked ones.
+/// Whether `memset`, `memmove` and `memcmp` may be the C library's checked ones.
 pub(super) const HAS_CHECKED_COPIES: bool = cfg!(feature = "_capi");
 
 /// It fills the largest page that the processor may have.
@@ -31,8 +31,8 @@ struct Roots {
     has_aes: AtomicBool,
     single_threaded: atomic::AtomicPtr<AtomicU8>,
     clock: atomic::AtomicPtr<()>,
-    /// libc's own `memset` and `memmove`, where this library exports checked ones.
-    unchecked: [atomic::AtomicPtr<()>; 2],
+    /// libc's own `memset`, `memmove` and `memcmp`, where this library exports checked ones.
+    unchecked: [atomic::AtomicPtr<()>; 3],
     hidden: AtomicPtr<u8>,
     /// The page map of regions. It is never null, so that a lookup need not ask whether anything has started.
     regions: AtomicPtr<u8>,
@@ -53,6 +53,7 @@ static ROOTS: Roots = Roots {
     unchecked: [
         atomic::AtomicPtr::new(libc::memset as _),
         atomic::AtomicPtr::new(libc::memmove as _),
+        atomic::AtomicPtr::new(libc::memcmp as _),
     ],
     hidden: AtomicPtr::new(core::ptr::null_mut()),
     regions: AtomicPtr::new((&raw const NO_REGIONS).cast_mut().cast()),
@@ -153,6 +154,13 @@ pub(super) fn unchecked_memmove() -> unsafe extern "C" fn(*mut u8, *const u8, us
     unsafe { transmute(ROOTS.unchecked[1].load(Relaxed)) }
 }
 
+/// libc's own `memcmp`, which doesn't ask for a live block.
+#[inline(always)]
+pub(super) fn unchecked_memcmp() -> unsafe extern "C" fn(*const u8, *const u8, usize) -> i32 {
+    // SAFETY: it is always a function of that name.
+    unsafe { transmute(ROOTS.unchecked[2].load(Relaxed)) }
+}
+
 /// Whether the processor has AES. It is false if there is no memory to start.
 pub(crate) fn has_aes() -> bool {
     get_or_start::<Draws>().is_some() && ROOTS.has_aes.load(Relaxed)
@@ -202,7 +210,7 @@ fn start() -> Option<()> {
     let flag = process::single_threaded_flag().unwrap_or(&MAY_HAVE_THREADS);
     ROOTS.single_threaded.store(core::ptr::from_ref(flag).cast_mut(), Relaxed);
     ROOTS.clock.store(host::clock().map_or(core::ptr::null_mut(), |f| f as _), Relaxed);
-    for (root, name) in ROOTS.unchecked.iter().zip(["memset", "memmove"]) {
+    for (root, name) in ROOTS.unchecked.iter().zip(["memset", "memmove", "memcmp"]) {
         if HAS_CHECKED_COPIES && let Some(address) = HeapFloor::libc_function(name) {
             root.store(address as _, Relaxed);
         }

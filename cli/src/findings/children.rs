@@ -21,7 +21,7 @@ pub struct Unchecked {
 impl Unchecked {
     pub fn warning(&self) -> String {
         let why = match self.lost_environment {
-            true => "it was started without LD_PRELOAD or the SLIMGUARD_ variables",
+            true => "it was started without our LD_PRELOAD or SLIMGUARD_ variables",
             false => {
                 "it was never served, as a static, 32-bit or set-uid program, or another user's, is not"
             }

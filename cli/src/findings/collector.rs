@@ -4,7 +4,7 @@ use super::faults::Faults;
 use super::leaks::Leaks;
 use super::sites::Wrappers;
 use super::unguarded::Unguarded;
-use crate::report::{FaultReport, LeakReport, WITHHOLDING};
+use crate::report::{FaultReport, LeakReport, REPEATING, WITHHOLDING};
 use crate::suppress::{Subject, Suppressions};
 use crate::symbols::Symbols;
 use crate::{logs, text};
@@ -43,6 +43,8 @@ impl Collector {
                 it.count == 1 && (it.is_first_at_site || self.subject != Subject::Both)
             });
             new.inspect(|fault| text::to_stderr(&fault.text));
+        } else if self.counts_faults && lines.iter().any(|line| line.starts_with(REPEATING)) {
+            self.faults.has_more_repeats = true;
         } else if self.subject != Subject::Both || self.unguarded.take(lines).is_none() {
             self.faults.withheld |= lines.iter().any(|line| line.starts_with(WITHHOLDING));
             logs::show(lines, symbols);

@@ -37,6 +37,8 @@ pub struct Faults {
     pub suppressed: u64,
     /// Whether a process had more faults than it reported.
     pub withheld: bool,
+    /// Whether a fault that was reported happened more often than that.
+    pub has_more_repeats: bool,
     /// Where each is in `found`, or none if it is suppressed.
     index: HashMap<(String, [Vec<Frame>; 3]), Option<usize>>,
     sites: HashSet<(String, Line)>,
@@ -101,7 +103,7 @@ impl Faults {
             text += &format!("    {kind}, {times}, from {site}\n");
         }
         let total = text::count(self.found.iter().map(|fault| fault.count).sum(), "fault");
-        let least = if self.withheld { "at least " } else { "" };
+        let least = if self.withheld || self.has_more_repeats { "at least " } else { "" };
         format!("{BOLD}slimguard: {least}{total}{BOLD:#}, {} suppressed\n{text}", self.suppressed)
     }
 }

@@ -23,7 +23,7 @@ pub fn document(findings: &Findings) -> Value {
     }
     document["faults"] = faults.found.iter().map(fault).collect();
     document["faults_suppressed"] = faults.suppressed.into();
-    document["faults_withheld"] = faults.withheld.into();
+    document["faults_withheld"] = (faults.withheld || faults.has_more_repeats).into();
     if let Some((unguarded, unchecked)) = &findings.gaps {
         document["unguarded_blocks"] = unguarded.blocks().into();
         document["unchecked"] = unchecked.iter().map(child).collect();

@@ -33,6 +33,15 @@ use unguarded::Unguarded;
 /// faults then adds about a megabyte a second to its log.
 const REPORT_LIMIT: &str = "10000";
 
+/// With few reports of each fault, one in a loop leaves room for the others.
+const CHECK_DEFAULTS: [(&str, &str); 5] = [
+    ("show_command", "on"),
+    ("repeat_limit", "200"),
+    ("report_limit", "100000"),
+    ("on_fault", "report"),
+    ("resume_segv", "on"),
+];
+
 #[derive(clap::Args)]
 pub struct Checks {
     /// Exit with this status if any process had a fault, or lost blocks where those are looked for
@@ -195,12 +204,7 @@ impl Checks {
         if is_check {
             // Unoptimised C++ has a dozen frames of its library inside the caller's.
             (plan.preset, plan.depth) = (Some("debug"), 30);
-            plan.defaults = &[
-                ("show_command", "on"),
-                ("report_limit", REPORT_LIMIT),
-                ("on_fault", "report"),
-                ("resume_segv", "on"),
-            ];
+            plan.defaults = &CHECK_DEFAULTS;
         } else if counts_faults {
             plan.defaults = &[("show_command", "on"), ("report_limit", REPORT_LIMIT)];
         }
@@ -279,9 +283,9 @@ impl Findings {
             text::warn(
                 "a suppressed fault may have led to the crash: its call was blocked, or it read zeros",
             );
-        } else if finished.options.exact() && has_crashed && !self.faults.any() {
+        } else if finished.options.exact() && finished.exit != Exit::SUCCESS && !self.faults.any() {
             text::warn(
-                "--exact misaligns blocks, which can crash a correct program; try without it",
+                "--exact misaligns blocks, which can make a correct program fail; try without it",
             );
         }
     }

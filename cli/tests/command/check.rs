@@ -119,6 +119,41 @@ int main() { Dl_info found; dladdr(dlsym(RTLD_DEFAULT, "strlen"), &found); puts(
 }
 
 #[test]
+fn the_allocators_own_reads_of_free_memory_are_no_faults() {
+    let folder = Folder::new();
+    let source = "#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+int main() {
+    for (int size = 300; size < 600000; size += size / 2)
+        for (int i = 0; i < 40; i++) free(realloc(i % 2 ? calloc(1, size) : memset(malloc(size), 1, size), 2 * size));
+    malloc_trim(0);
+}";
+    folder.compile("sizes.c", source, "");
+    for words in ["check", "check -o isolate=3", "run --preset strict"] {
+        folder.slimguard(&format!("{words} -- ./sizes")).exits(0);
+    }
+}
+
+#[test]
+fn a_fault_in_a_loop_leaves_room_for_the_reports_of_others() {
+    let folder = Folder::new();
+    let source = "#include <stdlib.h>
+void known(void) { volatile char *block = malloc(1); free((void *)block); block[0]; free((void *)block); }
+int main(int argc, char **argv) {
+    for (int i = 0; i < 1000; i++) known();
+    if (argc > 1) free(argv);
+}";
+    folder.compile("loop.c", source, "-g");
+    let flags = "-o report_limit=500 --suppress known -- ./loop";
+    assert_eq!(check(&folder, flags, 0)["faults_suppressed"], 400);
+    assert_eq!(
+        found(&check(&folder, &format!("{flags} new"), 1)),
+        [("invalid free".into(), 5)].into()
+    );
+}
+
+#[test]
 fn an_access_that_runs_on_is_one_finding_and_ends_its_process() {
     let folder = Folder::new();
     let source = "#include <stdlib.h>
@@ -214,6 +249,7 @@ int main() {
         { "program": "exit 0", "reason": "environment", "count": 1 },
     ]);
     assert_eq!(check(&folder, "-- ./parent", 0)["unchecked"], expected);
-    let only = folder.shell("check --only parent", "./parent; env -i true").exits(0);
+    let only =
+        folder.shell("check --only parent", "./parent; env -u SLIMGUARD_OPTIONS true").exits(0);
     assert!(!only.says("true went unchecked: it was started without").err.contains("alone"));
 }

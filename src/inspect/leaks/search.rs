@@ -8,6 +8,7 @@ use super::roots;
 use crate::inspect::stack::StackId;
 use crate::inspect::view;
 use crate::os::maps::Pages;
+use crate::os::probe;
 use crate::os::threads::{Pause, StillThread};
 use crate::sys::{MappedVec, page_size, racy};
 
@@ -188,9 +189,8 @@ impl<'a> Search<'a> {
 fn is_empty_array(block: &Occupant, address: usize) -> bool {
     address == block.address + block.size
         && block.size.is_power_of_two()
-        && (WORD..page_size()).contains(&block.size)
-        // SAFETY: the word is in a live block, which shares each of its pages with memory of ours.
-        && unsafe { racy::read_word(address - WORD) } == 0
+        && block.size >= WORD
+        && probe::read_word(address - WORD) == Some(0)
 }
 
 fn cell(address: usize, cells: usize) -> usize {

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::limit::{self, COUNT, LIMIT};
 use super::words::{Origin, Report, UNWOUND_DEPTH};
-use super::{last_message, null, segv};
+use super::{last_message, null, repeats, segv};
 use crate::fault::{Fault, FaultKind};
 use crate::inspect::{stack, view};
 use crate::log::Message;
@@ -78,16 +78,19 @@ fn watch(address: usize, context: Context) -> bool {
 #[inline(never)]
 fn explain(fault: &Fault, access: BadAccess, heap_name: &str, stack_depth: u8) {
     COUNT.fetch_add(1, Relaxed);
-    // The program's own handler may recover, again and again.
-    let limit::Verdict::Write { withheld } = LIMIT.admit(identity::coarse_seconds()) else {
-        return;
-    };
     stack::on_spare_stack(&mut || {
         let mut frames = [0; stack::MAX_DEPTH];
         let depth = usize::from(stack_depth).clamp(UNWOUND_DEPTH, stack::MAX_DEPTH);
         let len = stack::capture_interrupted(access.context.registers(), &mut frames[..depth]);
         let origin = if access.gave_null { Origin::NullPointer } else { Origin::Access };
         let frames = frames.get(..len).unwrap_or_default();
+        if repeats::is_one_too_many(fault, frames) {
+            return;
+        }
+        // The program's own handler may recover, again and again.
+        let limit::Verdict::Write { withheld } = LIMIT.admit(identity::coarse_seconds()) else {
+            return;
+        };
         let report = Report { fault, heap_name, origin, frames, withheld, time: Time::now() };
         let _ = write!(Message::new(), "{report}");
         last_message::leave_message(&report);

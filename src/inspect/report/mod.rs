@@ -8,6 +8,7 @@ mod frames;
 mod last_message;
 mod limit;
 mod null;
+mod repeats;
 #[expect(unsafe_code, reason = "handles a signal")]
 pub(crate) mod segv;
 #[cfg(test)]
@@ -55,6 +56,7 @@ pub(crate) fn write(
         let frames = capture(call.caller, usize::from(stack_depth).max(least), &mut frames);
         let verdict = match on_fault {
             OnFault::Abort => limit::Verdict::Write { withheld: 0 },
+            OnFault::Report if repeats::is_one_too_many(fault, frames) => limit::Verdict::Withheld,
             OnFault::Report => LIMIT.admit(identity::coarse_seconds()),
         };
         let (origin, time) = (Origin::Call(call.function), Time::now());

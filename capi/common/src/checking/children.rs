@@ -1,11 +1,11 @@
 //! Notes of the programs that are started, from which the command tells those that went unchecked.
 //!
 //! They are appended to the file that `SLIMGUARD_CHILDREN` named at start-up. Each has an event, a pid, whether
-//! the new program's environment keeps that variable and the preloading, and the program's name. It ends with a NUL.
+//! the new program's environment keeps that variable, the options and the preloading, and the program's name. It ends with a NUL.
 //!
 //! | Event | Means |
 //! |---|---|
-//! | `serves` | This library has started in that process |
+//! | `serves` | This library has started in that process, with options |
 //! | `exec`, `failed` | The process is about to run another program, or could not |
 //! | `spawn` | The process was made to run a program. It may have started already |
 //! | `shell` | A shell is about to run a command, in a process that is not known |
@@ -24,6 +24,8 @@ use super::next::next;
 use crate::copies::registers::Registers;
 
 const VARIABLE: &str = "SLIMGUARD_CHILDREN";
+const OPTIONS: &str = "SLIMGUARD_OPTIONS";
+const LIBRARY: &[u8] = b"libslimguard-check";
 /// The most arguments of an `execl` that is noted.
 const LONGEST_LIST: usize = 255;
 
@@ -59,7 +61,9 @@ pub(super) fn note_start() {
         !path.is_empty() && copy.push(path).and(copy.push(&[0])).is_ok()
     }) {
         PATH.store(copy.get().as_ptr().cast_mut().cast(), Release);
-        note("serves", own_pid(), true, b"");
+        if raw::with_variable(OPTIONS, |options| !options.is_empty()) {
+            note("serves", own_pid(), true, b"");
+        }
     }
 }
 
@@ -90,14 +94,13 @@ unsafe fn note_program(event: &str, pid: c_int, name: usize, environment: Enviro
     unsafe {
         let text = |at: *const c_char| (!at.is_null()).then(|| CStr::from_ptr(at).to_bytes());
         let entries = || (0..).map_while(|at| text(*environment.wrapping_add(at).as_ref()?));
-        let has = |name: &str| {
-            entries().any(|entry| {
-                entry
-                    .strip_prefix(name.as_bytes())
-                    .is_some_and(|rest| rest.len() > 1 && rest[0] == b'=')
-            })
+        let value = |name: &str| {
+            entries().find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
         };
-        note(event, pid, has(VARIABLE) && has("LD_PRELOAD"), text(name as _).unwrap_or_default());
+        let is_preloaded = value("LD_PRELOAD")
+            .is_some_and(|list| list.windows(LIBRARY.len()).any(|part| part == LIBRARY));
+        let keeps = is_preloaded && value(VARIABLE).is_some() && value(OPTIONS).is_some();
+        note(event, pid, keeps, text(name as _).unwrap_or_default());
     }
 }
 

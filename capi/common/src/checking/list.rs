@@ -19,7 +19,7 @@ macro_rules! checking_functions {
         [strxfrm] => Reads(String(1));
         [strnlen strndup] => Reads(Prefix);
         [wcsnlen] => ReadsWide(Prefix);
-        [strcoll] => Reads(Strings);
+        [strcoll strtok strtok_r] => Reads(Strings);
         [wcscoll] => ReadsWide(Strings);
         [strchr index strchrnul] => Reads(Search);
         [wcschr] => ReadsWide(Search);
