@@ -188,6 +188,15 @@ pub(crate) fn descriptor_atop(mapping: Range<usize>) -> Option<usize> {
         .take_while(|&page| probe::is_readable(page))
         .flat_map(|page| (page..page + PAGE).step_by(8));
     // SAFETY: the word lies in a page that was just found readable.
-    let mut found = words.filter(|&at| unsafe { racy::read_word(at) } == at - VALUES);
+    let candidates = words.filter(|&at| unsafe { racy::read_word(at) } == at - VALUES);
+    // A free list of 512-byte objects has such a word too. A descriptor goes on with its stack's start and length.
+    let is_stack = |at: usize| {
+        let Some((start, len)) = probe::read_word(at).zip(probe::read_word(at + 8)) else {
+            return false;
+        };
+        (PAGE..=mapping.start).contains(&start)
+            && (at + 1..=mapping.end).contains(&start.wrapping_add(len))
+    };
+    let mut found = candidates.filter(|&at| (at..at + 2 * VALUES).step_by(8).any(is_stack));
     found.next().filter(|_| cfg!(target_env = "gnu")).map(|at| at - VALUES - BEFORE_VALUES)
 }

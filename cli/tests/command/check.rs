@@ -207,7 +207,7 @@ fn blocks_that_only_look_lost_are_no_leaks() {
         "-g -std=c++17 -pthread -fPIE -pie",
     );
     let lost = |words: &str, status| check(&folder, words, status)["lost"]["bytes"].clone();
-    assert_eq!(lost("-- ./hints empty_arrays ignored by_default", 0), 0);
+    assert_eq!(lost("-- ./hints empty_arrays ignored by_default pooled", 0), 0);
     assert_eq!(lost("--exact -- ./hints empty_arrays skewed ignored", 0), 0);
     assert_eq!(lost("-o isolate=0 -- ./hints empty_arrays ignored disabled ends lose", 1), 2008);
     assert_eq!(lost("-- ./hints rooted", 1), 1000);
