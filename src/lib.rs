@@ -98,6 +98,8 @@ extern crate alloc;
 // A module imports only from its own floor and those below. `docs/design.md` describes them.
 
 // Floor 1: arithmetic, and plain values.
+#[doc(hidden)]
+pub mod beacon;
 mod block;
 mod call;
 mod escaped;

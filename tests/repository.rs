@@ -7,7 +7,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The modules of the crate, by floor.
 const FLOORS: [&str; 7] = [
-    "block call escaped fault logic mode options sync",
+    "beacon block call escaped fault logic mode options sync",
     "sys",
     "loader log os startup",
     "heap",

@@ -115,6 +115,11 @@ fn sets(options: &[String], key: &str) -> bool {
 }
 
 impl Launch {
+    /// Those that `-o` gave.
+    pub fn own_options(&self) -> &[String] {
+        &self.options
+    }
+
     /// Runs the program to its end, showing its reports as they come.
     pub fn start(&self, plan: &Plan) -> Result<Finished> {
         self.follow(plan, &mut logs::show)

@@ -1,6 +1,7 @@
 //! The `slimguard` command: runs programs on the allocator and explains what it finds.
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod attach;
 mod chart;
 mod check;
 mod compare;
@@ -44,6 +45,7 @@ use os::Exit;
   slimguard profile --flamegraph heap.svg -- ./app
   slimguard trace --output app.trace -- ./app && slimguard show --summary app.trace
   slimguard compare --with glibc --with slimguard --svg memory.svg -- ./app
+  slimguard stats --pid 1234
   slimguard monitor --pid 1234 --svg usage.svg"
 )]
 enum Cli {
@@ -57,7 +59,11 @@ enum Cli {
     Trace(trace::record::Args),
     /// List the source lines that hold a program's memory, from a sample of its blocks
     Profile(profile::record::Args),
-    /// Print, filter or sum a trace, or show a saved profile
+    /// Print the statistics of a running process, or keep them in a file for Prometheus
+    Stats(attach::stats::Args),
+    /// Have a running process give its free memory back
+    Trim(attach::trim::Args),
+    /// Print, filter or sum a trace, or show saved profiles
     Show(trace::show::Args),
     /// Copy a log, with functions and source lines in place of the offsets in its reports
     Symbolize(symbolize::Args),
@@ -85,6 +91,8 @@ fn execute(cli: Cli) -> Result<Exit> {
         Cli::Leaks(args) => return leaks::run(&args),
         Cli::Trace(args) => return trace::record::run(&args),
         Cli::Profile(args) => return profile::record::run(&args),
+        Cli::Stats(args) => return attach::stats::run(&args),
+        Cli::Trim(args) => return attach::trim::run(&args),
         Cli::Show(args) => return trace::show::run(&args),
         Cli::Symbolize(args) => return symbolize::run(&args),
         Cli::Compare(args) => return compare::run(&args),

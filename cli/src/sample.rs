@@ -73,6 +73,12 @@ impl Tree {
         sample
     }
 
+    /// The members as they are now.
+    pub fn pids(&mut self) -> Vec<i32> {
+        self.sample();
+        self.members.keys().copied().collect()
+    }
+
     /// Bytes received and sent on every interface of the tree's network namespace.
     pub fn network(&self) -> Option<(u64, u64)> {
         let root = self.members.contains_key(&self.root).then_some(&self.root);

@@ -45,6 +45,11 @@ pub fn count(n: u64, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// Such as `12.5 MiB`.
+pub fn bytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
 /// Quotes a CSV field, and keeps a spreadsheet from taking it for a formula.
 pub fn csv_field(text: &str) -> String {
     let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
@@ -53,10 +58,11 @@ pub fn csv_field(text: &str) -> String {
 
 /// Parses `250ms` or `1.5s`; a bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let (number, scale) = [("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0)]
-        .into_iter()
-        .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))
-        .unwrap_or((text, 1.0));
+    let (number, scale) =
+        [("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)]
+            .into_iter()
+            .find_map(|(unit, scale)| Some((text.strip_suffix(unit)?, scale)))
+            .unwrap_or((text, 1.0));
     let seconds = number.parse::<f64>().ok();
     seconds
         .and_then(|seconds| Duration::try_from_secs_f64(seconds * scale).ok())

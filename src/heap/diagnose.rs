@@ -191,7 +191,7 @@ impl Process {
         let class = region_at(fault.address).map(|region| region.class);
         heap.and_then(|heap| heap.faults_in(class)).map(|count| count.fetch_add(1, Relaxed));
         let heap = heap.unwrap_or(self.heaps.default);
-        heap.faults.fetch_add(1, Relaxed);
+        heap.faults.get(fault.kind as usize).map(|count| count.fetch_add(1, Relaxed));
         let on_fault =
             heap.with_settings(|settings| settings.options.on_fault).unwrap_or(OnFault::Abort);
         Inspector::fault(&fault, call, name.as_str(), on_fault, heap.stack_depth());

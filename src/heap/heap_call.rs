@@ -98,7 +98,7 @@ impl<'a> HeapCall<'a> {
         let rest = left.unwrap_or_else(next).saturating_sub_unsigned(event.size.max(1));
         countdown.inspect(|left| left.set(if rest < 0 { next() } else { rest }));
         if rest < 0 {
-            Inspector::sampled(&event, mean);
+            Inspector::sampled(&event, mean, self.heap.options.get(Id::profile) != 0);
         }
         rest < 0
     }

@@ -6,6 +6,8 @@
 #[cfg(any(test, fuzzing))]
 mod audit;
 
+use core::mem::offset_of;
+
 use super::hold::Hold;
 use super::isolation::Isolation;
 use super::request::Request;
@@ -150,6 +152,10 @@ impl LargeBlocks {
     fn unmap_each<T>(&self, mut next: impl FnMut(&mut Freed) -> Option<T>) {
         while self.freed.lock_unless_held().and_then(|mut freed| next(&mut freed)).is_some() {}
     }
+
+    /// Where the stock's list is in `Self`.
+    pub(super) const STOCK_LIST: usize =
+        offset_of!(Self, freed) + Lock::<Freed>::VALUE + offset_of!(Freed, stock.listed);
 
     pub(super) fn stock_bytes(&self) -> usize {
         self.freed.lock_unless_held().map_or(0, |freed| freed.stock.bytes())

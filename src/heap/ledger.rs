@@ -21,6 +21,8 @@ pub(crate) struct Ledger {
     pub(super) next_full_trim: AtomicU64,
     /// All the bytes that ever entered quarantine.
     pub(super) quarantined: AtomicUsize,
+    /// The guards that slabs and large blocks have gone without.
+    pub(super) guards_skipped: AtomicUsize,
     /// The part of the budget for delays that is spent, and the frees that have competed for it.
     pub(super) delayed: AtomicUsize,
     pub(super) competing_frees: AtomicUsize,

@@ -41,6 +41,7 @@ mod queue;
 pub(crate) mod region_list;
 pub(crate) mod registry;
 mod release;
+pub(crate) mod remote;
 mod request;
 mod routes;
 mod shared_options;

@@ -48,6 +48,8 @@ pub(crate) trait Observer {
     fn configured(options: &Options);
     /// A call has left the cached path. Locks may be held by code that a signal interrupted.
     fn call_ended(call: Call);
+    /// A call is about to leave the cached path, and is the first for a second, or since the command rang.
+    fn second_passed();
     /// Reports a fault. If `on_fault` is to abort, the heap does that next.
     fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8);
 
@@ -60,7 +62,8 @@ pub(crate) trait Observer {
 
     /// The bytes until the next sample, for a heap that has `profile=on`.
     fn next_interval(mean: usize, random: u64) -> usize;
-    fn sampled(event: &Event, mean: usize);
+    /// Unless it `is_own`, the heap samples only because the command has asked.
+    fn sampled(event: &Event, mean: usize, is_own: bool);
     fn sample_released(address: usize);
     /// A named heap lost all its blocks. Its gates are held.
     fn heap_cleared(heap: Handle);

@@ -14,6 +14,7 @@ use crate::logic::geometry::LONGEST_INTERVAL;
 use crate::logic::ledger::most_empty;
 use crate::options::Id;
 use crate::sync::Relaxed;
+use crate::sys::guard::Guard;
 use crate::sys::region::{self, Owner, Region};
 use crate::sys::{Abandoned, PackedVec, Random, Slabs, SlotList, Sweep, memory, page_size};
 
@@ -199,6 +200,12 @@ impl RegionList {
                 _ => self.random.below(interval) < slabs.region().geometry.pages(page_size()),
             };
             let slab = slabs.open(is_guarded)?;
+            if is_guarded
+                && slabs[slab].guard == Guard::Absent
+                && self.owner.class != class::ZERO_CLASS
+            {
+                self.ledger.guards_skipped.fetch_add(1, Relaxed);
+            }
             if slabs[slab].usable > 0 {
                 return Some((rank, slab));
             }

@@ -16,8 +16,8 @@ pub(crate) struct Registry {
     /// The CPUs that the process could use when it started.
     pub(super) cpus: usize,
     /// By number. It is made with the first named heap.
-    named: Link<[Link<HeapState>; MAX_HEAPS]>,
-    named_count: AtomicUsize,
+    pub(super) named: Link<[Link<HeapState>; MAX_HEAPS]>,
+    pub(super) named_count: AtomicUsize,
     /// The numbers of destroyed heaps, to use again.
     unused: Lock<PackedVec<u32>>,
 }

@@ -8,6 +8,7 @@
 
 use super::bin::{Bin, Period};
 use super::cache::Cache;
+use super::observer::{Inspector, Observer};
 use super::process;
 use super::state::HeapState;
 use super::thread::{Process, SECOND, Thread};
@@ -41,6 +42,11 @@ impl Process {
     fn age_heaps(&self, now: u64, thread: Option<&Thread>, call: Call) {
         let renew = |due| (now >= due && !process::holds_lock()).then_some(now + SECOND);
         let Ok(due) = self.next_second.fetch_update(Relaxed, Relaxed, renew) else { return };
+        Inspector::second_passed();
+        // The command rings by zeroing the time.
+        if due == 0 {
+            return;
+        }
         // If no call came for a whole second, then nothing was used in that second either.
         for _ in 0..if now - due < SECOND { 1 } else { 2 } {
             for heap in self.heaps.handles().filter_map(|heap| self.enter(heap, thread).ok()) {

@@ -25,6 +25,10 @@ impl SharedOptions {
         self.mode.store(mode.0, Relaxed);
     }
 
+    pub(super) const fn offset_of(id: Id) -> usize {
+        core::mem::offset_of!(Self, numbers) + id as usize * size_of::<AtomicUsize>()
+    }
+
     pub(super) fn get(&self, id: Id) -> usize {
         self.numbers[id as usize].load(Relaxed)
     }

@@ -6,13 +6,15 @@ use super::large::LargeBlocks;
 use super::ledger::Ledger;
 use super::observer::{Handle, Inspector, Observer};
 use super::region_list::RegionList;
+use super::remote;
 use super::shared_options::SharedOptions;
+use crate::beacon::FAULT_KINDS;
 use crate::block::Block;
 use crate::logic::class::{CLASSES, FIRST_ROOMY};
 use crate::logic::record;
 use crate::mode::Mode;
 use crate::options::{Id, OptionError, Options};
-use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use crate::sync::{AtomicU8, AtomicU32, AtomicUsize, Relaxed};
 use crate::sys::region::Owner;
 use crate::sys::{self, AnyLock, Free, Lock, Random, SlotList, store, threads};
 
@@ -45,7 +47,6 @@ impl Name {
 pub(crate) type Change<'a> = &'a dyn Fn(&Options) -> Result<Options, OptionError>;
 
 pub(super) struct Settings {
-    pub(super) name: Name,
     pub(super) options: Options,
     has_history: bool,
 }
@@ -73,7 +74,10 @@ pub(crate) struct HeapState {
     pub(crate) ledger: Ledger,
     /// The bytes of live blocks, counted only while there is a limit.
     pub(super) charged: AtomicUsize,
-    pub(crate) faults: AtomicU64,
+    /// The count of each kind of fault.
+    pub(super) faults: [AtomicUsize; FAULT_KINDS.len()],
+    /// The bytes of a [`Name`], and their length. They change only while the heap doesn't exist.
+    pub(super) name: [AtomicU8; MAX_NAME + 1],
     /// A call on a named heap holds one, and destroying it holds all.
     pub(super) gates: [Gate; GATES],
     pub(super) settings: Lock<Option<Settings>>,
@@ -93,7 +97,8 @@ impl HeapState {
             arena_count: AtomicUsize::new(1),
             ledger: Ledger::default(),
             charged: AtomicUsize::new(0),
-            faults: AtomicU64::new(0),
+            faults: [const { AtomicUsize::new(0) }; FAULT_KINDS.len()],
+            name: [const { AtomicU8::new(0) }; MAX_NAME + 1],
             gates: [const { Gate(Lock::new(())) }; GATES],
             settings: Lock::new(None),
         })
@@ -104,12 +109,18 @@ impl HeapState {
         let most = if self.id == 0 { MAX_ARENAS } else { GATES };
         let arenas = if options.arenas == 0 { cpus } else { options.arenas as usize };
         self.arena_count.store(arenas.clamp(1, most), Relaxed);
-        if self.faults.swap(0, Relaxed) != 0 {
+        self.name
+            .iter()
+            .zip(name.bytes.into_iter().chain([name.len]))
+            .for_each(|(to, byte)| to.store(byte, Relaxed));
+        self.ledger.guards_skipped.store(0, Relaxed);
+        if self.faults() != 0 {
+            self.faults.iter().for_each(|count| count.store(0, Relaxed));
             self.class_faults.iter().for_each(|count| count.store(0, Relaxed));
         }
         self.forget_routes();
         let mut settings = self.settings.lock();
-        self.apply(settings.insert(Settings { name, options: *options, has_history: false }));
+        self.apply(settings.insert(Settings { options: *options, has_history: false }));
     }
 
     fn apply(&self, Settings { options, has_history, .. }: &mut Settings) {
@@ -117,7 +128,16 @@ impl HeapState {
         if options.isolate != 0 {
             self.large.isolation.prepare();
         }
-        self.options.set(options, Mode::new(options, *has_history, sys::roots::has_aes()));
+        // A sampling that the command asks for changes no option that the program can see.
+        let mean = Some(remote::SAMPLING.load(Relaxed))
+            .filter(|&mean| mean != 0 && !options.profile && !options.lock);
+        let mode = Mode::new(
+            &options.with_profile(options.profile || mean.is_some()),
+            *has_history,
+            sys::roots::has_aes(),
+        );
+        self.options
+            .set(&options.with_profile_interval(mean.unwrap_or(options.profile_interval)), mode);
         Inspector::configured(options);
     }
 
@@ -152,13 +172,13 @@ impl HeapState {
         self.with_settings(|settings| settings.options).unwrap_or_default()
     }
 
-    /// The name, or an empty one if the settings are locked. A handler of `SIGSEGV` must not wait.
-    pub(crate) fn name_if_unlocked(&self) -> Name {
-        self.settings.try_lock().and_then(|held| Some(held.as_ref()?.name)).unwrap_or(Name::EMPTY)
+    pub(crate) fn name(&self) -> Name {
+        let [bytes @ .., len] = self.name.each_ref().map(|byte| byte.load(Relaxed));
+        Name { bytes, len }
     }
 
-    pub(crate) fn name(&self) -> Name {
-        self.with_settings(|settings| settings.name).unwrap_or(Name::EMPTY)
+    pub(crate) fn faults(&self) -> usize {
+        self.faults.iter().map(|count| count.load(Relaxed)).sum()
     }
 
     /// The heap that has this state now, which may have been destroyed.

@@ -9,6 +9,7 @@ use super::observer::{Inspector, Observer};
 use super::request::Request;
 use crate::block::{Expected, Live};
 use crate::logic::record;
+use crate::sync::Relaxed;
 use crate::sys::large::Entry;
 use crate::sys::region::Region;
 use crate::sys::{ADDRESS_LIMIT, Claimed, ClaimedBlock, Extent, Large};
@@ -151,6 +152,9 @@ impl HeapCall<'_> {
         let is_growing = old.is_some_and(|(old, _)| grows_slowly(old.size()));
         let block = isolated.or_else(|| large.allocate(request, is_growing, owner));
         let block = block.ok_or(Refused::OutOfMemory)?;
+        if let skipped @ 1.. = block.missing_guards() {
+            self.heap.ledger.guards_skipped.fetch_add(skipped, Relaxed);
+        }
         self.count_large(0, block.data_len());
         Ok(self.fill(block, request, old))
     }

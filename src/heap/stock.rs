@@ -6,9 +6,9 @@
 #[cfg(any(test, fuzzing))]
 mod audit;
 
+use crate::beacon::SPARES as SLOTS;
 use crate::sys::Mapping;
 
-const SLOTS: usize = 16;
 const MOST_BYTES: usize = 32 << 20;
 
 /// Whether two lengths are within a factor of four.
@@ -31,6 +31,8 @@ pub(super) struct Stock {
     allowance: usize,
     /// Bytes that were dropped and not yet mapped again.
     dropped: usize,
+    /// The start and end of each mapping, for the command to read.
+    pub(super) listed: [[usize; 2]; SLOTS],
 }
 
 impl Stock {
@@ -56,6 +58,7 @@ impl Stock {
         if let Some(slot) = self.mappings.iter_mut().find(|slot| slot.is_none()) {
             *slot = Some(Stocked { mapping, len, is_old: false });
         }
+        self.list();
         evicted
     }
 
@@ -96,7 +99,13 @@ impl Stock {
         let later = self.mappings.get_mut(position..)?;
         let stocked = later.first_mut()?.take()?;
         later.rotate_left(1);
+        self.list();
         Some(stocked.mapping)
+    }
+
+    fn list(&mut self) {
+        let data = |slot: &Option<Stocked>| slot.as_ref().map_or(0..0, |it| it.mapping.data());
+        self.listed = self.mappings.each_ref().map(data).map(|data| [data.start, data.end]);
     }
 }
 

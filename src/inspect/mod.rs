@@ -8,6 +8,7 @@ pub mod leaks;
 mod observer;
 pub mod profile;
 mod public_stack;
+mod remote;
 pub(crate) mod report;
 mod requests;
 #[expect(unsafe_code, reason = "reads the stack and the unwind tables")]

@@ -2,7 +2,7 @@
 
 use super::report::segv;
 use super::trace::recorder;
-use super::{leaks, profile, report, requests, stack, stats, view};
+use super::{leaks, profile, remote, report, requests, stack, stats, view};
 use crate::call::Call;
 use crate::fault::{Fault, StackId};
 use crate::heap::observer::{Event, Handle, Inspector, Observer};
@@ -20,6 +20,7 @@ impl Observer for Inspector {
         }
         requests::started();
         profile::hooks::started();
+        remote::started();
         recorder::remember_file();
         // Now, so that the file exists even if no call follows, and before any sandbox closes.
         if view::options(0).is_some_and(|options| options.trace) {
@@ -37,6 +38,10 @@ impl Observer for Inspector {
     fn call_ended(call: Call) {
         segv::look_for_new_handler(call);
         requests::answer_if_waiting();
+    }
+
+    fn second_passed() {
+        remote::answer();
     }
 
     fn fault(fault: &Fault, call: Call, heap_name: &str, on_fault: OnFault, stack_depth: u8) {
@@ -60,8 +65,11 @@ impl Observer for Inspector {
         profile::next_interval(mean, random)
     }
 
-    fn sampled(event: &Event, mean: usize) {
-        profile::sampled(event, mean);
+    fn sampled(event: &Event, mean: usize, is_own: bool) {
+        if is_own {
+            profile::sampled(event, mean);
+        }
+        profile::stream::sampled(event, mean);
     }
 
     fn sample_released(address: usize) {
@@ -90,6 +98,7 @@ impl Observer for Inspector {
         if in_child {
             leaks::after_fork_in_child();
             requests::after_fork_in_child();
+            remote::after_fork_in_child();
         }
     }
 
@@ -106,5 +115,6 @@ impl Observer for Inspector {
 
     fn unloading() {
         report::before_unload();
+        remote::before_unload();
     }
 }

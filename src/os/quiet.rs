@@ -28,7 +28,7 @@ pub(super) fn change_mask(how: i32, mask: u64) -> Result<u64, Errno> {
     unsafe { syscall(libc::SYS_rt_sigprocmask, arguments) }.map(|_| old)
 }
 
-fn pending() -> u64 {
+pub(super) fn pending() -> u64 {
     let mut set = 0u64;
     // SAFETY: the set is as long as the call is told.
     let _ = unsafe {

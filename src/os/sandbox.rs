@@ -44,7 +44,7 @@ const TRIALS: &[(c_long, [usize; 4])] = &[
 
 /// A bit for each of the trials that was fatal.
 static FATAL: AtomicU32 = AtomicU32::new(0);
-static ENTERED: AtomicBool = AtomicBool::new(false);
+pub(crate) static ENTERED: AtomicBool = AtomicBool::new(false);
 
 /// Notes that the program is about to install a filter, or may be.
 #[allow(dead_code, reason = "only the `malloc` family sees the call")]

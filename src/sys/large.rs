@@ -194,6 +194,11 @@ impl Large {
         self.entry.data_len.load(Relaxed)
     }
 
+    pub(crate) fn missing_guards(&self) -> usize {
+        // SAFETY: the entry is ours.
+        unsafe { self.entry.owned() }.has_guards().into_iter().filter(|has| !has).count()
+    }
+
     pub(crate) fn is_isolated(&self) -> bool {
         self.entry.is_isolated.load(Relaxed)
     }

@@ -1,8 +1,10 @@
 //! The records of large blocks, and the way from any address to one, which takes no lock.
 
 use core::cell::UnsafeCell;
+use core::mem::offset_of;
 use core::ops::Range;
 
+use super::beacon::{Beacon, address};
 use super::bytes::{PAGE, computed_once};
 use super::cell::{HistoryCell, Link, Zeroable};
 use super::lock::{AnyLock, Lock};
@@ -12,6 +14,7 @@ use super::metadata::map_metadata;
 use super::page_map::{GRANULE, PageMap, granules};
 use super::roots::{self, Rooted};
 use super::store;
+use crate::beacon::Word;
 use crate::block::Block;
 use crate::logic::record;
 use crate::sync::{Acquire, AtomicBool, AtomicU32, AtomicUsize, Relaxed, Release};
@@ -38,6 +41,8 @@ pub(crate) struct Entry {
     next_stray: Link<Entry>,
     /// Whether it is one of the index's spares, and in use.
     is_taken_spare: AtomicBool,
+    /// Whether it is a spare that has been used, and so has joined the chain of all entries.
+    is_chained_spare: AtomicBool,
 }
 
 // SAFETY: as the field says.
@@ -78,6 +83,18 @@ pub(super) fn lock() -> Option<&'static dyn AnyLock> {
     Some(&roots::get::<Index>()?.unused)
 }
 
+pub(super) fn describe(beacon: &Beacon) {
+    beacon.set(&[
+        (Word::FirstEntry, roots::get::<Index>().map_or(0, |index| address(&index.first))),
+        (Word::EntryNext, offset_of!(Entry, next)),
+        (Word::EntryRecord, offset_of!(Entry, record)),
+        (Word::EntrySize, offset_of!(Entry, size)),
+        (Word::EntryHeap, offset_of!(Entry, heap)),
+        (Word::EntryStart, offset_of!(Entry, start)),
+        (Word::EntryLen, offset_of!(Entry, len)),
+    ]);
+}
+
 /// The entry whose mapping has `address`, guards included.
 pub(crate) fn find(address: usize) -> Option<&'static Entry> {
     let index = roots::get::<Index>()?;
@@ -111,9 +128,8 @@ impl Index {
 
 /// Every entry, in use or not.
 pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
-    roots::get::<Index>().into_iter().flat_map(|index| {
-        let chained = core::iter::successors(index.first.get(), |entry| entry.next.get());
-        chained.chain(index.spares.iter())
+    core::iter::successors(roots::get::<Index>().and_then(|index| index.first.get()), |entry| {
+        entry.next.get()
     })
 }
 
@@ -140,8 +156,7 @@ impl Entry {
             return Some(entry);
         }
         let entry = store::keep_zeroed::<Self>(1)?.first()?;
-        entry.next.set(index.first.get());
-        index.first.set(Some(entry));
+        index.first.push(entry, &entry.next);
         Some(entry)
     }
 
@@ -151,6 +166,9 @@ impl Entry {
         let claim = |entry: &Self| !entry.is_taken_spare.swap(true, Acquire);
         // SAFETY: `map_metadata` gives zeroed pages, which only the table knows of.
         let entry = unsafe { index.spares.find(claim, map_metadata) }?;
+        if !entry.is_chained_spare.swap(true, Relaxed) {
+            index.first.push(entry, &entry.next);
+        }
         entry.start.store(range.start, Relaxed);
         entry.len.store(range.len(), Relaxed);
         index.strays.push(entry, &entry.next_stray);

@@ -48,10 +48,13 @@ pub(crate) trait AnyLock {
     /// Takes the lock until `unlock_reentrant`, and lets this thread pass through it meanwhile. If a signal
     /// interrupted this thread inside the lock, it stays as it is.
     fn lock_reentrant(&self);
+    /// As `lock_reentrant`, if the lock is open. Returns whether it was.
+    fn try_lock_reentrant(&self) -> bool;
     /// Opens the lock, if this thread holds it reentrantly.
     fn unlock_reentrant(&self);
     /// Whether this thread has a guard of it.
     fn is_held_here(&self) -> bool;
+    fn is_held_reentrantly_here(&self) -> bool;
 }
 
 impl<T> AnyLock for Lock<T> {
@@ -59,6 +62,10 @@ impl<T> AnyLock for Lock<T> {
         if let Some(mut guard) = self.lock_unless_held() {
             guard.stays_locked = true;
         }
+    }
+
+    fn try_lock_reentrant(&self) -> bool {
+        self.try_lock().map(|mut guard| guard.stays_locked = true).is_some()
     }
 
     fn unlock_reentrant(&self) {
@@ -70,9 +77,16 @@ impl<T> AnyLock for Lock<T> {
     fn is_held_here(&self) -> bool {
         self.word.holder() == current_thread()
     }
+
+    fn is_held_reentrantly_here(&self) -> bool {
+        self.word.holder() == current_thread() | REENTRANT
+    }
 }
 
 impl<T> Lock<T> {
+    /// Where the value is in `Self`.
+    pub(crate) const VALUE: usize = core::mem::offset_of!(Self, data);
+
     pub(crate) const fn new(data: T) -> Self {
         Self { word: Word(AtomicUsize::new(OPEN)), data: UnsafeCell::new(data) }
     }
@@ -97,10 +111,6 @@ impl<T> Lock<T> {
 
     pub(crate) fn try_lock(&self) -> Option<LockGuard<'_, T>> {
         self.word.try_take(current_thread()).then(|| self.lock_guard(false))
-    }
-
-    pub(crate) fn is_held_reentrantly_here(&self) -> bool {
-        self.word.holder() == current_thread() | REENTRANT
     }
 }
 

@@ -20,6 +20,7 @@
 
 #[cfg(any(test, fuzzing))]
 pub(crate) mod audit;
+pub(crate) mod beacon;
 mod bytes;
 pub(crate) mod callbacks;
 mod cell;

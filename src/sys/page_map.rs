@@ -2,9 +2,9 @@
 
 use super::cell::{Link, Zeroable};
 use super::store;
+use crate::beacon::LEAF_ENTRIES;
 
 pub(super) const GRANULE: usize = 1 << 20;
-const LEAF_ENTRIES: usize = 1 << 15;
 /// The address range that one leaf covers.
 pub(super) const LEAF_SPAN: usize = GRANULE * LEAF_ENTRIES;
 /// Linux maps nothing above this unless asked to.

@@ -1,8 +1,10 @@
 //! Regions: mappings of slabs, each for one class of one arena, and the way from an address to
 //! its record.
 
+use core::mem::offset_of;
 use core::ptr::NonNull;
 
+use super::beacon::{Beacon, address};
 use super::cell::{HistoryCell, Link};
 use super::lock::Lock;
 use super::page_map::PageMap;
@@ -10,6 +12,7 @@ use super::record_cell::RecordCell;
 use super::roots::Rooted;
 use super::shape::{Shape, Width};
 use super::{memory, process, roots, store};
+use crate::beacon::{MAP_LEAVES, Word};
 use crate::block::{Block, DESTROYED, History};
 use crate::logic::geometry::{FIRST_SLOT, Geometry, MAX_REGION, Position};
 use crate::logic::record;
@@ -105,6 +108,20 @@ pub(crate) fn near(address: usize) -> MaybeRegion {
 #[inline(always)]
 pub(crate) fn near_again(address: usize) -> MaybeRegion {
     near(super::bytes::computed_once(address))
+}
+
+pub(super) fn describe(beacon: &Beacon) {
+    const { assert!(size_of::<RegionMap>() == MAP_LEAVES * size_of::<Link<Region>>()) };
+    beacon.set(&[
+        (Word::RegionMap, address(roots::region_map::<RegionMap>())),
+        (Word::RegionStart, offset_of!(Region, first_slot)),
+        (Word::RegionLen, offset_of!(Region, len)),
+        (Word::RegionHeap, offset_of!(Region, heap)),
+        (Word::RegionClass, offset_of!(Region, class)),
+        (Word::RegionSlotSize, offset_of!(Region, geometry.slot_size)),
+        (Word::RegionRecords, offset_of!(Region, records)),
+        (Word::RegionRecordCount, offset_of!(Region, record_count)),
+    ]);
 }
 
 impl Place {

@@ -62,15 +62,16 @@ static STARTING: Lock<()> = Lock::new(());
 
 /// The pieces of the hidden mapping, each as its offset and length.
 pub(super) mod part {
-    pub(in crate::sys) const DRAWS: (usize, usize) = (0, 192);
-    pub(in crate::sys) const PROCESS: (usize, usize) = (192, 64);
-    pub(in crate::sys) const STORE: (usize, usize) = (256, 320);
-    pub(in crate::sys) const PLACEMENT: (usize, usize) = (576, 2624);
-    pub(in crate::sys) const THREADS: (usize, usize) = (3200, 576);
-    pub(in crate::sys) const CELLS: (usize, usize) = (3776, 64);
-    pub(in crate::sys) const REGION_MAP: (usize, usize) = (3840, 64 << 10);
-    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (68 << 10, 65 << 10);
-    pub(super) const END: usize = 133 << 10;
+    pub(in crate::sys) const BEACON: (usize, usize) = (0, 384);
+    pub(in crate::sys) const DRAWS: (usize, usize) = (384, 192);
+    pub(in crate::sys) const PROCESS: (usize, usize) = (576, 64);
+    pub(in crate::sys) const STORE: (usize, usize) = (640, 320);
+    pub(in crate::sys) const THREADS: (usize, usize) = (960, 576);
+    pub(in crate::sys) const CELLS: (usize, usize) = (1536, 64);
+    pub(in crate::sys) const PLACEMENT: (usize, usize) = (1600, 2624);
+    pub(in crate::sys) const REGION_MAP: (usize, usize) = (4224, 64 << 10);
+    pub(in crate::sys) const LARGE_INDEX: (usize, usize) = (69 << 10, 65 << 10);
+    pub(super) const END: usize = 134 << 10;
 }
 
 /// A type whose one value is in the hidden mapping.

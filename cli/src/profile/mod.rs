@@ -2,6 +2,7 @@
 //! pprof's format.
 
 mod flamegraph;
+mod merge;
 mod pprof;
 pub mod reader;
 pub mod record;
@@ -9,6 +10,8 @@ pub mod replay;
 mod sorted;
 mod stacks;
 mod table;
+pub mod tally;
+mod writer;
 
 use std::path::PathBuf;
 
@@ -37,7 +40,7 @@ pub enum View {
 #[derive(clap::Args)]
 #[group(id = "outputs")]
 pub struct Args {
-    /// The measure of memory [default: peak]
+    /// The measure of memory [default: peak, or live for a running process]
     #[arg(long)]
     view: Option<View>,
     /// List this many call sites, or all for 0 [default: 20]
@@ -56,6 +59,8 @@ pub struct Outputs<'a> {
     args: &'a Args,
     flamegraph: Option<Output>,
     pprof: Option<Output>,
+    /// The view, unless the user gives one.
+    pub usual_view: View,
     /// Show what grew since this profile.
     pub base: Option<Profile>,
     /// Keep only stacks that have this text.
@@ -79,6 +84,7 @@ impl Args {
             args: self,
             flamegraph: self.flamegraph.as_deref().map(Output::open).transpose()?,
             pprof: self.pprof.as_deref().map(Output::open).transpose()?,
+            usual_view: View::Peak,
             base: None,
             caller: None,
             with_stacks: false,
@@ -94,7 +100,8 @@ impl Outputs<'_> {
         // A slow leak may never reach the peak of a process's start-up.
         let is_same_process =
             base.is_some_and(|base| (base.pid, base.started) == (profile.pid, profile.started));
-        let view = self.args.view.unwrap_or(if is_same_process { View::Live } else { View::Peak });
+        let view =
+            self.args.view.unwrap_or(if is_same_process { View::Live } else { self.usual_view });
         let stacks = Stacks::new(profile, base, self.caller, self.symbols);
         let title = title(profile, view, base.is_some());
         if let Some(file) = self.pprof {
@@ -126,5 +133,8 @@ fn title(profile: &Profile, view: View, is_growth: bool) -> String {
         0 | 1 => "every block counted".into(),
         mean => format!("estimated from a sample every {mean} bytes"),
     };
-    format!("pid {}: {growth}{measure}, {method}", profile.pid)
+    match profile.others {
+        0 => format!("pid {}: {growth}{measure}, {method}", profile.pid),
+        others => format!("{} processes: {growth}{measure}, {method}", others.saturating_add(1)),
+    }
 }

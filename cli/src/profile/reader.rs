@@ -72,6 +72,8 @@ pub struct Stack {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Profile {
     pub pid: u64,
+    /// How many more processes it was merged from.
+    pub others: u64,
     /// Nanoseconds since the Unix epoch, as is `time`.
     pub started: u64,
     pub time: u64,
@@ -157,6 +159,7 @@ impl Profile {
     fn add(&mut self, kind: &str, rest: &str) -> Option<()> {
         match kind {
             "pid" => self.pid = rest.parse().ok()?,
+            "others" => self.others = rest.parse().ok()?,
             "started" => self.started = rest.parse().ok()?,
             "time" => self.time = rest.parse().ok()?,
             "interval" => self.interval = rest.parse().ok()?,

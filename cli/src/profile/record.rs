@@ -1,32 +1,46 @@
 //! `slimguard profile`.
 
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::{self, BufReader, Write};
 use std::path::{self, Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 
 use super::reader::Profile;
+use super::{Outputs, View};
 use crate::launch::{Launch, Plan, path_option};
 use crate::os::Exit;
-use crate::text;
+use crate::output::Output;
+use crate::symbols::Symbols;
+use crate::{attach, preload, text};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   slimguard profile -- ./app
   slimguard profile --flamegraph heap.svg --pprof heap.pb.gz -- ./app
   slimguard profile --view allocated -o profile_interval=1 -- ./app   exact, and slower
-  slimguard profile --output app.profile -- ./app && slimguard show --view live app.profile")]
+  slimguard profile --output app.profile -- ./app && slimguard show --view live app.profile
+  slimguard profile --pid 1234 --duration 5m       what a running process allocates, and keeps")]
+#[command(mut_arg("command", |command| command.required(false).required_unless_present("pid")))]
 pub struct Args {
     #[command(flatten)]
     outputs: super::Args,
     /// Under each call site, print the stack that has the most
     #[arg(long)]
     stacks: bool,
-    /// Keep the profile in this file, for `show`; those of other processes are in FILE.PID
+    /// Keep the profile in this file, for `show`; those of a program's other processes are in FILE.PID
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Sample a running process, until Ctrl-C is pressed
+    #[arg(long, conflicts_with_all = ["command", "preset"], value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Option<i32>,
+    /// With --pid, cover its descendants too
+    #[arg(long, requires = "pid", conflicts_with = "command")]
+    children: bool,
+    /// With --pid, stop after this long, such as 30s or 5m
+    #[arg(long, value_name = "TIME", requires = "pid", conflicts_with = "command", value_parser = text::duration)]
+    duration: Option<Duration>,
     #[command(flatten)]
     launch: Launch,
 }
@@ -34,6 +48,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit> {
     let mut outputs = args.outputs.open()?;
     outputs.with_stacks = args.stacks;
+    if let Some(pid) = args.pid {
+        return of_process(pid, args, outputs);
+    }
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     // Absolute, because the program may change its folder before it starts a child.
     let output = path::absolute(args.output.clone().unwrap_or(scratch.path().join("profile")))?;
@@ -80,10 +97,30 @@ pub fn run(args: &Args) -> Result<Exit> {
         text::say(text::BOLD, format_args!("of {count} profiles, {program} had the highest peak"));
     }
     text::to_stderr(&outputs.write(&profile)?);
-    for file in args.output.iter().chain(args.outputs.files()) {
-        text::say(text::BOLD, format_args!("wrote {}", file.display()));
-    }
+    args.say_what_was_written();
     Ok(finished.exit)
+}
+
+fn of_process(pid: i32, args: &Args, mut outputs: Outputs) -> Result<Exit> {
+    let options = preload::check_options(&args.launch.own_options().join(","))?;
+    let interval = options.profile_interval();
+    let is_alone = options == slimguard::Options::new().with_profile_interval(interval);
+    ensure!(is_alone, "with --pid, the only option is profile_interval");
+    let file = args.output.as_deref().map(Output::open).transpose()?;
+    let sampled = attach::profile::sample(pid, args.children, args.duration, interval as u64)?;
+    file.map(|file| file.write(sampled.profile.text())).transpose()?;
+    (outputs.usual_view, outputs.symbols) = (View::Live, Symbols::new(sampled.search.clone()));
+    io::stdout().write_all(outputs.write(&sampled.profile)?.as_bytes())?;
+    args.say_what_was_written();
+    Ok(Exit::SUCCESS)
+}
+
+impl Args {
+    fn say_what_was_written(&self) {
+        for file in self.output.iter().chain(self.outputs.files()) {
+            text::say(text::BOLD, format_args!("wrote {}", file.display()));
+        }
+    }
 }
 
 /// The profile at `path`, if that is `output` with a pid added.

@@ -23,6 +23,9 @@ pub struct Search {
     /// Take the paths of modules, and /usr/lib/debug, to be under this folder
     #[arg(long, value_name = "DIR", value_parser = folder)]
     sysroot: Option<PathBuf>,
+    /// A running process's executable, which may have no other name any more.
+    #[arg(skip)]
+    program: Option<PathBuf>,
 }
 
 fn folder(text: &str) -> Result<PathBuf, String> {
@@ -97,6 +100,11 @@ fn under(folder: &Path, path: &Path) -> PathBuf {
 }
 
 impl Search {
+    /// For a running process, with its root. Debug files may be on either side of that.
+    pub fn of_process(root: Option<PathBuf>, program: Option<PathBuf>) -> Self {
+        Self { debug_dir: vec!["/usr/lib/debug".into()], sysroot: root, program }
+    }
+
     fn rooted(&self, path: &Path) -> PathBuf {
         self.sysroot.as_ref().map_or_else(|| path.into(), |root| under(root, path))
     }
@@ -179,7 +187,7 @@ impl Search {
         candidates
             .insert(if self.sysroot.is_some() { 0 } else { candidates.len() }, self.rooted(path));
         if matches!(build, Build::Id(_)) {
-            candidates.push(path.into());
+            candidates.extend(self.program.iter().cloned().chain([path.into()]));
         }
         let mut is_mismatched = false;
         let module = candidates.into_iter().filter_map(Elf::read).find(|file| {

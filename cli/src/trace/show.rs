@@ -31,11 +31,13 @@ Examples:
   slimguard show --address 0x7f3a10402010 --stacks app.trace
   slimguard show --view peak --flamegraph heap.svg app.trace
   slimguard show --pprof heap.pb.gz app.profile
+  slimguard show --view live postgres.*.profile
   slimguard show --base monday.profile tuesday.profile"
 )]
 pub struct Args {
-    /// The trace or profile, or - for standard input
-    file: PathBuf,
+    /// The trace or profile, or - for standard input; several are added up
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Sum the events by call site, largest first
     #[arg(long, conflicts_with_all = ["outputs", "base"])]
     summary: bool,
@@ -195,13 +197,16 @@ impl Listing<'_> {
 }
 
 pub fn run(args: &Args) -> Result<Exit> {
-    match open(&args.file)? {
-        Input::Trace(trace) if !args.outputs.any_given() && args.base.is_none() => {
+    ensure!(args.files.len() == 1 || !args.summary, "--summary takes one trace");
+    match open(&args.files[0])? {
+        Input::Trace(trace)
+            if args.files.len() == 1 && !args.outputs.any_given() && args.base.is_none() =>
+        {
             list(args, trace)?;
         }
         input => {
             for path in args.outputs.files().filter_map(|path| path.canonicalize().ok()) {
-                let mut inputs = args.base.iter().chain([&args.file]);
+                let mut inputs = args.base.iter().chain(&args.files);
                 let is_input = inputs.any(|input| input.canonicalize().is_ok_and(|i| i == path));
                 ensure!(!is_input, "{} is both read and written", path.display());
             }
@@ -211,7 +216,14 @@ pub fn run(args: &Args) -> Result<Exit> {
             if let Some(path) = &args.base {
                 outputs.base = Some(to_profile(args, open(path)?)?);
             }
-            io::stdout().write_all(outputs.write(&to_profile(args, input)?)?.as_bytes())?;
+            let inputs =
+                [Ok(input)].into_iter().chain(args.files[1..].iter().map(|path| open(path)));
+            let mut failure = Ok(());
+            let profiles = inputs.map(|input| to_profile(args, input?));
+            let sum = Profile::merge(
+                profiles.map_while(|it| it.map_err(|error| failure = Err(error)).ok()),
+            );
+            io::stdout().write_all(failure.and_then(|()| outputs.write(&sum))?.as_bytes())?;
         }
     }
     Ok(Exit::SUCCESS)

@@ -1,6 +1,7 @@
 //! Runs the built command as a user would.
 
 mod adopting;
+mod attach;
 mod builds;
 mod charts;
 mod check;
@@ -128,6 +129,8 @@ fn every_command_has_examples_and_completions() {
         "leaks",
         "trace",
         "profile",
+        "stats",
+        "trim",
         "show",
         "symbolize",
         "compare",

@@ -28,7 +28,7 @@ fn with_app() -> Folder {
 }
 
 /// The bytes, blocks and first word of the name in each row.
-fn rows(table: &str) -> Vec<(i64, i64, &str)> {
+pub fn rows(table: &str) -> Vec<(i64, i64, &str)> {
     let rows = table.lines().filter_map(|line| {
         let mut words = line.split_whitespace().filter(|word| !word.ends_with('%'));
         Some((words.next()?.parse().ok()?, words.next()?.parse().ok()?, words.next()?))
@@ -169,4 +169,20 @@ fn go_tool_pprof_opens_the_file() {
     let first = top.lines().find(|line| line.contains("40MB")).unwrap_or_else(|| panic!("{top}"));
     assert!(top.starts_with("File: app\n") && first.contains(" spike "), "{top}");
     assert!(first.ends_with("app.c:3"), "{top}");
+}
+
+#[test]
+fn profiles_and_traces_add_up() {
+    let folder = with_app();
+    folder.slimguard(&format!("{EXACT} --output one -- ./app")).exits(0);
+    folder.slimguard(&format!("{EXACT} --output two -- ./app more")).exits(0);
+    folder.slimguard("trace --output trace -- ./app").exits(0);
+    let live = |files: &str| folder.slimguard(&format!("show --view live {files}")).exits(0).out;
+    let table = live("one two trace");
+    assert!(table.starts_with("# 3 processes: live memory"), "{table}");
+    assert_eq!(rows(&table), [(12 * MB, 4, "cache"), (12 * MB, 4, "total")]);
+    assert_eq!(rows(&live(&"one ".repeat(1500)))[0], (4500 * MB, 1500, "cache"));
+    folder.write("damaged", &folder.read("two")[..200]);
+    assert_eq!(folder.slimguard("show one damaged two").exits(2).says("damaged").out, "");
+    folder.slimguard("show --summary trace trace").exits(2).says("--summary takes one trace");
 }

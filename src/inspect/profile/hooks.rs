@@ -7,8 +7,10 @@ use core::fmt::Write;
 use super::error::Error;
 use super::format::Snapshot;
 use super::samples::{Sample, Samples};
+use super::stream::Stream;
 use super::turn::Turn;
-use super::{file, sampling};
+use super::{file, sampling, stream};
+use crate::beacon::event;
 use crate::inspect::stack;
 use crate::inspect::view::{Event, Handle};
 use crate::log::{Escaped, Message};
@@ -23,7 +25,8 @@ const LEAST_GROWTH: u64 = 8 << 20;
 static RECORDING: Turn = Turn::new();
 static SAVING: Turn = Turn::new();
 /// Only ever tried, with `RECORDING`. That fails if this thread was interrupted while using it.
-static STATE: Lock<State> = Lock::new(State { samples: Samples::new(), saved_peak: 0 });
+static STATE: Lock<State> =
+    Lock::new(State { samples: Samples::new(), saved_peak: 0, stream: None });
 
 /// The longest mean interval of any sample, or zero before the first.
 static INTERVAL: AtomicUsize = AtomicUsize::new(0);
@@ -42,6 +45,7 @@ struct State {
     samples: Samples,
     /// The peak when its growth last led to a file.
     saved_peak: u64,
+    stream: Option<Stream>,
 }
 
 fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
@@ -53,6 +57,14 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
         state.saved_peak = state.samples.peak_bytes();
     }
     work(&mut state)
+}
+
+pub(super) fn with_stream(work: impl FnOnce(&mut Option<Stream>)) {
+    with_state(|state| {
+        work(&mut state.stream);
+        Some(())
+    });
+    save_if_waiting();
 }
 
 /// Changes the state, which `change` may find worth a file.
@@ -74,7 +86,7 @@ pub(crate) fn sampled(event: &Event, mean: usize) {
     let sample = Sample { stack, heap: event.heap.0 as u32, weight };
     let percent = startup::process().map_or(0, |options| u64::from(options.profile_growth));
     INTERVAL.fetch_max(mean, Relaxed);
-    record(&|State { samples, saved_peak }| {
+    record(&|State { samples, saved_peak, .. }| {
         samples.add(event.address, sample)?;
         let step = (*saved_peak / 100).saturating_mul(percent).max(LEAST_GROWTH);
         let has_grown = percent != 0 && samples.peak_bytes() - *saved_peak >= step;
@@ -90,14 +102,19 @@ pub(crate) fn sampled(event: &Event, mean: usize) {
 pub(crate) fn released(address: usize) {
     record(&|state| {
         state.samples.release(address);
+        state.stream.iter_mut().for_each(|stream| stream.add(event::RELEASED, &[address]));
         Some(false)
     });
 }
 
 /// All blocks of a named heap are gone.
 pub(crate) fn heap_cleared(heap: Handle) {
-    if INTERVAL.load(Relaxed) != 0 {
+    if INTERVAL.load(Relaxed) != 0 || stream::is_open() {
         record(&|state| {
+            state
+                .stream
+                .iter_mut()
+                .for_each(|stream| stream.add(event::CLEARED, &[heap.0 as u32 as usize]));
             state.samples.release_heap(heap.0 as u32);
             Some(false)
         });

@@ -26,6 +26,7 @@ pub(super) mod hooks;
 mod origin;
 mod samples;
 mod sampling;
+pub(super) mod stream;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ use crate::sys::{Slabs, SlotList, metadata_bytes, page_size};
 pub(in crate::inspect) fn complete(handle: Handle, sum: Stats) -> Stats {
     enter(handle).map_or(sum, |heap| Stats {
         peak_bytes: heap.ledger.peak().max(sum.resident_bytes),
-        faults: heap.faults.load(Relaxed) as usize,
+        faults: heap.faults(),
         ..sum
     })
 }
@@ -111,5 +111,5 @@ pub(in crate::inspect) fn add_totals(handle: Handle, sum: &mut Totals) {
     let resident = heap.ledger.resident();
     sum.resident_bytes += resident;
     sum.peak_bytes += heap.ledger.peak().max(resident);
-    sum.faults += heap.faults.load(Relaxed) as usize;
+    sum.faults += heap.faults();
 }

@@ -11,6 +11,7 @@ use crate::block::History;
 use crate::fault::{Fault, StackId};
 pub(super) use crate::heap::process::{handle_of, handles, holding_all_locks, holds_lock};
 pub(super) use crate::heap::registry::MAX_HEAPS;
+pub(super) use crate::heap::remote;
 use crate::heap::thread::Thread;
 use crate::heap::{CHECKPOINT, HeapState, PointerArgument, calls, diagnose, process};
 pub(super) use crate::heap::{Event, Handle, Name};
@@ -54,7 +55,7 @@ pub(super) fn for_each_occupant(heap: Handle, visit: impl FnMut(&Block)) {
 /// What an access to `address` did wrong, with the name and `stack_depth` of its heap. It waits for no lock.
 pub(super) fn bad_access(address: usize) -> Option<(Fault, Name, u8)> {
     let (fault, heap) = process::get()?.bad_access(address)?;
-    let name = heap.map_or(Name::EMPTY, HeapState::name_if_unlocked);
+    let name = heap.map_or(Name::EMPTY, HeapState::name);
     Some((fault, name, heap.or(process::state(0)).map_or(0, HeapState::stack_depth)))
 }
 

@@ -1,0 +1,101 @@
+//! Looking into a running process, through the library's [beacon](slimguard::beacon).
+//!
+//! All that is read from the process is untrusted: it may be damaged, hostile, or changing as we read.
+
+mod census;
+mod formats;
+#[cfg(target_arch = "x86_64")]
+mod knock;
+mod maps;
+mod modules;
+mod process;
+pub mod profile;
+mod residency;
+pub mod stats;
+pub mod trim;
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::sample::Tree;
+use crate::{os, text};
+use process::{Process, Refusal};
+
+#[derive(clap::Args)]
+pub struct Targets {
+    /// The process, which slimguard must be serving
+    #[arg(long, value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+    /// Cover its descendants too
+    #[arg(long)]
+    children: bool,
+}
+
+/// A process, or a tree of them that may change.
+struct Family {
+    root: i32,
+    tree: Option<Tree>,
+    /// The pids that have had their warning.
+    warned: BTreeSet<i32>,
+}
+
+impl Family {
+    fn new(&Targets { pid, children }: &Targets) -> Self {
+        Self { root: pid, tree: children.then(|| Tree::new(pid)), warned: BTreeSet::new() }
+    }
+
+    fn pids(&mut self) -> Vec<i32> {
+        self.tree.as_mut().map_or_else(|| vec![self.root], Tree::pids)
+    }
+
+    /// Runs `work` on each process. One that refuses gets a warning, unless all do, which is an error.
+    fn each<T>(&mut self, mut work: impl FnMut(Process) -> Result<T>) -> Result<Vec<T>> {
+        let (mut done, mut failed) = (Vec::new(), Vec::new());
+        for pid in self.pids() {
+            match Process::open(pid).and_then(&mut work) {
+                Ok(result) => done.push(result),
+                Err(error) => failed.push((pid, error)),
+            }
+        }
+        if done.is_empty() {
+            // A script that started the service tells us least.
+            let rank = |(pid, error): &(i32, anyhow::Error)| {
+                (
+                    matches!(error.downcast_ref(), Some(Refusal::Ended(_) | Refusal::Unserved(_))),
+                    *pid != self.root,
+                )
+            };
+            return Err(failed
+                .into_iter()
+                .min_by_key(rank)
+                .map_or(Refusal::Ended(self.root).into(), |it| it.1));
+        }
+        failed.into_iter().for_each(|(pid, error)| self.warn(pid, &error));
+        Ok(done)
+    }
+
+    fn warn(&mut self, pid: i32, error: &anyhow::Error) {
+        if !matches!(error.downcast_ref(), Some(Refusal::Ended(_))) && self.warned.insert(pid) {
+            text::warn(format_args!("{error:#}"));
+        }
+    }
+}
+
+/// A number for a request, which is not zero and is no earlier request's.
+fn new_number() -> u64 {
+    RandomState::new().hash_one(Instant::now()) | 1
+}
+
+/// Sleeps, and returns false as soon as a signal asks us to stop.
+fn rest(time: Duration) -> bool {
+    let start = Instant::now();
+    while os::interrupted().is_none()
+        && let Some(left) = time.checked_sub(start.elapsed())
+    {
+        std::thread::sleep(left.min(Duration::from_millis(50)));
+    }
+    os::interrupted().is_none()
+}

@@ -1,0 +1,148 @@
+//! `slimguard profile --pid`.
+
+use nix::sys::signal::Signal;
+
+use super::{Beacon, Running, Service, built, signal, until};
+use crate::profiles::rows;
+use crate::skips::{installed, skip};
+use crate::{Output, output};
+
+/// Profiles until each of `pids` has had samples, and then presses Ctrl-C.
+fn profile(service: &Service, words: &str, pids: &[u32]) -> Output {
+    let command = Running::start(&mut service.command(&format!("profile {words}")));
+    pids.iter().for_each(|&pid| Beacon::of(pid).await_samples());
+    signal(command.0.id(), Signal::SIGINT);
+    command.finish().exits(0)
+}
+
+fn sites(table: &str) -> Vec<&str> {
+    rows(table).into_iter().map(|row| row.2).collect()
+}
+
+#[test]
+fn it_shows_what_was_allocated_meanwhile_and_is_still_live() {
+    let service = Service::start("keep grow");
+    let words = "-o profile_interval=1 --output saved --flamegraph heap.svg --pprof heap.pb.gz";
+    let table = profile(&service, words, &[service.pid]).out;
+    let (bytes, blocks, site) = rows(&table)[0];
+    assert!(site == "hoard" && blocks > 0 && bytes == blocks << 16, "{table}");
+    assert!(table.contains("service.c:") && !table.contains("filled"), "{table}");
+    // At most one is between its `malloc` and its `free`.
+    assert!(rows(&table).iter().all(|row| row.2 != "borrow" || row.1 == 1), "{table}");
+    assert_eq!(service.folder.slimguard("show --view live saved").exits(0).out, table);
+    assert!(
+        sites(&service.folder.slimguard("show --view allocated saved").exits(0).out)
+            .contains(&"borrow")
+    );
+    assert!(
+        service.folder.read("heap.svg").contains("hoard")
+            && service.folder.path("heap.pb.gz").exists()
+    );
+}
+
+#[test]
+fn the_process_is_left_as_it_was() {
+    let mut service = Service::start("grow quit");
+    let state = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", service.pid)).unwrap().count();
+        (files, ["Threads", "SigCgt", "SigBlk", "TracerPid"].map(|key| service.status(key)))
+    };
+    let (before, beacon) = (state(), Beacon::of(service.pid));
+    for _ in 0..2 {
+        let table = service.ask("profile --duration 500ms -o profile_interval=4K").exits(0).out;
+        assert_eq!(sites(&table)[0], "hoard");
+        until("it has stopped sampling", || !beacon.is_sampling());
+        assert_eq!(state(), before);
+        let ring = beacon.get(slimguard::beacon::Word::Stream);
+        until("the stream is gone", || beacon.read(ring).is_none());
+    }
+    signal(service.pid, Signal::SIGUSR1);
+    assert!(service.running.0.wait().unwrap().success());
+    assert_eq!(std::fs::read_dir(service.folder.0.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn blocks_that_end_by_a_reset_or_a_move_are_not_live() {
+    let service = Service::start("recycle");
+    let table = profile(&service, "-o profile_interval=1", &[service.pid]).out;
+    assert!(rows(&table).last().unwrap().1 <= 8, "{table}");
+}
+
+#[test]
+fn an_idle_process_has_an_empty_profile_and_is_not_woken() {
+    let service = Service::start("keep idle=timed-epoll").asleep();
+    assert_eq!(rows(&service.ask("profile --duration 100ms").exits(0).out), [(0, 0, "total")]);
+    assert_eq!(service.end(), "early 0");
+}
+
+#[test]
+fn a_profile_of_its_own_goes_on_beside_ours() {
+    let service =
+        Service::with_options("profile=on,profile_interval=4K,profile_file=own", "keep grow quit");
+    assert_eq!(sites(&profile(&service, "", &[service.pid]).out)[0], "hoard");
+    let Service { folder, mut running, pid, .. } = service;
+    signal(pid, Signal::SIGUSR1);
+    running.0.wait().unwrap();
+    let own = folder.slimguard("show own").exits(0).out;
+    assert!(sites(&own).contains(&"filled") && sites(&own).contains(&"hoard"), "{own}");
+}
+
+#[test]
+fn children_that_start_meanwhile_are_covered_too() {
+    let mut service = Service::start("grow workers grow");
+    let command = Running::start(&mut service.command("profile --children -o profile_interval=1"));
+    Beacon::of(service.pid).await_samples();
+    signal(service.pid, Signal::SIGUSR1);
+    [service.ready(), service.ready()].into_iter().for_each(|pid| Beacon::of(pid).await_samples());
+    signal(command.0.id(), Signal::SIGINT);
+    let table = command.finish().exits(0).out;
+    assert!(
+        table.starts_with("# 3 processes: live memory") && sites(&table)[0] == "hoard",
+        "{table}"
+    );
+}
+
+#[test]
+fn a_process_that_ends_leaves_its_profile_so_far() {
+    let service = Service::start("grow");
+    let folder = crate::Folder::new();
+    let command = Running::start(&mut folder.command(&format!("profile --pid {}", service.pid)));
+    Beacon::of(service.pid).await_samples();
+    service.end();
+    assert_eq!(sites(&command.finish().exits(0).says("its profile is up to then").out)[0], "hoard");
+}
+
+#[test]
+fn a_filter_is_given_no_call_but_the_heaps_own() {
+    let service = Service::start("filter grow");
+    assert_eq!(sites(&profile(&service, "-o profile_interval=1", &[service.pid]).out)[0], "hoard");
+    service.ask("trim").exits(0);
+    service.end();
+}
+
+#[test]
+fn a_process_may_be_in_other_namespaces() {
+    const UNSHARE: &str = "--user --map-root-user --mount --pid --fork --kill-child --mount-proc";
+    if !installed("unshare") {
+        return;
+    }
+    if !output(crate::Folder::new().program("unshare", UNSHARE).arg("true")).status.success() {
+        return skip("needs a user namespace");
+    }
+    // Its program and its library are where only it can see them.
+    let mut service = Service::with(|folder| {
+        let script = "mkdir -p own; mount -t tmpfs none own; cp \"$0\" own; mkdir own/p own/p/lib
+            cp \"$1\"* own/p/lib; exec own/service litter grow";
+        let mut unshare = folder.program("unshare", UNSHARE);
+        unshare.args(["sh", "-ec", script, &built("service"), &built("p/lib/libslimguard.so")]);
+        unshare
+    });
+    let found = service.ask("stats --children --format json").exits(0).says("is not served");
+    service.pid = found.json()["processes"][0]["pid"].as_u64().unwrap() as u32;
+    assert!(
+        service.status("NSpid").ends_with("\t1") && !service.folder.path("own/service").exists()
+    );
+    let table = profile(&service, "-o profile_interval=1", &[service.pid]).out;
+    assert!(table.contains("hoard at ") && table.contains("service.c:"), "{table}");
+    service.ask("trim").exits(0);
+}
