@@ -51,8 +51,6 @@ pub enum Word {
     HeapFaults,
     /// That of the count of the guards that it went without.
     HeapSkipped,
-    /// That of the starts and ends of the [`SPARES`] in its stock.
-    HeapSpares,
     /// That of the option `lock`, in a word.
     HeapLock,
 
@@ -73,6 +71,8 @@ pub enum Word {
     /// That of their number.
     RegionRecordCount,
 
+    /// The address of the starts and ends of the [`SPARES`].
+    Spares,
     /// The address of a pointer to the first entry of a large block.
     FirstEntry,
     /// In an entry, the offset of the pointer to the next.
@@ -109,21 +109,24 @@ pub enum Word {
     Trimmed,
 }
 
-/// What a [knock](Word::Knock) does about signals.
+/// Which signals end the wait of a thread, if they come while it is in the [knock](Word::Knock).
 #[derive(Clone, Copy)]
-pub enum Signals {
-    /// Nothing, since that takes system calls which a seccomp filter may forbid.
-    Untouched,
-    /// They are held back until it is over. The call needs no ending, or the kernel sees to that.
-    HeldBack,
-    /// The same, and one that has a handler ends the call.
-    EndedByAny,
+pub enum Ending {
+    /// None: the call has ended already, or the kernel sees to that.
+    NotHere,
+    /// Any that has a handler.
+    ByAnyHandler,
     /// The same, unless the handler has `SA_RESTART`.
-    EndedUnlessRestarting,
+    UnlessRestarting,
 }
 
-/// The most mappings of wiped pages that a heap keeps for later large blocks.
+/// The bytes below a thread's stack pointer that the knock needs, with the red zone.
+pub const KNOCK_ROOM: u64 = 224;
+
+/// The most mappings of wiped pages that are kept for later large blocks.
 pub const SPARES: usize = 16;
+/// The most bytes in all of those.
+pub const SPARE_BYTES: usize = 32 << 20;
 /// The pointers at the top of the page map of regions.
 pub const MAP_LEAVES: usize = 1 << 13;
 /// The pointers in each of its leaves.

@@ -20,6 +20,7 @@ mod profile;
 mod report;
 mod run;
 mod sample;
+mod sites;
 mod suppress;
 mod symbolize;
 mod symbols;

@@ -19,7 +19,7 @@ pub(crate) struct Registry {
     pub(super) named: Link<[Link<HeapState>; MAX_HEAPS]>,
     pub(super) named_count: AtomicUsize,
     /// The numbers of destroyed heaps, to use again.
-    unused: Lock<PackedVec<u32>>,
+    pub(super) unused: Lock<PackedVec<u32>>,
 }
 
 /// A heap that can't be destroyed or reset for as long as this exists. A thread has one at a time.

@@ -27,7 +27,7 @@ pub(crate) fn describe(beacon: &Beacon) {
         (Word::HeapName, offset_of!(HeapState, name)),
         (Word::HeapFaults, offset_of!(HeapState, faults)),
         (Word::HeapSkipped, offset_of!(HeapState, ledger.guards_skipped)),
-        (Word::HeapSpares, offset_of!(HeapState, large) + LargeBlocks::STOCK_LIST),
+        (Word::Spares, address(process.heaps.default.large) + LargeBlocks::STOCK_LIST),
         (Word::HeapLock, offset_of!(HeapState, options) + SharedOptions::offset_of(Id::lock)),
     ]);
 }
@@ -39,7 +39,10 @@ pub(crate) fn is_locked() -> bool {
 
 /// Has every heap that is not locked sample at this mean interval, or for zero, as its options say.
 pub(crate) fn sample(mean: usize) {
+    // A heap that is being made has read the old value by the time that it is listed, or else reads the new one.
+    let making = process::get().map(|process| process.heaps.unused.lock_unless_held());
     SAMPLING.store(mean, Relaxed);
+    drop(making);
     process::handles()
         .filter_map(process::enter)
         .for_each(|heap| _ = heap.change_options(&|same| Ok(*same)));
@@ -58,6 +61,7 @@ pub(crate) fn trim() {
 
 /// Runs `work` with all locks held, if all are open. So it waits for nothing, whatever this thread was doing, and
 /// whatever other threads are waiting for it to do.
+#[allow(dead_code, reason = "only some processors have a use for it")]
 pub(crate) fn unless_any_lock_is_held(work: impl FnOnce()) {
     let mut may_work = true;
     for_each_lock(|lock| may_work &= !lock.is_held_reentrantly_here());

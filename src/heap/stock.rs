@@ -6,10 +6,8 @@
 #[cfg(any(test, fuzzing))]
 mod audit;
 
-use crate::beacon::SPARES as SLOTS;
+use crate::beacon::{SPARE_BYTES as MOST_BYTES, SPARES as SLOTS};
 use crate::sys::Mapping;
-
-const MOST_BYTES: usize = 32 << 20;
 
 /// Whether two lengths are within a factor of four.
 fn is_near(one: usize, other: usize) -> bool {

@@ -113,17 +113,10 @@ pub(crate) fn with_all_blocked(work: impl FnOnce()) {
     let _ = old.and_then(|old| quiet::change_mask(libc::SIG_SETMASK, old));
 }
 
-/// As [`with_all_blocked`]. Returns whether the handler of a signal that came meanwhile `matters`.
+/// The handlers of the pending signals that `mask` would let in.
 #[allow(dead_code, reason = "only some processors have a use for it")]
-pub(crate) fn holding_back(
-    work: impl FnOnce(),
-    matters: impl Fn(&libc::sigaction) -> bool,
-) -> bool {
-    let Ok(old) = quiet::change_mask(libc::SIG_SETMASK, u64::MAX) else { return false };
-    work();
-    let due = quiet::pending() & !old;
-    let mut actions = (1..=64).filter(|signal| due >> (signal - 1) & 1 != 0).map(current_action);
-    let result = actions.any(|action| action.sa_sigaction > libc::SIG_IGN && matters(&action));
-    let _ = quiet::change_mask(libc::SIG_SETMASK, old);
-    result
+pub(crate) fn handlers_due(mask: u64) -> impl Iterator<Item = libc::sigaction> {
+    let due = quiet::pending() & !mask;
+    let actions = (1..=64).filter(move |signal| due >> (signal - 1) & 1 != 0).map(current_action);
+    actions.filter(|action| action.sa_sigaction > libc::SIG_IGN)
 }

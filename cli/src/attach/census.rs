@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::Result;
-use slimguard::beacon::{self, FAULT_KINDS, LEAF_ENTRIES, MAP_LEAVES, SPARES, Word};
+use slimguard::beacon::{self, FAULT_KINDS, LEAF_ENTRIES, MAP_LEAVES, SPARE_BYTES, SPARES, Word};
 
 use super::process::{Allocator, Process};
 use super::residency::Residency;
@@ -49,6 +49,7 @@ impl Census {
             let names = reader.read_heaps(allocator)?;
             reader.read_regions(allocator, &names)?;
             reader.read_large_blocks(allocator, &names)?;
+            reader.read_spares(allocator, &names[&0])?;
         }
         Ok(Self {
             pid: process.pid,
@@ -147,14 +148,6 @@ impl Reader<'_> {
                 .iter_mut()
                 .zip(process.words(field(Word::HeapFaults), FAULT_KINDS.len())?)
                 .for_each(|(sum, more)| add(sum, more));
-            for &[start, end] in process.words(field(Word::HeapSpares), 2 * SPARES)?.as_chunks().0 {
-                // The two may be from either side of a change.
-                let is_one_mapping =
-                    process.maps.at(start).is_some_and(|it| (start..=it.range.end).contains(&end));
-                if is_one_mapping {
-                    self.count(&name, start..end, (0, 0))?;
-                }
-            }
             names.insert(number, name);
         }
         Ok(names)
@@ -216,6 +209,17 @@ impl Reader<'_> {
             // The first slot is a few bytes into the first page.
             let start = region.word(RegionStart) & !4095;
             self.count(name, start..start.saturating_add(len), live)?;
+        }
+        Ok(())
+    }
+
+    fn read_spares(&mut self, allocator: &Allocator, name: &str) -> Result<()> {
+        for &[start, end] in self.process.words(allocator[Word::Spares], 2 * SPARES)?.as_chunks().0
+        {
+            // The two may be from either side of a change.
+            if (start..=start.saturating_add(SPARE_BYTES as u64)).contains(&end) {
+                self.count(name, start..end, (0, 0))?;
+            }
         }
         Ok(())
     }

@@ -74,7 +74,10 @@ fn table(processes: &[Census]) -> String {
         }
     }
     if processes.len() > 1 {
-        table += &row(total, &format!("total of {} processes", processes.len()));
+        table += &row(
+            total,
+            &format!("total of {} processes, with shared pages counted for each", processes.len()),
+        );
     }
     table
 }

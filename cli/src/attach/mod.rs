@@ -3,7 +3,11 @@
 //! All that is read from the process is untrusted: it may be damaged, hostile, or changing as we read.
 
 mod census;
+#[cfg(target_arch = "x86_64")]
+mod filters;
 mod formats;
+#[expect(unsafe_code, reason = "makes system calls")]
+mod kernel;
 #[cfg(target_arch = "x86_64")]
 mod knock;
 mod maps;
@@ -13,16 +17,19 @@ pub mod profile;
 mod residency;
 pub mod stats;
 pub mod trim;
+#[cfg(target_arch = "x86_64")]
+mod waits;
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::sample::Tree;
 use crate::{os, text};
-use process::{Process, Refusal};
+use process::{Process, Refusal, status};
 
 #[derive(clap::Args)]
 pub struct Targets {
@@ -38,12 +45,19 @@ pub struct Targets {
 struct Family {
     root: i32,
     tree: Option<Tree>,
-    /// The pids that have had their warning.
-    warned: BTreeSet<i32>,
+    /// The warnings so far, each of which is given once.
+    warned: BTreeSet<String>,
 }
 
 impl Family {
     fn new(&Targets { pid, children }: &Targets) -> Self {
+        // Each process takes two descriptors.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        // The id of a thread stands for its process.
+        let pid = status(format!("/proc/{pid}").as_ref(), "Tgid")
+            .and_then(|it| it.parse().ok())
+            .unwrap_or(pid);
         Self { root: pid, tree: children.then(|| Tree::new(pid)), warned: BTreeSet::new() }
     }
 
@@ -51,11 +65,16 @@ impl Family {
         self.tree.as_mut().map_or_else(|| vec![self.root], Tree::pids)
     }
 
-    /// Runs `work` on each process. One that refuses gets a warning, unless all do, which is an error.
     fn each<T>(&mut self, mut work: impl FnMut(Process) -> Result<T>) -> Result<Vec<T>> {
+        let pids = self.pids();
+        self.sift(pids.into_iter().map(|pid| (pid, Process::open(pid).and_then(&mut work))))
+    }
+
+    /// The results for some pids. A failure gets a warning, unless all fail, which is an error.
+    fn sift<T>(&mut self, results: impl Iterator<Item = (i32, Result<T>)>) -> Result<Vec<T>> {
         let (mut done, mut failed) = (Vec::new(), Vec::new());
-        for pid in self.pids() {
-            match Process::open(pid).and_then(&mut work) {
+        for (pid, result) in results {
+            match result {
                 Ok(result) => done.push(result),
                 Err(error) => failed.push((pid, error)),
             }
@@ -73,12 +92,14 @@ impl Family {
                 .min_by_key(rank)
                 .map_or(Refusal::Ended(self.root).into(), |it| it.1));
         }
-        failed.into_iter().for_each(|(pid, error)| self.warn(pid, &error));
+        failed.into_iter().for_each(|(_, error)| self.warn(&error));
         Ok(done)
     }
 
-    fn warn(&mut self, pid: i32, error: &anyhow::Error) {
-        if !matches!(error.downcast_ref(), Some(Refusal::Ended(_))) && self.warned.insert(pid) {
+    fn warn(&mut self, error: &anyhow::Error) {
+        if !matches!(error.downcast_ref(), Some(Refusal::Ended(_)))
+            && self.warned.insert(error.to_string())
+        {
             text::warn(format_args!("{error:#}"));
         }
     }

@@ -4,12 +4,14 @@
 //! is another's, reads and writes fail and reach nothing else.
 
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{Flock, FlockArg};
+use nix::sys::resource::{Resource, getrlimit};
 use slimguard::beacon::{MAGIC, VERSION, WORDS, Word};
 
 use super::maps::Maps;
@@ -18,6 +20,8 @@ use super::maps::Maps;
 const BEACON_MAPPING: std::ops::Range<u64> = 128 << 10..1 << 20;
 /// A program may have the crate, plugins with their own, and the C library.
 const MOST_ALLOCATORS: usize = 64;
+/// The descriptors that are kept free for reading `/proc`, where a failure would pass for the end of a process.
+const SPARE_FILES: u64 = 16;
 
 /// Why a process can't be looked into.
 #[derive(Debug)]
@@ -37,7 +41,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::Ended(pid) => write!(
                 f,
-                "pid {pid} has ended, or there is no such process; find the service's pid again"
+                "pid {pid} has ended or run another program, or never existed; find the service's pid again"
             ),
             Self::Forbidden(pid) => write!(
                 f,
@@ -45,7 +49,7 @@ impl fmt::Display for Refusal {
             ),
             Self::Unserved(pid) => write!(
                 f,
-                "pid {pid} is not served by slimguard, or has a version too old to ask; restart it with this version preloaded or linked"
+                "pid {pid} is not served by slimguard, or has a version too old to ask; restart it with this version preloaded or linked, or add --children if it only starts the service"
             ),
             Self::OwnMalloc(pid) => write!(
                 f,
@@ -68,6 +72,12 @@ impl fmt::Display for Refusal {
 }
 
 impl std::error::Error for Refusal {}
+
+/// A line of the `status` in a folder of `/proc`.
+pub fn status(folder: &Path, key: &str) -> Option<String> {
+    let text = String::from_utf8_lossy(&fs::read(folder.join("status")).ok()?).into_owned();
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
+}
 
 pub struct Process {
     pub pid: i32,
@@ -112,6 +122,11 @@ impl Process {
         let folder = folders.find(has_memory).ok_or(Refusal::Ended(pid))?;
         let memory =
             File::options().read(true).write(true).open(folder.join("mem")).map_err(refusal)?;
+        let (most, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        ensure!(
+            memory.as_raw_fd() as u64 + SPARE_FILES < most,
+            "processes are left out, since only {most} files may be open; raise that with `ulimit -Hn`"
+        );
         let maps = Maps::parse(&fs::read(folder.join("maps")).map_err(refusal)?);
         let mut process = Self { pid, folder, memory, maps, allocators: Vec::new() };
         process.allocators = process.find_allocators()?;
@@ -202,15 +217,9 @@ impl Process {
         if written { Ok(()) } else { Err(self.damaged()) }
     }
 
-    /// A line of the `status` of the thread that has `folder`.
-    pub fn status_of(folder: &std::path::Path, key: &str) -> Option<String> {
-        let text = String::from_utf8_lossy(&fs::read(folder.join("status")).ok()?).into_owned();
-        text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
-    }
-
     /// The bytes of its anonymous memory that are resident.
     pub fn anonymous_bytes(&self) -> Result<u64> {
-        let kib = Self::status_of(&self.folder, "RssAnon")
+        let kib = status(&self.folder, "RssAnon")
             .and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
         Ok(kib.ok_or(Refusal::Ended(self.pid))? * 1024)
     }
@@ -226,7 +235,12 @@ impl Process {
                 "pid {pid} has lock=on, which refuses whatever changes it; `slimguard stats` still works"
             );
         }
-        let is_strict = Self::status_of(&self.folder, "Seccomp").is_some_and(|mode| mode == "1");
+        let is_stopped = status(&self.folder, "State").is_some_and(|state| state.starts_with('T'));
+        ensure!(
+            !is_stopped,
+            "pid {pid} is stopped, so it can't answer; let it go on with `kill -CONT {pid}`"
+        );
+        let is_strict = status(&self.folder, "Seccomp").is_some_and(|mode| mode == "1");
         ensure!(
             !is_strict,
             "pid {pid} is in seccomp's strict mode, which would kill it for this; `slimguard stats` still works"

@@ -57,7 +57,7 @@ pub fn sample(
             {
                 match Process::open(pid).and_then(start) {
                     Ok(new) => _ = watched.insert(pid, new),
-                    Err(error) => family.warn(pid, &error),
+                    Err(error) => family.warn(&error),
                 }
             }
         }

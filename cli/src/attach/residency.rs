@@ -1,5 +1,5 @@
-//! Which pages of a process are resident. Unlike `smaps`, `pagemap` holds the process's lock on its mappings
-//! for only one page table at a time.
+//! Which pages of a process are resident. We ask about few at a time, since the kernel holds the process's lock
+//! on its mappings meanwhile.
 
 use std::fs::File;
 use std::ops::Range;
@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 
+use super::kernel;
 use super::process::Process;
+use crate::os;
 
 const PRESENT: u64 = 1 << 63;
 /// The pages that are asked about at once.
@@ -37,21 +39,55 @@ impl<'a> Residency<'a> {
 
     /// The resident bytes of a range.
     pub fn of(&mut self, range: Range<u64>) -> Result<u64> {
-        let (pages, mut resident) = (range.start / self.page..range.end.div_ceil(self.page), 0);
+        let (mut at, end, mut resident) =
+            (range.start / self.page, range.end.div_ceil(self.page), 0);
+        // No address of a process has the top bits.
         self.budget = self
             .budget
-            .checked_sub(pages.end - pages.start)
+            .checked_sub(end - at)
+            .filter(|_| range.end >> 60 == 0)
             .ok_or_else(|| self.process.damaged())?;
-        for first in pages.clone().step_by(BATCH as usize) {
-            let mut entries = vec![0; 8 * BATCH.min(pages.end - first) as usize];
-            self.file.read_exact_at(&mut entries, 8 * first).map_err(|_| self.process.damaged())?;
-            resident += entries
-                .as_chunks()
-                .0
-                .iter()
-                .filter(|&&entry| u64::from_ne_bytes(entry) & PRESENT != 0)
-                .count() as u64;
+        while at < end && os::interrupted().is_none() {
+            let next = end.min(at + BATCH);
+            // Addresses that are reserved or held back can be many.
+            let closed =
+                self.process.maps.at(at * self.page).filter(|it| it.access.starts_with("---"));
+            at = match closed
+                .map(|it| it.range.end / self.page)
+                .filter(|&closed| closed > at + BATCH)
+            {
+                Some(closed) => closed,
+                None => {
+                    let scanned =
+                        kernel::scan(&self.file, at * self.page..next * self.page, self.page);
+                    resident += scanned.or_else(|_| self.read(at..next))?;
+                    next
+                }
+            };
         }
-        Ok(resident * self.page)
+        Ok(resident)
     }
+
+    /// For a kernel that can't scan. It can't tell the zero page from others.
+    fn read(&self, pages: Range<u64>) -> Result<u64> {
+        let mut entries = vec![0; 8 * (pages.end - pages.start) as usize];
+        self.file
+            .read_exact_at(&mut entries, 8 * pages.start)
+            .map_err(|_| self.process.damaged())?;
+        let present =
+            entries.as_chunks().0.iter().filter(|&&entry| u64::from_ne_bytes(entry) & PRESENT != 0);
+        Ok(present.count() as u64 * self.page)
+    }
+}
+
+#[test]
+fn reading_and_scanning_agree() {
+    let heap = slimguard::Heap::new("scanned", slimguard::Options::new()).unwrap();
+    let (page, process) = (procfs::page_size(), Process::open(std::process::id() as i32).unwrap());
+    let filled = std::hint::black_box(vec![1u8; (BATCH + 3) as usize * page as usize]);
+    let first = (filled.as_ptr() as u64).div_ceil(page);
+    let (pages, mut residency) = (first..first + BATCH + 2, Residency::open(&process).unwrap());
+    assert_eq!(residency.of(pages.start * page..pages.end * page).unwrap(), (BATCH + 2) * page);
+    assert_eq!(residency.read(pages).unwrap(), (BATCH + 2) * page);
+    drop(heap);
 }

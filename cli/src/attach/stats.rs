@@ -41,8 +41,12 @@ pub fn run(args: &Args) -> Result<Exit> {
             "{} is not a regular file",
             path.display()
         );
+        let has_folder = std::path::absolute(path)?.parent().is_some_and(|folder| folder.is_dir());
+        ensure!(has_folder, "there is no folder for {}", path.display());
     }
-    os::catch_signals();
+    if args.every.is_some() {
+        os::catch_signals();
+    }
     let mut family = Family::new(&args.targets);
     let mut has_written = false;
     loop {
@@ -54,9 +58,15 @@ pub fn run(args: &Args) -> Result<Exit> {
             stale.inspect(|path| _ = fs::remove_file(path));
         });
         let text = args.format.write(&processes?);
+        // A census stops short when a signal comes.
+        if os::interrupted().is_some() {
+            return Ok(Exit::SUCCESS);
+        }
         match &args.output {
             Some(path) => library::replace(&std::path::absolute(path)?, text.as_bytes(), 0o644)
-                .with_context(|| format!("cannot write {}", path.display()))?,
+                .with_context(|| {
+                    format!("cannot replace {}; its folder must be writable", path.display())
+                })?,
             None => io::stdout().write_all(text.as_bytes())?,
         }
         has_written = true;

@@ -21,7 +21,9 @@ pub struct Unchecked {
 impl Unchecked {
     pub fn warning(&self) -> String {
         let why = match self.lost_environment {
-            true => "it was started without our LD_PRELOAD or SLIMGUARD_ variables",
+            true => {
+                "it was started without our LD_PRELOAD or SLIMGUARD_ variables, or with others in their place"
+            }
             false => {
                 "it was never served, as a static, 32-bit or set-uid program, or another user's, is not"
             }
@@ -50,12 +52,16 @@ fn among(notes: &str, only: &[String]) -> Vec<Unchecked> {
         };
         let program = (name, environment == "cleared");
         match event {
-            "serves" => _ = (served.insert(pid), awaited.remove(pid)),
+            "serves" => {
+                served.insert(pid);
+                // With options of its own, it is served but not checked.
+                missed.extend(awaited.remove(pid).filter(|program: &(_, bool)| program.1));
+            }
             "failed" => _ = awaited.remove(pid),
             // An earlier one here was that of another process with the same pid.
             "exec" => missed.extend(awaited.insert(pid, program)),
+            "spawn" | "shell" if program.1 => missed.push(program),
             "spawn" if !served.contains(pid) => missed.extend(awaited.insert(pid, program)),
-            "shell" if program.1 => missed.push(program),
             _ => {}
         }
     }

@@ -2,9 +2,9 @@
 
 use super::faults::Faults;
 use super::leaks::Leaks;
-use super::sites::Wrappers;
 use super::unguarded::Unguarded;
 use crate::report::{FaultReport, LeakReport, REPEATING, WITHHOLDING};
+use crate::sites::Wrappers;
 use crate::suppress::{Subject, Suppressions};
 use crate::symbols::Symbols;
 use crate::{logs, text};

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::sites::{self, Line, Wrappers};
 use crate::logs;
 use crate::report::FaultReport;
+use crate::sites::{self, Line, Wrappers};
 use crate::suppress::{Finding, Suppressions};
 use crate::symbols::{Frame, Place, Symbols};
 use crate::text::{self, BOLD};

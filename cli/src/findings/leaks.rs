@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::sites::{self, Line, Wrappers};
 use crate::report::{Amount, LeakReport, Process};
+use crate::sites::{self, Line, Wrappers};
 use crate::suppress::{Finding, Suppressions};
 use crate::symbols::{Place, Symbols};
 use crate::text::{self, BAD, BOLD, SOURCE};

@@ -6,7 +6,6 @@ mod faults;
 mod json;
 mod leaks;
 mod sarif;
-mod sites;
 mod unguarded;
 
 use std::io::{self, Write};
@@ -19,6 +18,7 @@ use slimguard::OnFault;
 use crate::launch::{Finished, Launch, Plan};
 use crate::os::Exit;
 use crate::output::Output;
+use crate::sites::Wrappers;
 use crate::suppress::{self, Subject, Suppressions};
 use crate::symbols::Symbols;
 use crate::text::{self, printable};
@@ -26,7 +26,6 @@ use children::Unchecked;
 use collector::Collector;
 use faults::Faults;
 use leaks::Leaks;
-use sites::Wrappers;
 use unguarded::Unguarded;
 
 /// The reports that a process may write in 10 seconds while we count them. An endless run of

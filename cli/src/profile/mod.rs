@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::output::Output;
+use crate::sites::Wrappers;
 use crate::symbols::Symbols;
 use crate::text;
 use reader::Profile;
@@ -46,6 +47,9 @@ pub struct Args {
     /// List this many call sites, or all for 0 [default: 20]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
+    /// Put call sites outside this function, such as xmalloc or 'pool_*'; may be repeated
+    #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    wrapper: Vec<String>,
     /// Write an interactive flame graph, as SVG
     #[arg(long, value_name = "FILE")]
     flamegraph: Option<PathBuf>,
@@ -72,7 +76,10 @@ pub struct Outputs<'a> {
 
 impl Args {
     pub fn any_given(&self) -> bool {
-        self.view.is_some() || self.top.is_some() || self.files().next().is_some()
+        self.view.is_some()
+            || self.top.is_some()
+            || !self.wrapper.is_empty()
+            || self.files().next().is_some()
     }
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
@@ -102,7 +109,8 @@ impl Outputs<'_> {
             base.is_some_and(|base| (base.pid, base.started) == (profile.pid, profile.started));
         let view =
             self.args.view.unwrap_or(if is_same_process { View::Live } else { self.usual_view });
-        let stacks = Stacks::new(profile, base, self.caller, self.symbols);
+        let mut stacks = Stacks::new(profile, base, self.caller, self.symbols);
+        stacks.wrappers = Wrappers::new(&self.args.wrapper);
         let title = title(profile, view, base.is_some());
         if let Some(file) = self.pprof {
             file.write(pprof::encode(&stacks, view, profile, &title)?)?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::View;
 use super::reader::{self, Module, ONE_BLOCK, Profile};
+use crate::sites::Wrappers;
 use crate::symbols::{Build, Frame, Place, Symbols};
 
 /// Bytes and thousandths of blocks, which are negative where a base had more.
@@ -44,6 +45,7 @@ pub struct Stacks {
     /// From indices into `locations`, innermost first, to an amount for each view.
     amounts: BTreeMap<Vec<usize>, [Amount; 3]>,
     by_source: HashMap<Vec<Place>, usize>,
+    pub wrappers: Wrappers,
 }
 
 impl Stacks {
@@ -114,7 +116,12 @@ impl Stacks {
 
     /// How many of a stack's places come before its call site, and that site.
     pub fn site(&self, stack: &[usize]) -> (usize, Place) {
-        let depth = self.places(stack).position(|place| !place.in_runtime()).unwrap_or(0);
+        let wrappers =
+            self.places(stack).enumerate().filter(|(_, place)| self.wrappers.include(place));
+        let last = wrappers.last().map(|(at, _)| at);
+        let mut outside = self.places(stack).enumerate().skip(last.map_or(0, |at| at + 1));
+        let depth =
+            outside.find(|(_, place)| !place.in_runtime()).map(|(at, _)| at).or(last).unwrap_or(0);
         (depth, Place::site(self.places(stack).nth(depth).map_or(&[], std::slice::from_ref)))
     }
 }

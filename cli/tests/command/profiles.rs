@@ -182,6 +182,7 @@ fn profiles_and_traces_add_up() {
     assert!(table.starts_with("# 3 processes: live memory"), "{table}");
     assert_eq!(rows(&table), [(12 * MB, 4, "cache"), (12 * MB, 4, "total")]);
     assert_eq!(rows(&live(&"one ".repeat(1500)))[0], (4500 * MB, 1500, "cache"));
+    assert_eq!(rows(&live("one --wrapper ca?he"))[0], (3 * MB, 1, "main"));
     folder.write("damaged", &folder.read("two")[..200]);
     assert_eq!(folder.slimguard("show one damaged two").exits(2).says("damaged").out, "");
     folder.slimguard("show --summary trace trace").exits(2).says("--summary takes one trace");

@@ -189,7 +189,7 @@ impl<'a> Search<'a> {
 fn is_empty_array(block: &Occupant, address: usize) -> bool {
     address == block.address + block.size
         && block.size.is_power_of_two()
-        && block.size >= WORD
+        && (WORD..=page_size()).contains(&block.size)
         && probe::read_word(address - WORD) == Some(0)
 }
 

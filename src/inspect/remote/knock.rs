@@ -1,24 +1,27 @@
 //! A trim by a thread that was waiting in a system call, for a process that makes no call of the allocator.
 //!
-//! The command stops such a thread, sets three of its registers in one step, and lets it go. All else happens here, the
+//! The command stops such a thread, sets its registers in one step, and lets it go. All else happens here, the
 //! way back too, so the command may die at any moment. A system call destroys `rcx` and `r11`, which leaves those free:
 //!
 //! | Register | Has |
 //! |---|---|
 //! | `rip` | The address of [`entry`], plus two. The kernel takes two off if it means the call to be made again |
 //! | `rcx` | The address of the `syscall` instruction |
-//! | `r11` | A [`Signals`] |
+//! | `r11` | The [`Ending`] of that call |
 
 use super::{alone, heaps, trim_if_wanted};
-use crate::beacon::Signals;
+use crate::beacon::Ending;
 use crate::os::signal;
 use crate::sys::keeping_errno;
 
-/// What is added to a [`Signals`] for a call that has ended already.
-const ENDED: usize = 16;
+/// Many times what an unoptimised trim takes.
+const STACK: usize = 128 << 10;
+/// The extended state up to AVX-512. Nothing here touches the rest.
+const SAVED: usize = 2688;
 
-/// It keeps every register, the flags and the red zone. Of the extended state it saves all up to AVX-512, which
-/// takes 2,688 bytes; nothing here touches the rest.
+/// Keeps every register, the flags and the red zone. It takes [`KNOCK_ROOM`](crate::beacon::KNOCK_ROOM) bytes of the
+/// thread's stack, which may be a coroutine's, and maps another for the rest. Signals are blocked meanwhile: the program
+/// takes the thread to be in its wait, from where a handler may jump out, and that would leave the locks held.
 #[unsafe(naked)]
 pub(super) unsafe extern "C" fn entry() {
     core::arch::naked_asm!(
@@ -26,42 +29,71 @@ pub(super) unsafe extern "C" fn entry() {
          .cfi_signal_frame
          .cfi_def_cfa rsp, 0
          .cfi_register rip, rcx
-         .byte 0xeb, 4f - 3f # A jump of just two bytes.
-      3: lea rcx, [rcx + 2]
-         lea r11, [r11 + {ended}]
-      4: lea rsp, [rsp - 128]
+         .byte 0xeb, 3f - 2f # A jump of just two bytes.
+      2: lea rcx, [rcx + 2] # The call has ended.
+         mov r11d, {not_here}
+      3: lea rsp, [rsp - 128]
          .cfi_adjust_cfa_offset 128
          pushfq
          .cfi_adjust_cfa_offset 8
-         .irp register, rcx, rax, rdx, rsi, rdi, r8, r9, r10, rbx
-         push \\register
+         .irp value, rcx, rax, rdx, rsi, rdi, r8, r9, r10, rbx, r11, -1
+         push \\value
          .cfi_adjust_cfa_offset 8
          .endr
          .cfi_offset rip, -144
          .cfi_offset rbx, -208
          mov rbx, rsp
          .cfi_def_cfa_register rbx
-         sub rsp, 2688
-         and rsp, -64
-         xor edx, edx
-         .irp word, 0, 1, 2, 3, 4, 5, 6, 7
-         mov [rsp + 512 + 8 * \\word], rdx
-         .endr
+
+         mov eax, {sigprocmask} # The old mask takes the place of the -1.
+         mov edi, {set_mask}
+         mov rsi, rbx
+         mov rdx, rbx
+         mov r10d, 8
+         syscall
+         test rax, rax
+         jnz 6f
+         mov eax, {mmap}
+         xor edi, edi
+         mov esi, {stack}
+         mov edx, {access}
+         mov r10d, {flags}
+         mov r8, -1
+         xor r9d, r9d
+         syscall
+         test rax, rax
+         js 5f
+
+         lea rsp, [rax + {stack} - {saved}]
          mov eax, 0xff
+         xor edx, edx
          xsave64 [rsp]
          cld
-         mov rdi, r11
+         mov rdi, [rbx]
+         mov rsi, [rbx + 8]
          call {visit}
          test al, al
-         jz 2f
-         mov qword ptr [rbx + 56], {interrupted}
-         add qword ptr [rbx + 64], 2
-      2: mov eax, 0xff
+         jz 4f
+         mov qword ptr [rbx + 72], {interrupted} # These are the saved rax and rcx.
+         add qword ptr [rbx + 80], 2
+      4: mov eax, 0xff
          xor edx, edx
          xrstor64 [rsp]
+
+         mov eax, {munmap}
+         lea rdi, [rsp + {saved} - {stack}]
+         mov esi, {stack}
          mov rsp, rbx
-         .cfi_def_cfa_register rsp
-         .irp register, rbx, r10, r9, r8, rdi, rsi, rdx, rax, rcx
+         syscall
+      5: mov eax, {sigprocmask}
+         mov edi, {set_mask}
+         mov rsi, rbx
+         xor edx, edx
+         mov r10d, 8
+         syscall
+
+      6: .cfi_def_cfa_register rsp
+         .irp register, r11, r11, rbx, r10, r9, r8, rdi, rsi, rdx, rax, rcx
          pop \\register
          .cfi_adjust_cfa_offset -8
          .endr
@@ -74,22 +106,26 @@ pub(super) unsafe extern "C" fn entry() {
          jmp rcx
          .cfi_endproc",
         visit = sym visit,
-        ended = const ENDED,
+        not_here = const Ending::NotHere as usize,
         interrupted = const -libc::EINTR,
+        sigprocmask = const libc::SYS_rt_sigprocmask,
+        set_mask = const libc::SIG_SETMASK,
+        mmap = const libc::SYS_mmap,
+        munmap = const libc::SYS_munmap,
+        access = const libc::PROT_READ | libc::PROT_WRITE,
+        flags = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+        stack = const STACK,
+        saved = const SAVED,
     )
 }
 
 /// Returns whether a signal came meanwhile that would have ended the system call, which then fails with `EINTR`.
-extern "C" fn visit(signals: usize) -> bool {
-    let trim = || alone(|beacon| heaps::unless_any_lock_is_held(|| trim_if_wanted(beacon)));
+extern "C" fn visit(mask: u64, ending: usize) -> bool {
     keeping_errno(|| {
-        if signals % ENDED == Signals::Untouched as usize {
-            trim();
-            return false;
-        }
-        signal::holding_back(trim, |action| {
-            signals == Signals::EndedByAny as usize
-                || signals == Signals::EndedUnlessRestarting as usize
+        alone(|beacon| heaps::unless_any_lock_is_held(|| trim_if_wanted(beacon)));
+        signal::handlers_due(mask).any(|action| {
+            ending == Ending::ByAnyHandler as usize
+                || ending == Ending::UnlessRestarting as usize
                     && action.sa_flags & libc::SA_RESTART == 0
         })
     })

@@ -33,7 +33,7 @@ pub(super) fn is_one_too_many(fault: &Fault, frames: &[usize]) -> bool {
         let pid = identity::process_id();
         let _ = writeln!(
             Message::new(),
-            "slimguard: a fault has reached repeat_limit, and is now only counted (pid {pid})"
+            "slimguard: a fault has reached repeat_limit, and gets no more reports (pid {pid})"
         );
     }
     earlier >= limit

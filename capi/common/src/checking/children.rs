@@ -5,7 +5,7 @@
 //!
 //! | Event | Means |
 //! |---|---|
-//! | `serves` | This library has started in that process, with options |
+//! | `serves` | This library has started in that process |
 //! | `exec`, `failed` | The process is about to run another program, or could not |
 //! | `spawn` | The process was made to run a program. It may have started already |
 //! | `shell` | A shell is about to run a command, in a process that is not known |
@@ -14,8 +14,8 @@ use core::ffi::{CStr, c_char, c_int};
 use core::fmt::Write;
 use core::mem::transmute;
 use core::ptr::null_mut;
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use allocator::raw::{self, Bytes};
 
@@ -38,6 +38,16 @@ unsafe extern "C" {
 
 /// A copy of the variable's value, since a program may write over its environment.
 static PATH: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
+/// The [`fingerprint`] of the options at start-up. A child must have those, and may add more.
+static OWN_OPTIONS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+/// The length of a text, and a hash.
+fn fingerprint(text: &[u8]) -> [usize; 2] {
+    [
+        text.len(),
+        text.iter().fold(0, |hash: usize, &byte| hash.wrapping_mul(131) ^ usize::from(byte)),
+    ]
+}
 
 /// A kind of function that starts a program.
 #[derive(Clone, Copy)]
@@ -60,10 +70,10 @@ pub(super) fn note_start() {
     if raw::with_variable(VARIABLE, |path| {
         !path.is_empty() && copy.push(path).and(copy.push(&[0])).is_ok()
     }) {
+        let own = raw::with_variable(OPTIONS, fingerprint);
+        OWN_OPTIONS.iter().zip(own).for_each(|(to, word)| to.store(word, Relaxed));
         PATH.store(copy.get().as_ptr().cast_mut().cast(), Release);
-        if raw::with_variable(OPTIONS, |options| !options.is_empty()) {
-            note("serves", own_pid(), true, b"");
-        }
+        note("serves", own_pid(), true, b"");
     }
 }
 
@@ -99,7 +109,11 @@ unsafe fn note_program(event: &str, pid: c_int, name: usize, environment: Enviro
         };
         let is_preloaded = value("LD_PRELOAD")
             .is_some_and(|list| list.windows(LIBRARY.len()).any(|part| part == LIBRARY));
-        let keeps = is_preloaded && value(VARIABLE).is_some() && value(OPTIONS).is_some();
+        let own = OWN_OPTIONS.each_ref().map(|word| word.load(Relaxed));
+        let keeps = is_preloaded
+            && value(VARIABLE).is_some_and(|path| !path.is_empty())
+            && value(OPTIONS).and_then(|options| options.get(..own[0])).map(fingerprint)
+                == Some(own);
         note(event, pid, keeps, text(name as _).unwrap_or_default());
     }
 }

@@ -18,6 +18,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use slimguard::beacon::{MAGIC, Word};
 
+use crate::skips::{installed, skip};
 use crate::{Folder, Output, output};
 
 const MIB: u64 = 1 << 20;
@@ -55,6 +56,21 @@ fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+/// A command that runs its arguments in new namespaces, unless the test has to be skipped.
+fn unshare(folder: &Folder) -> Option<Command> {
+    let command = || {
+        folder.program(
+            "unshare",
+            "--user --map-root-user --mount --pid --fork --kill-child --mount-proc",
+        )
+    };
+    let works = installed("unshare").then(|| output(command().arg("true")).status.success())?;
+    if !works {
+        skip("needs a user namespace");
+    }
+    works.then(command)
 }
 
 /// A child that is killed if its test fails.

@@ -4,7 +4,6 @@ use nix::sys::signal::Signal;
 
 use super::{Beacon, Running, Service, built, signal, until};
 use crate::profiles::rows;
-use crate::skips::{installed, skip};
 use crate::{Output, output};
 
 /// Profiles until each of `pids` has had samples, and then presses Ctrl-C.
@@ -103,6 +102,22 @@ fn children_that_start_meanwhile_are_covered_too() {
 }
 
 #[test]
+fn a_limit_on_open_files_is_raised_or_else_named() {
+    let mut service = Service::start("workers grow");
+    service.ready();
+    let with_limit = |flags: &str| {
+        let script = format!(
+            "ulimit {flags} 22; exec \"$0\" profile --children --duration 50ms --pid {}",
+            service.pid
+        );
+        output(service.folder.program("sh", "-c").args([&script, env!("CARGO_BIN_EXE_slimguard")]))
+            .exits(0)
+    };
+    assert!(with_limit("-Sn").out.starts_with("# 3 processes"));
+    with_limit("-n").says("processes are left out, since only 22 files may be open");
+}
+
+#[test]
 fn a_process_that_ends_leaves_its_profile_so_far() {
     let service = Service::start("grow");
     let folder = crate::Folder::new();
@@ -122,18 +137,13 @@ fn a_filter_is_given_no_call_but_the_heaps_own() {
 
 #[test]
 fn a_process_may_be_in_other_namespaces() {
-    const UNSHARE: &str = "--user --map-root-user --mount --pid --fork --kill-child --mount-proc";
-    if !installed("unshare") {
-        return;
-    }
-    if !output(crate::Folder::new().program("unshare", UNSHARE).arg("true")).status.success() {
-        return skip("needs a user namespace");
-    }
+    let scratch = crate::Folder::new();
+    let Some(mut unshare) = super::unshare(&scratch) else { return };
     // Its program and its library are where only it can see them.
     let mut service = Service::with(|folder| {
         let script = "mkdir -p own; mount -t tmpfs none own; cp \"$0\" own; mkdir own/p own/p/lib
             cp \"$1\"* own/p/lib; exec own/service litter grow";
-        let mut unshare = folder.program("unshare", UNSHARE);
+        unshare.current_dir(folder.path(""));
         unshare.args(["sh", "-ec", script, &built("service"), &built("p/lib/libslimguard.so")]);
         unshare
     });

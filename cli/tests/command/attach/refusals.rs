@@ -91,6 +91,15 @@ fn a_lock_or_strict_seccomp_refuses_all_but_stats() {
 }
 
 #[test]
+fn a_stopped_process_can_only_be_read() {
+    let service = Service::start("grow");
+    signal(service.pid, Signal::SIGSTOP);
+    super::until("it has stopped", || service.status("State").starts_with('T'));
+    COMMANDS[1..].iter().for_each(|words| assert_refused(service.ask(words), "kill -CONT"));
+    service.ask("stats").exits(0);
+}
+
+#[test]
 fn a_locked_process_itself_ignores_requests() {
     let service = Service::with_options("lock=on", "grow");
     let beacon = Beacon::of(service.pid);
@@ -127,11 +136,10 @@ fn flags_that_make_no_sense_together() {
         .says("the only option is profile_interval");
 }
 
-/// The process is stopped, so only the command meets the damage.
+/// The process is idle, so only the command meets the damage.
 #[test]
 fn damaged_state_gives_figures_or_one_line() {
     let service = Service::start("keep heaps=cache idle=read");
-    signal(service.pid, Signal::SIGSTOP);
     let beacon = Beacon::of(service.pid);
     let entry = beacon.read(beacon.get(Word::FirstEntry)).unwrap();
     let next = entry + beacon.get(Word::EntryNext);

@@ -57,8 +57,8 @@ fn a_command_that_was_held_up_says_that_sampling_has_ended() {
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn an_idle_process_outlives_the_command_at_every_step() {
-    for (steps, call) in [("", "sleep"), ("", "suspend"), ("filter", "ppoll")] {
-        let service = Service::start(&format!("litter {steps} idle={call}")).asleep();
+    for call in ["sleep", "suspend", "read"] {
+        let service = Service::start(&format!("litter idle={call}")).asleep();
         assert!((1..).take_while(|&count| dies_after(&service, "trim", count)).count() >= 6);
         assert_eq!(service.asleep().end(), "early 0", "{call}");
     }

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::{MIB, Running, Service, built, signal, until};
-use crate::skips::installed;
+use crate::skips::{installed, skip};
 use crate::{Folder, output};
 
 fn heap<'a>(process: &'a Value, name: &str) -> &'a Value {
@@ -52,6 +52,26 @@ fn the_figures_are_those_that_the_process_counts_itself() {
 fn the_share_leaves_out_memory_that_came_from_elsewhere() {
     let share = Service::start("keep foreign idle=read").stats()["served_ratio"].as_f64().unwrap();
     assert!((0.4..0.6).contains(&share), "{share}");
+}
+
+#[test]
+fn pages_that_were_only_read_are_not_resident() {
+    if procfs::KernelVersion::current().unwrap() < procfs::KernelVersion::new(6, 7, 0) {
+        return skip("needs PAGEMAP_SCAN");
+    }
+    let seen = Service::start("unwritten idle=read").stats();
+    assert!(heap(&seen, "default")["resident_bytes"].as_u64() < Some(MIB), "{seen}");
+}
+
+#[test]
+fn the_id_of_a_thread_stands_for_its_process() {
+    let service = Service::start("bystander idle=read");
+    for thread in fs::read_dir(format!("/proc/{}/task", service.pid)).unwrap() {
+        let seen = output(
+            service.folder.command("stats --format json --pid").arg(thread.unwrap().file_name()),
+        );
+        assert_eq!(seen.json()["processes"][0]["pid"], service.pid);
+    }
 }
 
 #[test]
@@ -114,6 +134,8 @@ fn a_name_stays_text_in_every_format() {
 #[test]
 fn a_file_is_replaced_whole_until_the_command_is_stopped() {
     let service = Service::start("grow");
+    service.ask("stats --output out/app.json").exits(2).says("there is no folder");
+    fs::create_dir(service.folder.path("out")).unwrap();
     let exporter = Running::start(
         &mut service.command("stats --format json --every 20ms --output out/app.json"),
     );
@@ -155,6 +177,6 @@ fn children_are_covered_on_request() {
     let workers =
         all.iter().filter(|it| heap(it, "default")["live_bytes"].as_u64() > Some(16 * MIB));
     assert_eq!((all.len(), workers.count()), (3, 2));
-    assert!(service.ask("stats --children").exits(0).out.ends_with("total of 3 processes\n"));
+    assert!(service.ask("stats --children").exits(0).out.contains("total of 3 processes"));
     assert_eq!(service.ask("stats").exits(0).out.matches("# pid").count(), 1);
 }

@@ -8,7 +8,7 @@ fn resident(service: &Service) -> u64 {
 
 /// Trims a service that has done `litter`.
 #[track_caller]
-pub fn assert_trims(service: &Service) {
+fn assert_trims(service: &Service) {
     let (before, said) = (resident(service), service.ask("trim").exits(0).out);
     let mib: f64 =
         said.split_once("gave back ").unwrap().1.split(' ').next().unwrap().parse().unwrap();
@@ -30,7 +30,13 @@ fn a_busy_process_trims_by_itself() {
 
 #[cfg(target_arch = "x86_64")]
 mod idle {
+    use nix::sys::signal::Signal;
+    use slimguard::beacon::KNOCK_ROOM;
+
+    use super::super::{Beacon, Running, built, signal, until};
     use super::*;
+    use crate::skips::skip;
+    use crate::{Folder, output};
 
     #[test]
     fn a_process_trims_and_its_wait_goes_on() {
@@ -68,19 +74,78 @@ mod idle {
     }
 
     #[test]
-    fn a_filter_is_given_no_call_but_the_heaps_own() {
-        let service = Service::start("litter filter idle=ppoll").asleep();
+    fn the_thread_that_would_notice_least_is_chosen() {
+        let service = Service::start("litter bystander idle=timed-epoll").asleep();
         assert_trims(&service);
         assert_eq!(service.end(), "early 0");
     }
 
     #[test]
-    fn a_thread_that_could_come_to_harm_is_left_alone() {
-        let services = ["litter coroutine idle=read", "litter filter idle=sleep"]
-            .map(|steps| Service::start(steps).asleep());
-        let commands = services
-            .each_ref()
-            .map(|service| super::super::Running::start(&mut service.command("trim")));
+    fn a_thread_lends_only_a_few_words_of_its_stack() {
+        let service = Service::start("litter idle=read").asleep();
+        let call = std::fs::read_to_string(format!("/proc/{}/syscall", service.pid)).unwrap();
+        let lowest =
+            u64::from_str_radix(&call.split(' ').nth(7).unwrap()[2..], 16).unwrap() - KNOCK_ROOM;
+        let beacon = Beacon::of(service.pid);
+        let below = || Vec::from_iter((1..512).map(|word| beacon.read(lowest - 8 * word).unwrap()));
+        let before = below();
+        assert_trims(&service);
+        assert_eq!(below(), before);
+    }
+
+    #[test]
+    fn no_handler_jumps_out_of_a_trim() {
+        until("a signal has come during one", || {
+            let mut service = Service::start("litter jump litter idle=read").asleep();
+            let mut command = Running::start(&mut service.command("trim"));
+            while !service.status("SigBlk").starts_with("ffff") {
+                if command.0.try_wait().unwrap().is_some() {
+                    return false;
+                }
+            }
+            signal(service.pid, Signal::SIGUSR2);
+            service.ready();
+            command.finish().exits(0);
+            assert_trims(&service);
+            true
+        });
+    }
+
+    #[test]
+    fn a_filter_that_is_read_and_found_harmless_is_no_obstacle() {
+        let own = std::fs::read_to_string("/proc/self/status").unwrap();
+        let may_read = own.contains("Seccomp:\t0")
+            && output(Folder::new().program("unshare", "--mount").arg("true")).status.success();
+        if !may_read {
+            return skip("needs the right to read a seccomp filter");
+        }
+        let service = Service::start("litter lenient idle=read").asleep();
+        assert_trims(&service);
+        assert_eq!(service.end(), "early 0");
+    }
+
+    #[test]
+    fn the_filter_of_our_own_container_is_no_obstacle() {
+        let folder = Folder::new();
+        let Some(mut unshare) = super::super::unshare(&folder) else { return };
+        let script =
+            r#""$0" litter idle=sleep | { read word pid; "$1" trim --pid $pid; kill $pid; }"#;
+        unshare.args([&built("service"), "lenient", "become", "sh", "-c", script]);
+        let said = output(unshare.args([&built("service"), env!("CARGO_BIN_EXE_slimguard")]));
+        assert!(
+            said.out.contains("gave back") && !said.out.contains("back 0."),
+            "{}{}",
+            said.out,
+            said.err
+        );
+    }
+
+    #[test]
+    fn a_thread_whose_filter_could_kill_it_is_left_alone() {
+        let services = ["ppoll", "sleep"]
+            .map(|call| Service::start(&format!("litter filter idle={call}")).asleep());
+        let commands =
+            services.each_ref().map(|service| Running::start(&mut service.command("trim")));
         for (service, command) in services.into_iter().zip(commands) {
             command.finish().exits(2).says("it will when it next allocates");
             assert!(resident(&service) > 4 * MIB);

@@ -8,6 +8,7 @@ use wildmatch::WildMatch;
 use crate::symbols::Place;
 
 /// The functions that the user has named as wrappers of the allocator.
+#[derive(Default)]
 pub struct Wrappers(Vec<WildMatch>);
 
 impl Wrappers {
@@ -15,7 +16,7 @@ impl Wrappers {
         Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect())
     }
 
-    fn include(&self, place: &Place) -> bool {
+    pub fn include(&self, place: &Place) -> bool {
         let Some(function) = place.function.as_deref() else { return false };
         // A C++ name comes with parameters and perhaps a return type, and a clone with a suffix.
         let plain = function.replace("(anonymous namespace)::", "");
