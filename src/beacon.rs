@@ -36,6 +36,8 @@ pub enum Word {
     IsUnserved,
     /// The address of a byte that is set once the program has begun to install a seccomp filter.
     IsSandboxed,
+    /// How many forks lie between the process that started the allocator and this one.
+    Forks,
 
     /// The address of the default heap.
     DefaultHeap,
@@ -109,15 +111,13 @@ pub enum Word {
     Trimmed,
 }
 
-/// Which signals end the wait of a thread, if they come while it is in the [knock](Word::Knock).
-#[derive(Clone, Copy)]
-pub enum Ending {
-    /// None: the call has ended already, or the kernel sees to that.
-    NotHere,
+/// Which signals end the wait of a thread, if they come while it is in the [knock](Word::Knock). These are the bits that
+/// `SIGKILL` and `SIGSTOP` would have in its mask. With neither, the call has ended already, or the kernel sees to that.
+pub mod ending {
     /// Any that has a handler.
-    ByAnyHandler,
+    pub const BY_ANY_HANDLER: u64 = 1 << 8;
     /// The same, unless the handler has `SA_RESTART`.
-    UnlessRestarting,
+    pub const UNLESS_RESTARTING: u64 = 1 << 18;
 }
 
 /// The bytes below a thread's stack pointer that the knock needs, with the red zone.

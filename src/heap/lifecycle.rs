@@ -49,11 +49,7 @@ impl Callbacks for HeapFloor {
             }
         };
         Inspector::exiting(may_wait, checks);
-        // A replacement for `malloc`, like an executable, is never unloaded.
-        if !cfg!(feature = "initial-exec")
-            && !link_map::is_in_executable()
-            && !process::holds_lock()
-        {
+        if !link_map::is_never_unloaded() && !process::holds_lock() {
             tls::with(process::reclaim);
             tls::stop();
             Inspector::unloading();

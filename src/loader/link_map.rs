@@ -58,6 +58,11 @@ pub(crate) fn is_in_executable() -> bool {
     loaded.any(|header| here.wrapping_sub(header.p_vaddr) < header.p_memsz)
 }
 
+/// A replacement for `malloc`, like an executable, is never unloaded.
+pub(crate) fn is_never_unloaded() -> bool {
+    cfg!(feature = "initial-exec") || is_in_executable()
+}
+
 fn executable_bias() -> Option<usize> {
     Some(executable_headers().as_ptr().addr().wrapping_sub(executable_segment(libc::PT_PHDR)?))
 }

@@ -113,10 +113,16 @@ pub(crate) fn with_all_blocked(work: impl FnOnce()) {
     let _ = old.and_then(|old| quiet::change_mask(libc::SIG_SETMASK, old));
 }
 
-/// The handlers of the pending signals that `mask` would let in.
+/// For each pending signal that `mask` would let in to a handler, whether that lets a system call restart.
+///
+/// libc hides its handler for `pthread_cancel`. That acts only on a thread which it finds in the call, or which gets `EINTR`.
 #[allow(dead_code, reason = "only some processors have a use for it")]
-pub(crate) fn handlers_due(mask: u64) -> impl Iterator<Item = libc::sigaction> {
+pub(crate) fn handlers_due(mask: u64) -> impl Iterator<Item = bool> {
+    const CANCEL: c_int = if cfg!(target_env = "musl") { 33 } else { 32 };
     let due = quiet::pending() & !mask;
-    let actions = (1..=64).filter(move |signal| due >> (signal - 1) & 1 != 0).map(current_action);
-    actions.filter(|action| action.sa_sigaction > libc::SIG_IGN)
+    (1..=64).filter(move |signal| due >> (signal - 1) & 1 != 0).filter_map(|signal| {
+        let action = current_action(signal);
+        (signal == CANCEL || action.sa_sigaction > libc::SIG_IGN)
+            .then_some(action.sa_flags & libc::SA_RESTART != 0)
+    })
 }

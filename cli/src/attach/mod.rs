@@ -3,28 +3,24 @@
 //! All that is read from the process is untrusted: it may be damaged, hostile, or changing as we read.
 
 mod census;
-#[cfg(target_arch = "x86_64")]
-mod filters;
 mod formats;
-#[expect(unsafe_code, reason = "makes system calls")]
-mod kernel;
-#[cfg(target_arch = "x86_64")]
-mod knock;
 mod maps;
 mod modules;
 mod process;
 pub mod profile;
 mod residency;
+#[expect(unsafe_code, reason = "makes a system call")]
+mod scan;
 pub mod stats;
+#[cfg_attr(not(target_arch = "x86_64"), path = "untraced.rs")]
+mod tracing;
 pub mod trim;
-#[cfg(target_arch = "x86_64")]
-mod waits;
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::sample::Tree;
@@ -40,6 +36,9 @@ pub struct Targets {
     #[arg(long)]
     children: bool,
 }
+
+/// The seconds that a new process is given to load the library.
+const LOADING: f64 = 1.0;
 
 /// A process, or a tree of them that may change.
 struct Family {
@@ -65,9 +64,24 @@ impl Family {
         self.tree.as_mut().map_or_else(|| vec![self.root], Tree::pids)
     }
 
+    /// A descendant counts as ended, and so gets no warning, while it is on its way to a heap of its own.
+    fn open(root: i32, pid: i32) -> Result<Process> {
+        let result = Process::open(pid);
+        let is_starting = || match &result {
+            // It was made by `vfork` or `posix_spawn`.
+            Ok(process) => process.has_parents_heap(),
+            Err(error) => {
+                matches!(error.downcast_ref(), Some(Refusal::Unserved(_) | Refusal::Silent(_)))
+                    && age(pid).is_none_or(|seconds| seconds < LOADING)
+            }
+        };
+        ensure!(pid == root || !is_starting(), Refusal::Ended(pid));
+        result
+    }
+
     fn each<T>(&mut self, mut work: impl FnMut(Process) -> Result<T>) -> Result<Vec<T>> {
-        let pids = self.pids();
-        self.sift(pids.into_iter().map(|pid| (pid, Process::open(pid).and_then(&mut work))))
+        let (root, pids) = (self.root, self.pids());
+        self.sift(pids.into_iter().map(|pid| (pid, Self::open(root, pid).and_then(&mut work))))
     }
 
     /// The results for some pids. A failure gets a warning, unless all fail, which is an error.
@@ -103,6 +117,15 @@ impl Family {
             text::warn(format_args!("{error:#}"));
         }
     }
+}
+
+/// The seconds since a process was made.
+fn age(pid: i32) -> Option<f64> {
+    let started = procfs::process::Process::new(pid).ok()?.stat().ok()?.starttime;
+    Some(
+        <procfs::Uptime as procfs::Current>::current().ok()?.uptime
+            - started as f64 / procfs::ticks_per_second() as f64,
+    )
 }
 
 /// A number for a request, which is not zero and is no earlier request's.

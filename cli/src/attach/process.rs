@@ -49,7 +49,7 @@ impl fmt::Display for Refusal {
             ),
             Self::Unserved(pid) => write!(
                 f,
-                "pid {pid} is not served by slimguard, or has a version too old to ask; restart it with this version preloaded or linked, or add --children if it only starts the service"
+                "pid {pid} is not served by slimguard, or has a version too old to ask; restart it with this version preloaded or linked, or if it only starts the service, look at its --children"
             ),
             Self::OwnMalloc(pid) => write!(
                 f,
@@ -166,6 +166,21 @@ impl Process {
         matches!(self.memory.read_at(&mut [0], 0), Ok(0))
     }
 
+    /// Whether its parent has the same beacon, with no fork between them.
+    pub fn has_parents_heap(&self) -> bool {
+        let allocator = &self.allocators[0];
+        let Some(memory) = status(&self.folder, "PPid")
+            .and_then(|parent| File::open(format!("/proc/{parent}/mem")).ok())
+        else {
+            return false;
+        };
+        [Word::Own, Word::Forks].into_iter().all(|word| {
+            let mut bytes = [0; 8];
+            memory.read_exact_at(&mut bytes, allocator.address + 8 * word as u64).is_ok()
+                && u64::from_ne_bytes(bytes) == allocator[word]
+        })
+    }
+
     pub fn damaged(&self) -> anyhow::Error {
         if self.has_ended() { Refusal::Ended(self.pid) } else { Refusal::Damaged(self.pid) }.into()
     }
@@ -245,7 +260,9 @@ impl Process {
             !is_strict,
             "pid {pid} is in seccomp's strict mode, which would kill it for this; `slimguard stats` still works"
         );
-        Ok(())
+        // A filter that was there from the start has let the loader and the heap work all along.
+        let is_sandboxed = self.allocators.iter().any(|it| self.is_set(it[Word::IsSandboxed]));
+        if is_sandboxed { super::tracing::check_filters(self) } else { Ok(()) }
     }
 
     /// Keeps other commands from the same kind of work on this process, until the result is dropped or we die.

@@ -42,7 +42,7 @@ pub fn sample(
     let start = |process| Watched::start(process, number, interval);
     let mut watched =
         BTreeMap::from_iter(family.each(start)?.into_iter().map(|it| (it.process.pid, it)));
-    let (search, _files) = symbols_of(watched.get(&pid).or(watched.values().next()));
+    let (search, _files) = symbols_of(watched.get(&family.root).or(watched.values().next()));
     let (began, mut renewed, mut ended, mut goes_on) =
         (Instant::now(), Instant::now(), Vec::new(), true);
     while goes_on && !watched.is_empty() {
@@ -55,7 +55,7 @@ pub fn sample(
                 .filter(|pid| !watched.contains_key(pid))
                 .collect::<Vec<_>>()
             {
-                match Process::open(pid).and_then(start) {
+                match Family::open(family.root, pid).and_then(start) {
                     Ok(new) => _ = watched.insert(pid, new),
                     Err(error) => family.warn(&error),
                 }

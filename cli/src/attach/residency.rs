@@ -7,8 +7,8 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 
-use super::kernel;
 use super::process::Process;
+use super::scan::scan;
 use crate::os;
 
 const PRESENT: u64 = 1 << 63;
@@ -58,8 +58,7 @@ impl<'a> Residency<'a> {
             {
                 Some(closed) => closed,
                 None => {
-                    let scanned =
-                        kernel::scan(&self.file, at * self.page..next * self.page, self.page);
+                    let scanned = scan(&self.file, at * self.page..next * self.page, self.page);
                     resident += scanned.or_else(|_| self.read(at..next))?;
                     next
                 }

@@ -9,9 +9,8 @@ use anyhow::{Result, anyhow};
 use nix::fcntl::Flock;
 use slimguard::beacon::Word;
 
-#[cfg(target_arch = "x86_64")]
-use super::knock::Waker;
 use super::process::{Process, status};
+use super::tracing::Waker;
 use super::{Family, Targets, new_number};
 use crate::os::Exit;
 use crate::text;
@@ -75,7 +74,7 @@ fn round(mut waiting: Vec<&mut Trimming>) {
         }
     }
     for Trimming { process, obstacle, failure, .. } in waiting {
-        let why = obstacle.as_deref().unwrap_or("its allocator is busy");
+        let why = obstacle.as_deref().unwrap_or("its allocator is busy, or can map no memory");
         *failure = Some(anyhow!(
             "pid {} has not trimmed yet: {why}; it will when it next allocates",
             process.pid
@@ -86,7 +85,6 @@ fn round(mut waiting: Vec<&mut Trimming>) {
 struct Trimming {
     process: Process,
     _reserved: Flock<File>,
-    #[cfg(target_arch = "x86_64")]
     waker: Waker,
     /// As it was before the request, or after the answer.
     anonymous_bytes: u64,
@@ -102,7 +100,6 @@ impl Trimming {
         Ok(Self {
             _reserved: process.reserve("pagemap", "trimming")?,
             process,
-            #[cfg(target_arch = "x86_64")]
             waker: Waker::default(),
             anonymous_bytes: 0,
             released: 0,
@@ -143,12 +140,8 @@ impl Trimming {
     fn wake(&mut self, number: u64) -> Result<()> {
         let Some(at) = self.unanswered(number)? else { return Ok(()) };
         let allocator = &self.process.allocators[at];
-        #[cfg(target_arch = "x86_64")]
-        let obstacle =
+        self.obstacle =
             self.waker.wake(&self.process, allocator).err().map(|error| error.to_string());
-        #[cfg(not(target_arch = "x86_64"))]
-        let obstacle = Some("an idle process can be woken only on x86-64".into());
-        self.obstacle = obstacle;
         // Two threads may have come for an earlier ring at once.
         self.process.ring(allocator)
     }

@@ -252,7 +252,9 @@ int main() {
     let only =
         folder.shell("check --only parent", "./parent; env -u SLIMGUARD_OPTIONS true").exits(0);
     assert!(!only.says("true went unchecked: it was started without").err.contains("alone"));
-    for (options, count) in [("preset=default", 1), ("", 1), ("$SLIMGUARD_OPTIONS,exact=off", 0)] {
+    for (options, count) in
+        [("preset=default", 1), ("", 1), ("exact=off,$SLIMGUARD_OPTIONS,exact=off", 0)]
+    {
         let run = folder.shell(
             "check --only true",
             &format!("SLIMGUARD_OPTIONS={options} /bin/true; /bin/true"),

@@ -7,10 +7,10 @@
 //! |---|---|
 //! | `rip` | The address of [`entry`], plus two. The kernel takes two off if it means the call to be made again |
 //! | `rcx` | The address of the `syscall` instruction |
-//! | `r11` | The [`Ending`] of that call |
+//! | `r11` | The thread's signal mask, and which signals [end](ending) that call |
 
 use super::{alone, heaps, trim_if_wanted};
-use crate::beacon::Ending;
+use crate::beacon::ending;
 use crate::os::signal;
 use crate::sys::keeping_errno;
 
@@ -31,11 +31,18 @@ pub(super) unsafe extern "C" fn entry() {
          .cfi_register rip, rcx
          .byte 0xeb, 3f - 2f # A jump of just two bytes.
       2: lea rcx, [rcx + 2] # The call has ended.
-         mov r11d, {not_here}
-      3: lea rsp, [rsp - 128]
-         .cfi_adjust_cfa_offset 128
+         lea rsp, [rsp - 128]
+         .cfi_def_cfa_offset 128
          pushfq
-         .cfi_adjust_cfa_offset 8
+         .cfi_def_cfa_offset 136
+         and r11, ~{endings}
+         jmp 4f
+         .cfi_def_cfa_offset 0
+      3: lea rsp, [rsp - 128]
+         .cfi_def_cfa_offset 128
+         pushfq
+         .cfi_def_cfa_offset 136
+      4:
          .irp value, rcx, rax, rdx, rsi, rdi, r8, r9, r10, rbx, r11, -1
          push \\value
          .cfi_adjust_cfa_offset 8
@@ -45,10 +52,10 @@ pub(super) unsafe extern "C" fn entry() {
          mov rbx, rsp
          .cfi_def_cfa_register rbx
 
-         mov eax, {sigprocmask} # The old mask takes the place of the -1.
+         mov eax, {sigprocmask} # The command has done this too, unless it died.
          mov edi, {set_mask}
          mov rsi, rbx
-         mov rdx, rbx
+         xor edx, edx
          mov r10d, 8
          syscall
          test rax, rax
@@ -62,21 +69,20 @@ pub(super) unsafe extern "C" fn entry() {
          xor r9d, r9d
          syscall
          test rax, rax
-         js 5f
+         js 6f
 
          lea rsp, [rax + {stack} - {saved}]
          mov eax, 0xff
          xor edx, edx
          xsave64 [rsp]
          cld
-         mov rdi, [rbx]
-         mov rsi, [rbx + 8]
+         mov rdi, [rbx + 8]
          call {visit}
          test al, al
-         jz 4f
+         jz 5f
          mov qword ptr [rbx + 72], {interrupted} # These are the saved rax and rcx.
          add qword ptr [rbx + 80], 2
-      4: mov eax, 0xff
+      5: mov eax, 0xff
          xor edx, edx
          xrstor64 [rsp]
 
@@ -85,14 +91,14 @@ pub(super) unsafe extern "C" fn entry() {
          mov esi, {stack}
          mov rsp, rbx
          syscall
-      5: mov eax, {sigprocmask}
+      6: mov eax, {sigprocmask}
          mov edi, {set_mask}
-         mov rsi, rbx
+         lea rsi, [rbx + 8]
          xor edx, edx
          mov r10d, 8
          syscall
 
-      6: .cfi_def_cfa_register rsp
+         .cfi_def_cfa_register rsp
          .irp register, r11, r11, rbx, r10, r9, r8, rdi, rsi, rdx, rax, rcx
          pop \\register
          .cfi_adjust_cfa_offset -8
@@ -106,7 +112,7 @@ pub(super) unsafe extern "C" fn entry() {
          jmp rcx
          .cfi_endproc",
         visit = sym visit,
-        not_here = const Ending::NotHere as usize,
+        endings = const ending::BY_ANY_HANDLER | ending::UNLESS_RESTARTING,
         interrupted = const -libc::EINTR,
         sigprocmask = const libc::SYS_rt_sigprocmask,
         set_mask = const libc::SIG_SETMASK,
@@ -120,13 +126,11 @@ pub(super) unsafe extern "C" fn entry() {
 }
 
 /// Returns whether a signal came meanwhile that would have ended the system call, which then fails with `EINTR`.
-extern "C" fn visit(mask: u64, ending: usize) -> bool {
+extern "C" fn visit(mask: u64) -> bool {
     keeping_errno(|| {
         alone(|beacon| heaps::unless_any_lock_is_held(|| trim_if_wanted(beacon)));
-        signal::handlers_due(mask).any(|action| {
-            ending == Ending::ByAnyHandler as usize
-                || ending == Ending::UnlessRestarting as usize
-                    && action.sa_flags & libc::SA_RESTART == 0
+        signal::handlers_due(mask).any(|restarts| {
+            mask & ending::BY_ANY_HANDLER != 0 || mask & ending::UNLESS_RESTARTING != 0 && !restarts
         })
     })
 }

@@ -32,7 +32,14 @@ pub(super) fn started() {
         (Word::Version, VERSION),
         (Word::Own, address(beacon)),
         #[cfg(all(target_arch = "x86_64", not(any(feature = "portable", miri))))]
-        (Word::Knock, knock::entry as *const () as usize),
+        (
+            Word::Knock,
+            if crate::loader::link_map::is_never_unloaded() {
+                knock::entry as *const () as usize
+            } else {
+                0
+            },
+        ),
         (Word::HasClock, (roots::milliseconds() != 0).into()),
         (Word::IsUnserved, address(&startup::IS_UNSERVED)),
         (Word::IsSandboxed, address(&sandbox::ENTERED)),
@@ -48,7 +55,8 @@ pub(super) fn before_unload() {
 pub(super) fn after_fork_in_child() {
     IS_ANSWERING.store(false, Relaxed);
     Beacon::get().inspect(|beacon| {
-        beacon[Word::Inherited].store(beacon[Word::Written].load(Relaxed), Relaxed)
+        beacon[Word::Inherited].store(beacon[Word::Written].load(Relaxed), Relaxed);
+        beacon[Word::Forks].fetch_add(1, Release);
     });
 }
 

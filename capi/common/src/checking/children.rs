@@ -112,8 +112,9 @@ unsafe fn note_program(event: &str, pid: c_int, name: usize, environment: Enviro
         let own = OWN_OPTIONS.each_ref().map(|word| word.load(Relaxed));
         let keeps = is_preloaded
             && value(VARIABLE).is_some_and(|path| !path.is_empty())
-            && value(OPTIONS).and_then(|options| options.get(..own[0])).map(fingerprint)
-                == Some(own);
+            && value(OPTIONS).is_some_and(|options| {
+                options.windows(own[0].max(1)).any(|part| fingerprint(part) == own)
+            });
         note(event, pid, keeps, text(name as _).unwrap_or_default());
     }
 }

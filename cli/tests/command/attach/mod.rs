@@ -58,6 +58,22 @@ fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
 }
 
+/// If we may not, says that the test is skipped.
+fn may_read_filters() -> bool {
+    let is_unfiltered = fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0");
+    let is_admin = || {
+        Folder::new()
+            .program("unshare", "--mount true")
+            .output()
+            .is_ok_and(|it| it.status.success())
+    };
+    let may = cfg!(target_arch = "x86_64") && is_unfiltered && is_admin();
+    if !may {
+        skip("needs the right to read a seccomp filter");
+    }
+    may
+}
+
 /// A command that runs its arguments in new namespaces, unless the test has to be skipped.
 fn unshare(folder: &Folder) -> Option<Command> {
     let command = || {

@@ -129,6 +129,9 @@ fn a_process_that_ends_leaves_its_profile_so_far() {
 
 #[test]
 fn a_filter_is_given_no_call_but_the_heaps_own() {
+    if !super::may_read_filters() {
+        return;
+    }
     let service = Service::start("filter grow");
     assert_eq!(sites(&profile(&service, "-o profile_interval=1", &[service.pid]).out)[0], "hoard");
     service.ask("trim").exits(0);

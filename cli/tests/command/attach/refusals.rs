@@ -91,6 +91,14 @@ fn a_lock_or_strict_seccomp_refuses_all_but_stats() {
 }
 
 #[test]
+fn a_filter_that_kills_for_the_heaps_calls() {
+    let service = Service::start("litter harsh idle=read").asleep();
+    COMMANDS[1..].iter().for_each(|words| assert_refused(service.ask(words), "seccomp filter"));
+    assert_eq!(Beacon::of(service.pid).get(Word::WantedTrim), 0);
+    assert_eq!(service.end(), "early 0");
+}
+
+#[test]
 fn a_stopped_process_can_only_be_read() {
     let service = Service::start("grow");
     signal(service.pid, Signal::SIGSTOP);

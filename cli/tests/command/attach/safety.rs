@@ -59,7 +59,7 @@ fn a_command_that_was_held_up_says_that_sampling_has_ended() {
 fn an_idle_process_outlives_the_command_at_every_step() {
     for call in ["sleep", "suspend", "read"] {
         let service = Service::start(&format!("litter idle={call}")).asleep();
-        assert!((1..).take_while(|&count| dies_after(&service, "trim", count)).count() >= 6);
+        assert!((1..).take_while(|&count| dies_after(&service, "trim", count)).count() >= 9);
         assert_eq!(service.asleep().end(), "early 0", "{call}");
     }
 }
@@ -69,7 +69,7 @@ fn an_idle_process_outlives_the_command_at_every_step() {
 #[test]
 fn a_signal_at_any_step_of_a_trim_still_wakes_the_process() {
     for call in ["epoll", "poll", "read", "suspend"] {
-        for count in 1..=6 {
+        for count in 1..=9 {
             let mut service = Service::start(&format!("litter idle={call}")).asleep();
             assert!(meddle(&service, "trim", count, service.pid, Signal::SIGUSR1));
             until(&format!("{call} ends, at step {count}"), || {

@@ -169,6 +169,13 @@ fn a_file_is_not_left_with_the_figures_of_a_process_that_has_ended() {
 }
 
 #[test]
+fn a_child_that_has_its_parents_memory_is_not_counted_again() {
+    let service = Service::start("lend");
+    assert_eq!(service.ask("stats --children").exits(0).out.matches("# pid").count(), 1);
+    assert!(service.ask("profile --children --duration 10ms").exits(0).out.starts_with("# pid"));
+}
+
+#[test]
 fn children_are_covered_on_request() {
     let mut service = Service::start("workers keep idle=read");
     service.ready();

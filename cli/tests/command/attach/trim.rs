@@ -33,9 +33,8 @@ mod idle {
     use nix::sys::signal::Signal;
     use slimguard::beacon::KNOCK_ROOM;
 
-    use super::super::{Beacon, Running, built, signal, until};
+    use super::super::{Beacon, Running, built, may_read_filters, signal, until};
     use super::*;
-    use crate::skips::skip;
     use crate::{Folder, output};
 
     #[test]
@@ -111,13 +110,27 @@ mod idle {
         });
     }
 
+    /// From glibc 2.41, a thread is cancelled only if the signal finds it in its call.
+    #[test]
+    fn a_thread_can_be_cancelled_during_a_trim() {
+        until("it has been", || {
+            let service = Service::start("cancel").asleep();
+            let threads = std::fs::read_dir(format!("/proc/{}/task", service.pid)).unwrap();
+            let status = threads.last().unwrap().unwrap().path().join("status");
+            let mut command = Running::start(&mut service.command("trim"));
+            while !std::fs::read_to_string(&status).unwrap().contains("SigBlk:\tffff") {
+                if command.0.try_wait().unwrap().is_some() {
+                    return false;
+                }
+            }
+            service.end().is_empty()
+        });
+    }
+
     #[test]
     fn a_filter_that_is_read_and_found_harmless_is_no_obstacle() {
-        let own = std::fs::read_to_string("/proc/self/status").unwrap();
-        let may_read = own.contains("Seccomp:\t0")
-            && output(Folder::new().program("unshare", "--mount").arg("true")).status.success();
-        if !may_read {
-            return skip("needs the right to read a seccomp filter");
+        if !may_read_filters() {
+            return;
         }
         let service = Service::start("litter lenient idle=read").asleep();
         assert_trims(&service);
@@ -142,6 +155,9 @@ mod idle {
 
     #[test]
     fn a_thread_whose_filter_could_kill_it_is_left_alone() {
+        if !may_read_filters() {
+            return;
+        }
         let services = ["ppoll", "sleep"]
             .map(|call| Service::start(&format!("litter filter idle={call}")).asleep());
         let commands =

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use libc::*;
 
+use crate::attach::process::Process;
+
 /// What the thread sees of having been stopped, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
@@ -58,10 +60,21 @@ impl Wait {
         [SYS_epoll_wait, SYS_epoll_pwait].contains(&self.call) && (self.arguments[3] as i32) < 0
     }
 
-    /// Whether the kernel would go on with it through `restart_syscall`.
-    pub fn needs_restart_syscall(&self) -> bool {
-        [SYS_poll, SYS_nanosleep].contains(&self.call)
-            || self.call == SYS_futex && self.arguments[3] != 0
-            || self.call == SYS_clock_nanosleep && self.arguments[1] == 0
+    /// Whether to make the call anew would end it over a second late, since its timeout is long and counts from the call.
+    #[allow(non_upper_case_globals, reason = "they are libc's names")]
+    pub fn would_be_late(&self, process: &Process) -> bool {
+        let is_long =
+            |time| time != 0 && !process.words(time, 2).is_ok_and(|time| time[..] <= [1, 0][..]);
+        match (self.call, self.arguments) {
+            (SYS_poll, [_, _, milliseconds, ..]) => milliseconds as i32 > 1000,
+            (SYS_futex, [_, operation, _, time, ..]) => {
+                operation as i32 & FUTEX_CMD_MASK == FUTEX_WAIT && is_long(time)
+            }
+            // The kernel writes what is left of the time.
+            (SYS_nanosleep, [time, left, ..]) | (SYS_clock_nanosleep, [_, 0, time, left, ..]) => {
+                time != left && is_long(time)
+            }
+            _ => false,
+        }
     }
 }

@@ -1,56 +1,50 @@
-//! Whether a thread's seccomp filters let it make the calls of the knock.
+//! What a thread's seccomp filters allow.
 
 use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
 use libc::*;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::kernel;
-use super::process::status;
+use crate::attach::process::status;
 
-/// The first three must work. The others may fail.
-pub const CALLS: [c_long; 9] = [
-    SYS_restart_syscall,
-    SYS_rt_sigpending,
-    SYS_rt_sigaction,
-    SYS_rt_sigprocmask,
-    SYS_mmap,
-    SYS_munmap,
-    SYS_mprotect,
-    SYS_madvise,
-    SYS_futex,
-];
+/// The calls of a trim or a sampling, those that the knock adds, and the one that resumes a timed wait.
+pub const HEAP: &[c_long] = &[SYS_mmap, SYS_munmap, SYS_mprotect, SYS_madvise, SYS_futex];
+pub const SIGNALS: &[c_long] = &[SYS_rt_sigprocmask, SYS_rt_sigpending, SYS_rt_sigaction];
+pub const RESTART: &[c_long] = &[SYS_restart_syscall];
+
 const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 const CAP_SYS_ADMIN: u32 = 21;
 
-#[derive(PartialEq)]
+/// What can be told of a thread's filters without stopping it.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Filters {
-    Harmless,
-    /// They can be read once the thread is stopped.
-    Unread,
+    None,
+    /// They are the same as ours.
+    Shared,
+    Readable,
+    Hidden,
 }
 
 impl Filters {
-    /// What can be told of the thread that has this folder, without stopping it.
-    pub fn of(thread: &Path) -> Result<Self> {
+    /// For the thread that has this folder.
+    pub fn of(thread: &Path) -> Self {
         let own = Path::new("/proc/thread-self");
         let is_filtered = |folder| status(folder, "Seccomp").is_some_and(|mode| mode != "0");
-        if !is_filtered(thread) || has_only_our_containers(thread) && kernel::rehearse() {
-            return Ok(Self::Harmless);
+        let capabilities = || u64::from_str_radix(&status(own, "CapEff")?, 16).ok();
+        match () {
+            () if !is_filtered(thread) => Self::None,
+            () if has_only_our_containers(thread) => Self::Shared,
+            () if !is_filtered(own)
+                && capabilities().is_some_and(|bits| bits >> CAP_SYS_ADMIN & 1 != 0) =>
+            {
+                Self::Readable
+            }
+            () => Self::Hidden,
         }
-        let capabilities =
-            status(own, "CapEff").and_then(|bits| u64::from_str_radix(&bits, 16).ok());
-        let may_read =
-            !is_filtered(own) && capabilities.is_some_and(|bits| bits >> CAP_SYS_ADMIN & 1 != 0);
-        ensure!(
-            may_read,
-            "it has a seccomp filter, which only root can check, from outside any container"
-        );
-        Ok(Self::Unread)
     }
 }
 
@@ -67,22 +61,37 @@ fn has_only_our_containers(thread: &Path) -> bool {
     })
 }
 
-/// Reads the filters of a stopped thread.
-pub fn allow_knock(thread: Pid) -> bool {
-    let allows = |code: &[sock_filter]| {
-        CALLS.iter().enumerate().all(|(at, &call)| {
-            let suits = |action| {
-                matches!(action, SECCOMP_RET_ALLOW | SECCOMP_RET_LOG)
-                    || at >= 3 && action == SECCOMP_RET_ERRNO
+#[derive(Clone, Copy)]
+pub struct Allowed {
+    /// These calls may fail, but do no harm.
+    pub heap: bool,
+    pub signals: bool,
+    pub restart: bool,
+}
+
+impl Allowed {
+    pub const ALL: Self = Self { heap: true, signals: true, restart: true };
+
+    /// Reads the filters of a stopped thread. If that fails, nothing is allowed.
+    pub fn read(thread: Pid) -> Self {
+        let results = (0..).map(|index| kernel::filter(thread, index));
+        let filters: nix::Result<Vec<_>> =
+            results.take_while(|it| !matches!(it, Err(Errno::ENOENT))).collect();
+        let allow = |calls: &[c_long], harmless: &[u32]| {
+            let suits = |code: &Vec<_>| {
+                calls
+                    .iter()
+                    .flat_map(|&call| actions(code, call as u32))
+                    .all(|it| harmless.contains(&it))
             };
-            actions(code, call as u32).into_iter().all(suits)
-        })
-    };
-    let verdict = |index| match kernel::filter(thread, index) {
-        Ok(code) if allows(&code) => None,
-        result => Some(matches!(result, Err(Errno::ENOENT))),
-    };
-    (0..).find_map(verdict) == Some(true)
+            filters.as_ref().is_ok_and(|filters| filters.iter().all(suits))
+        };
+        Self {
+            heap: allow(HEAP, &[SECCOMP_RET_ALLOW, SECCOMP_RET_LOG, SECCOMP_RET_ERRNO]),
+            signals: allow(SIGNALS, &[SECCOMP_RET_ALLOW, SECCOMP_RET_LOG]),
+            restart: allow(RESTART, &[SECCOMP_RET_ALLOW, SECCOMP_RET_LOG]),
+        }
+    }
 }
 
 /// All that a filter may do about a call, whatever its arguments are. What we can't follow counts as killing.
