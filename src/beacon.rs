@@ -150,6 +150,14 @@ pub const FAULT_KINDS: [FaultKind; 11] = {
     ]
 };
 
+const _: () = {
+    let mut at = 0;
+    while at < FAULT_KINDS.len() {
+        assert!(FAULT_KINDS[at] as usize == at);
+        at += 1;
+    }
+};
+
 /// The bytes of each record of a class.
 pub fn record_bytes(class: usize) -> usize {
     if class < class::NARROW_CLASSES { 1 } else { 4 }
