@@ -4,7 +4,8 @@ mod profile;
 mod refusals;
 mod safety;
 mod stats;
-mod trim;
+#[cfg(target_arch = "x86_64")]
+mod waking;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Lines};
@@ -246,6 +247,17 @@ impl Beacon {
             self.is_sampling() && self.get(Word::Written) > self.get(Word::Inherited) + 2000
         });
     }
+}
+
+#[test]
+fn a_busy_process_trims_by_itself() {
+    let mut service = Service::start("workers load");
+    service.ready();
+    let said = service.ask("trim --children").exits(0).out;
+    assert!(
+        said.matches("gave back").count() >= 3 && said.contains("processes gave back"),
+        "{said}"
+    );
 }
 
 #[test]
