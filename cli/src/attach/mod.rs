@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use procfs::{Current, Uptime};
 
 use crate::sample::Tree;
 use crate::{os, text};
@@ -119,13 +120,14 @@ impl Family {
     }
 }
 
-/// The seconds since a process was made.
+/// When a process was made, in ticks since boot.
+fn started(pid: i32) -> Option<u64> {
+    Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.starttime)
+}
+
+/// The seconds since then.
 fn age(pid: i32) -> Option<f64> {
-    let started = procfs::process::Process::new(pid).ok()?.stat().ok()?.starttime;
-    Some(
-        <procfs::Uptime as procfs::Current>::current().ok()?.uptime
-            - started as f64 / procfs::ticks_per_second() as f64,
-    )
+    Some(Uptime::current().ok()?.uptime - started(pid)? as f64 / procfs::ticks_per_second() as f64)
 }
 
 /// A number for a request, which is not zero and is no earlier request's.

@@ -1,6 +1,6 @@
 //! `slimguard profile --pid`: has processes sample their blocks for a while, and reads the events as they come.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use slimguard::beacon::{LEASE, LONGEST_EVENT, STREAM_WORDS, Word, event};
 
 use super::modules::Modules;
-use super::process::{Allocator, Process};
-use super::{Family, Targets, new_number, rest};
+use super::process::{Allocator, Process, Refusal};
+use super::{Family, Targets, new_number, rest, started};
 use crate::profile::reader::{Amount, ONE_BLOCK, Profile};
 use crate::profile::tally::Tally;
 use crate::symbols::Search;
@@ -39,9 +39,16 @@ pub fn sample(
 ) -> Result<Sampled> {
     os::catch_signals();
     let (mut family, number) = (Family::new(&Targets { pid, children }), new_number());
-    let start = |process| Watched::start(process, number, interval);
+    // Each program is asked once, since that may take stopping its threads.
+    let mut asked = HashSet::new();
+    let mut start = |process: Process| {
+        let is_new =
+            asked.insert((process.pid, started(process.pid), process.allocators[0][Word::Own]));
+        ensure!(is_new, Refusal::Ended(process.pid));
+        Watched::start(process, number, interval)
+    };
     let mut watched =
-        BTreeMap::from_iter(family.each(start)?.into_iter().map(|it| (it.process.pid, it)));
+        BTreeMap::from_iter(family.each(&mut start)?.into_iter().map(|it| (it.process.pid, it)));
     let (search, _files) = symbols_of(watched.get(&family.root).or(watched.values().next()));
     let (began, mut renewed, mut ended, mut goes_on) =
         (Instant::now(), Instant::now(), Vec::new(), true);
@@ -55,7 +62,7 @@ pub fn sample(
                 .filter(|pid| !watched.contains_key(pid))
                 .collect::<Vec<_>>()
             {
-                match Family::open(family.root, pid).and_then(start) {
+                match Family::open(family.root, pid).and_then(&mut start) {
                     Ok(new) => _ = watched.insert(pid, new),
                     Err(error) => family.warn(&error),
                 }
@@ -111,6 +118,7 @@ fn now() -> u64 {
 
 impl Watched {
     fn start(process: Process, number: u64, interval: u64) -> Result<Self> {
+        let _reserved = process.reserve("mem", "profiling")?;
         process.check_changeable()?;
         let has_clock = process.allocators.iter().all(|allocator| allocator[Word::HasClock] != 0);
         ensure!(
@@ -118,7 +126,6 @@ impl Watched {
             "pid {} has no vDSO, so it couldn't end a sampling by itself; start it with profile=on",
             process.pid
         );
-        let _reserved = process.reserve("mem", "profiling")?;
         let program =
             process.folder.join("exe").read_link().unwrap_or_default().to_string_lossy().into();
         let tally = Tally::new(Profile {

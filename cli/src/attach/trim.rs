@@ -96,9 +96,10 @@ struct Trimming {
 
 impl Trimming {
     fn new(process: Process) -> Result<Self> {
+        let _reserved = process.reserve("pagemap", "trimming")?;
         process.check_changeable()?;
         Ok(Self {
-            _reserved: process.reserve("pagemap", "trimming")?,
+            _reserved,
             process,
             waker: Waker::default(),
             anonymous_bytes: 0,

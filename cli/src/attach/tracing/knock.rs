@@ -10,7 +10,7 @@ use slimguard::beacon::{KNOCK_ROOM, Word, ending};
 use super::kernel;
 use super::stop::{ERESTARTNOHAND, ERESTARTSYS, Obstacle, Stopped, Thread};
 use super::waits::{Effect, Wait};
-use crate::attach::process::{Allocator, Process};
+use crate::attach::process::{Allocator, Process, status};
 
 /// Lower is better. The first thread comes last, since the kernel gives it a process's signals if it can, and some
 /// programs count on that.
@@ -35,16 +35,16 @@ impl Waker {
             "a plugin's allocator, or the portable build, can't be woken"
         );
         let rank = |thread: Thread| {
-            let effect = thread.wait.as_ref().filter(|wait| has_room(process, wait))?.effect()?;
-            let rank = (thread.id.as_raw() == process.pid, effect);
+            let rank = (thread.id.as_raw() == process.pid, thread.effect);
             let suits = self.sent.is_none_or(|(last, worst)| thread.id == last || rank <= worst);
-            (suits && !self.forbidden.contains(&thread.id)).then_some((rank, thread))
+            (suits && has_room(process, &thread.wait) && !self.forbidden.contains(&thread.id))
+                .then_some((rank, thread))
         };
         let best = Thread::all(process).into_iter().filter_map(rank).min_by_key(|it| it.0);
         ensure!(best.is_some() || self.forbidden.is_empty(), Obstacle::Filter);
         let (rank, thread) =
             best.context("none of its threads waits where it can safely be woken")?;
-        let result = thread.visit(process, |stopped| send(process, knock, thread.id, stopped));
+        let result = thread.visit(process, |stopped| send(process, knock, &thread, stopped));
         match result {
             Ok(()) => self.sent = Some((thread.id, rank)),
             Err(Obstacle::Filter) => self.forbidden.push(thread.id),
@@ -57,7 +57,7 @@ impl Waker {
 fn send(
     process: &Process,
     knock: u64,
-    thread: Pid,
+    Thread { id, folder, .. }: &Thread,
     Stopped { registers, wait, allowed }: Stopped,
 ) -> Result<(), Obstacle> {
     if !(allowed.heap && allowed.signals && allowed.restart) {
@@ -69,13 +69,18 @@ fn send(
         ERESTARTNOHAND => ending::BY_ANY_HANDLER,
         _ => 0,
     };
-    let r11 = kernel::mask(thread)? | ending;
-    ptrace::setregs(
-        thread,
-        Registers { rip: knock + 2, rcx: registers.rip - 2, r11, ..registers },
-    )?;
+    // A call such as `ppoll` may block a signal that the thread otherwise lets in. That must not end the wait. It is
+    // handled as the thread goes on, and so is gone by the next try.
+    let bits =
+        |key| status(folder, key).and_then(|bits| u64::from_str_radix(&bits, 16).ok()).unwrap_or(0);
+    let mask = kernel::mask(*id)?;
+    if (bits("SigPnd") | bits("ShdPnd")) & bits("SigBlk") & !mask != 0 {
+        return Err(Obstacle::Moving);
+    }
+    let r11 = mask | ending;
+    ptrace::setregs(*id, Registers { rip: knock + 2, rcx: registers.rip - 2, r11, ..registers })?;
     // Only now, since the knock is what unblocks them. A handler that ran first would not find the thread in its call.
-    Ok(kernel::block_signals(thread)?)
+    Ok(kernel::block_signals(*id)?)
 }
 
 fn has_room(process: &Process, wait: &Wait) -> bool {

@@ -19,7 +19,7 @@ use slimguard::beacon::Word;
 
 use super::filters::{Allowed, Filters};
 use super::kernel;
-use super::waits::Wait;
+use super::waits::{Effect, Wait};
 use crate::attach::process::{Process, status};
 
 /// What the kernel leaves in `rax`, negated, for a call that it has ended and for those that it means to restart.
@@ -63,7 +63,8 @@ pub struct Thread {
     pub id: Pid,
     pub folder: PathBuf,
     /// The call that it was asleep in when we looked.
-    pub wait: Option<Wait>,
+    pub wait: Wait,
+    pub effect: Effect,
 }
 
 pub struct Stopped {
@@ -74,24 +75,20 @@ pub struct Stopped {
 }
 
 impl Thread {
-    /// The threads that can be stopped without harm. A stop would cut short a call that does more than wait.
+    /// The threads that can be stopped without harm. One that runs may be in a long `write`, which a stop would cut short.
     pub fn all(process: &Process) -> Vec<Self> {
         let is_sandboxed =
             process.allocators.iter().any(|it| process.is_set(it[Word::IsSandboxed]));
         let thread = |task: DirEntry| {
             let (id, folder) =
                 (Pid::from_raw(task.file_name().to_str()?.parse().ok()?), task.path());
-            let state = status(&folder, "State")?.chars().next()?;
-            let wait = Wait::of(&folder);
+            let wait = Wait::of(&folder)
+                .filter(|_| status(&folder, "State").is_some_and(|it| it.starts_with('S')))?;
             // Containers and systemd always allow `restart_syscall`, but a program's own filter may not.
-            let is_late = |wait: &Wait| {
-                is_sandboxed
-                    && wait.would_be_late(process)
-                    && Filters::of(&folder) == Filters::Readable
-            };
-            let suits = matches!(state, 'R' | 'S')
-                && wait.as_ref().is_none_or(|it| it.effect().is_some() && !is_late(it));
-            suits.then_some(Self { id, folder, wait })
+            let is_late = is_sandboxed
+                && wait.would_be_late(process)
+                && Filters::of(&folder) == Filters::Readable;
+            Some(Self { id, folder, effect: wait.effect().filter(|_| !is_late)?, wait })
         };
         let tasks = std::fs::read_dir(format!("/proc/{}/task", process.pid));
         tasks.into_iter().flatten().flatten().filter_map(thread).collect()
@@ -125,8 +122,8 @@ impl Thread {
             _ => {}
         }
         ptrace::seize(self.id, ptrace::Options::empty()).map_err(|_| Obstacle::Untraceable)?;
-        // The number may have passed to another process's thread.
-        if !self.folder.exists() {
+        // It may have gone on, or its number may have passed to another process's thread.
+        if Wait::of(&self.folder).is_none_or(|wait| wait.call != self.wait.call) {
             return Err(Obstacle::Moving);
         }
         ptrace::interrupt(self.id)?;

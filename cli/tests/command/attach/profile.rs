@@ -139,6 +139,25 @@ fn a_filter_is_given_no_call_but_the_heaps_own() {
 }
 
 #[test]
+fn the_check_of_a_filter_disturbs_few_threads_and_only_once() {
+    if !super::may_read_filters() {
+        return;
+    }
+    let busy = Service::start("lenient pour");
+    (0..3).for_each(|_| _ = busy.ask("profile --duration 10ms").exits(0));
+    busy.end();
+    let idle = Service::start("lenient bystander idle=timed-epoll").asleep();
+    idle.ask("profile --duration 10ms").exits(0);
+    assert_eq!(idle.end(), "early 0");
+
+    let mut parent = Service::start("workers harsh idle=timed-epoll");
+    let worker = parent.ready();
+    parent.ask("profile --children --duration 800ms").exits(0).says("is left alone");
+    signal(worker, Signal::SIGUSR1);
+    assert_eq!(parent.lines.next().unwrap().unwrap(), "early 1");
+}
+
+#[test]
 fn a_process_may_be_in_other_namespaces() {
     let scratch = crate::Folder::new();
     let Some(mut unshare) = super::unshare(&scratch) else { return };

@@ -43,6 +43,14 @@ fn an_epoll_wait_with_a_timeout_ends_once_as_it_would_for_a_debugger() {
 }
 
 #[test]
+fn a_signal_that_the_wait_blocks_does_not_end_it() {
+    let service = Service::start("litter idle=masked").asleep();
+    signal(service.pid, Signal::SIGUSR2);
+    assert_trims(&service);
+    assert_eq!(service.asleep().end(), "early 0");
+}
+
+#[test]
 fn a_thread_keeps_its_registers() {
     let service = Service::start("litter registers").asleep();
     assert_trims(&service);
